@@ -1,0 +1,1 @@
+"""A KEDA external scaler for Azure Pipelines agents and Service Bus workers."""
