@@ -1,0 +1,154 @@
+"""Gives each waiting job of a pool to exactly one ScaledJob."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from matchers import Fit, Matcher, MatcherIndex, Needs
+from scaler.plan import flow
+from scaler.plan.clusters import is_our_turn
+from scaler.plan.fleet import Key
+from scaler.plan.work import JobClass, Waiting
+
+RETRY_SECONDS = 900
+"""A guess can look wrong because Azure's parallel jobs were used up, so it is not held for ever."""
+
+Tried: TypeAlias = Mapping[Needs, float]
+"""The classes that a ScaledJob's idle agents did not take, and when that was last seen."""
+
+
+class Seat(Struct, frozen=True):
+    """One ScaledJob's place in a pool. `spare` and `room` count items."""
+
+    key: Key
+    spare: int = 0
+    room: int = 0
+    idle_since: float | None = None
+    """Of the Job that has been idle longest."""
+    startup_seconds: int = 20
+    tried: Tried = {}
+    clusters: tuple[str, ...] = ()
+    takeover_seconds: int = 120
+
+
+@dataclass
+class Portion:
+    """What one seat was given, and why."""
+
+    jobs: int = 0
+    oldest: float | None = None
+    guessed: int = 0
+    without_room: int = 0
+    in_other_clusters: int = 0
+    tried: dict[Needs, float] = field(default_factory=dict)
+
+
+class Candidates(NamedTuple):
+    """Jobs with their seats, cheapest first."""
+
+    needs: Needs
+    jobs: Sequence[Waiting]
+    known: list[int]
+    guesses: list[int]
+
+
+def candidates(
+    classes: Sequence[JobClass], matchers: Sequence[Sequence[Matcher]]
+) -> list[Candidates]:
+    """Seats are numbered by their place in `matchers`, where the cheapest comes first."""
+    index = MatcherIndex((matcher, seat) for seat, own in enumerate(matchers) for matcher in own)
+    found = []
+    for job_class in classes:
+        fits = index.fits(job_class.needs)
+        known = sorted(seat for seat, fit in fits.items() if fit is Fit.KNOWN)
+        guesses = sorted(seat for seat, fit in fits.items() if fit is Fit.GUESS)
+        if fits:
+            found.append(Candidates(job_class.needs, job_class.jobs, known, guesses))
+    return found
+
+
+def idled_beside(idle_since: float | None, queued_at: float, read_at: float, startup: int) -> bool:
+    return idle_since is not None and read_at - max(idle_since, queued_at) >= startup
+
+
+def assign(
+    groups: Sequence[Candidates], seats: Sequence[Seat], read_at: float, cluster: str | None = None
+) -> list[Portion]:
+    """The portion of each seat. Groups come oldest first, and seats cheapest first."""
+    portions = [Portion() for _ in seats]
+    if cluster and any(seat.clusters for seat in seats):
+        groups = [
+            own for group in groups for own in _ours(group, seats, portions, cluster, read_at)
+        ]
+    untried = [_untried(group, seats, portions, read_at) for group in groups]
+    left = [len(group.jobs) for group in groups]
+    spare, room = [seat.spare for seat in seats], [seat.room for seat in seats]
+
+    def give(number: int, seat: int, amount: int, *, guess: bool) -> None:
+        portion, queued_at = portions[seat], groups[number].jobs[-left[number]].queued_at
+        portion.oldest = queued_at if portion.oldest is None else min(portion.oldest, queued_at)
+        portion.jobs += amount
+        portion.guessed += amount * guess
+        left[number] -= amount
+
+    for guess, options in ((False, [group.known for group in groups]), (True, untried)):
+        for number, taken in enumerate(flow.match(left.copy(), options, spare)):
+            for seat, amount in taken.items():
+                give(number, seat, amount, guess=guess)
+        for number, own in enumerate(options):
+            for seat in own:
+                if not left[number]:
+                    break
+                if amount := min(left[number], room[seat]):
+                    room[seat] -= amount
+                    give(number, seat, amount, guess=guess)
+    for number, group in enumerate(groups):
+        if amount := left[number]:
+            seat = (group.known or untried[number] or group.guesses)[0]
+            portions[seat].without_room += amount * (group.needs not in portions[seat].tried)
+            give(number, seat, amount, guess=not group.known)
+    return portions
+
+
+def _untried(
+    group: Candidates, seats: Sequence[Seat], portions: list[Portion], at: float
+) -> list[int]:
+    """The guesses that are still open. Those that proved wrong are noted in their portions."""
+    untried = []
+    for number in group.guesses:
+        seat = seats[number]
+        if idled_beside(seat.idle_since, group.jobs[0].queued_at, at, seat.startup_seconds):
+            portions[number].tried[group.needs] = at
+        elif seat.tried and at - seat.tried.get(group.needs, -RETRY_SECONDS) < RETRY_SECONDS:
+            portions[number].tried[group.needs] = seat.tried[group.needs]
+        else:
+            untried.append(number)
+    return untried
+
+
+def _ours(
+    group: Candidates, seats: Sequence[Seat], portions: list[Portion], cluster: str, now: float
+) -> Iterator[Candidates]:
+    """The group's jobs that are this cluster's to start, with the seats whose turn it is."""
+
+    def turns(seat: int) -> tuple[tuple[str, ...], int]:
+        return seats[seat].clusters, seats[seat].takeover_seconds
+
+    every = group.known + group.guesses
+    rules = [rule for rule in set(map(turns, every)) if cluster in rule[0]]
+    parts: dict[tuple[object, ...], list[Waiting]] = defaultdict(list)
+    for job in group.jobs:
+        closed = tuple(
+            rule for rule in rules if not is_our_turn(job, rule[0], cluster, rule[1], now)
+        )
+        parts[closed].append(job)
+    for rules_closed, jobs in parts.items():
+        if turns(every[0]) in rules_closed:
+            portions[every[0]].in_other_clusters += len(jobs)
+        else:
+            known = [seat for seat in group.known if turns(seat) not in rules_closed]
+            guesses = [seat for seat in group.guesses if turns(seat) not in rules_closed]
+            yield Candidates(group.needs, jobs, known, guesses)

@@ -1,0 +1,175 @@
+"""One planning cycle: survey the fleets, assign the waiting jobs, share the budgets, decide."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from scaler.plan import backoff, reasons
+from scaler.plan.assign import assign, candidates
+from scaler.plan.budget import Allowance, Claim, ShareUse, allot, limits_of, misfit, usage
+from scaler.plan.decision import Decision, JobCounts
+from scaler.plan.fleet import Fleet, Key, State
+from scaler.plan.ownership import find_owners
+from scaler.plan.policy import PriorityClass, Resources, budget_of
+from scaler.plan.snapshot import Memory, Outcome, Plan, PoolReading, Snapshot
+from scaler.plan.standing import Standing
+from scaler.plan.surplus import idle_surplus, stuck_surplus
+from scaler.plan.waits import waiting_on, waiting_so_far
+
+
+class _Admission(NamedTuple):
+    allowance: Allowance
+    waiting_since: float | None
+
+
+def plan(snapshot: Snapshot) -> Plan:
+    standings = _survey(snapshot)
+    for reading in snapshot.pools:
+        _assign(reading, standings, snapshot.policy.cluster_name)
+    admissions, shares = _share(snapshot, standings)
+    outcomes = {s.fleet.key: _decide(snapshot, s, admissions.get(s.fleet.key)) for s in standings}
+    return Plan(outcomes, tuple(shares))
+
+
+def _survey(snapshot: Snapshot) -> list[Standing]:
+    owners = find_owners(snapshot.fleets, snapshot.pools)
+    read_at = {reading.pool.id: reading.at for reading in snapshot.pools}
+    roots = {budget_of(fleet.rule.share) for fleet in snapshot.fleets if fleet.rule.share}
+    limits = {root: limits_of(snapshot.policy.budgets[root]) for root in roots}
+    standings = []
+    for fleet in sorted(snapshot.fleets, key=lambda fleet: (fleet.key.name, fleet.key.namespace)):
+        at = min((read_at[trigger.pool] for trigger in fleet.pools), default=snapshot.now)
+        before = snapshot.memories.get(fleet.key) or Memory()
+        standing = Standing(fleet, before, owners[fleet.key], at, snapshot.policy, snapshot.now)
+        if share := fleet.rule.share:
+            standing.misfit = misfit(fleet.size, share, limits[budget_of(share)])
+        standings.append(standing)
+    return standings
+
+
+def _assign(reading: PoolReading, standings: list[Standing], cluster: str | None) -> None:
+    pool = reading.pool.id
+    members = sorted((s for s in standings if pool in s.rules), key=lambda s: s.cost(pool))
+    groups = candidates(reading.pool.waiting, [[r.matcher for r in s.rules[pool]] for s in members])
+    aging = {
+        n
+        for n, s in enumerate(members)
+        if any(j.generation != s.fleet.generation for j in s.fleet.jobs)
+    }
+    for group in groups:
+        if aging:
+            for number in aging.intersection(group.known + group.guesses):
+                members[number].note_waiting(group.jobs[0].queued_at)
+                aging.remove(number)
+    portions = assign(groups, [member.seat(pool) for member in members], reading.at, cluster)
+    for member, portion in zip(members, portions, strict=True):
+        member.portions[pool] = portion
+
+
+def _share(
+    snapshot: Snapshot, standings: list[Standing]
+) -> tuple[dict[Key, _Admission], list[ShareUse]]:
+    by_budget: dict[str, list[Standing]] = defaultdict(list)
+    for standing in standings:
+        if standing.fleet.rule.share:
+            by_budget[budget_of(standing.fleet.rule.share)].append(standing)
+    admissions, shares, now = {}, [], snapshot.now
+    for name, members in by_budget.items():
+        budget = snapshot.policy.budgets[name]
+        starts = [waiting_so_far(member, snapshot.policy.backoff) for member in members]
+        claims = [
+            _claim(snapshot, member, since) for member, since in zip(members, starts, strict=True)
+        ]
+        allowances = allot(budget, claims)
+        shares += usage(budget, claims, allowances)
+        for member, since, claim, given in zip(members, starts, claims, allowances, strict=True):
+            allowance = given
+            if not snapshot.admitting and given.level > max(claim.held, claim.minimum):
+                why = "the answers of the previous Lease holder are being waited out"
+                allowance = Allowance(given.target, max(claim.held, claim.minimum), why)
+            short, refused = claim.for_items - member.fleet.count, claim.for_items - allowance.level
+            admissions[member.fleet.key] = _Admission(
+                allowance, waiting_on(member, since, short, refused, now)
+            )
+    return admissions, shares
+
+
+def _claim(snapshot: Snapshot, standing: Standing, since: float | None) -> Claim:
+    fleet = standing.fleet
+    for_items, wanted = standing.sizes()
+    if fleet.unheard:
+        # Its work is unknown, but if it was waiting it still is.
+        for_items = max(for_items, fleet.count + (since is not None))
+    most = fleet.count + standing.may_add
+    if fleet.blocked or standing.misfit or (standing.strikes and not standing.on_trial):
+        for_items = wanted = fleet.count
+    held = max(fleet.count, fleet.refill_to)
+    return Claim(
+        share=fleet.rule.share or "",
+        size=fleet.size,
+        for_items=min(for_items, most),
+        wanted=min(max(wanted, for_items), most),
+        held=held,
+        holding=_holding(fleet, held),
+        minimum=fleet.minimum,
+        maximum=fleet.count if standing.misfit else fleet.maximum,
+        priority=snapshot.policy.priority_classes.get(
+            fleet.rule.priority_class or "", PriorityClass()
+        ),
+        wait=0 if since is None else snapshot.now - since,
+    )
+
+
+def _holding(fleet: Fleet, held: int) -> Resources | None:
+    if all(job.size == fleet.size for job in fleet.jobs):
+        return None
+    total = Counter(
+        {name: amount * (held - len(fleet.jobs)) for name, amount in fleet.size.items()}
+    )
+    for job in fleet.jobs:
+        total.update(job.size)
+    return total
+
+
+def _decide(snapshot: Snapshot, standing: Standing, admission: _Admission | None) -> Outcome:
+    fleet, rules = standing.fleet, snapshot.policy.backoff
+    _, wanted = standing.sizes()
+    level, keep, reason = wanted, wanted - standing.made_up, None
+    if admission:
+        level, keep = min(level, admission.allowance.level), min(keep, admission.allowance.target)
+        reason = admission.allowance.held_back_by
+    if standing.strikes and rules:
+        # Any level at all would have KEDA replace the next Job that fails.
+        level = min(level, fleet.count + 1) if standing.on_trial else 0
+        reason = backoff.describe(standing.strikes, rules)
+    level = max(level, fleet.minimum)
+    held_back = max(0, wanted - max(level, fleet.count))
+    portions = standing.portions
+    decision = Decision(
+        wanted=wanted,
+        level=level,
+        minimum=fleet.minimum,
+        has_work=standing.need > 0,
+        in_progress=standing.workers.in_progress + standing.in_progress.total(),
+        waiting=standing.workers.waiting + sum(map(standing.waiting_in, portions)),
+        warm=max(fleet.minimum, fleet.rule.warm_jobs),
+        warm_strategy=fleet.rule.warm_strategy,
+        oldest_queued_at=min(
+            (p.oldest for p in portions.values() if p.oldest is not None), default=None
+        ),
+        jobs=JobCounts(*(standing.states[state] for state in State)),
+        held_back=held_back,
+        held_back_by=reason if held_back else None,
+        notes=tuple(reasons.notes(standing)),
+    )
+    memory = Memory(
+        generation=fleet.generation,
+        waiting_since=admission.waiting_since if admission else None,
+        strikes=standing.strikes,
+        good_at=standing.good_at,
+        idle_since=standing.idle_since,
+        worked=standing.worked,
+        tried={pool: portion.tried for pool, portion in portions.items() if portion.tried},
+        rounds=standing.workers.rounds,
+    )
+    idle, stuck = idle_surplus(standing, keep), stuck_surplus(standing, rules, snapshot.now)
+    return Outcome(decision, memory, standing.misfit, idle, stuck)

@@ -1,0 +1,61 @@
+"""The administrator's rules for scarce capacity."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+
+Resources: TypeAlias = Mapping[str, int]
+"""Amounts by resource name, in thousandths so that CPUs stay whole numbers."""
+
+JOBS = "jobs"
+ONE = 1000
+
+
+class Share(Struct, frozen=True):
+    """A node of a budget's tree. The root's limit is the budget itself."""
+
+    path: str
+    weight: int = 1
+    limit: Resources = {}
+    children: tuple["Share", ...] = ()
+
+    def walk(self) -> Iterator["Share"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+class PriorityClass(Struct, frozen=True):
+    base: int = 0
+    step: int = 0
+    every_seconds: int = 3600
+    maximum: int | None = None
+
+    def after(self, wait: float) -> int:
+        aged = self.base + self.step * int(max(wait, 0) // self.every_seconds)
+        return aged if self.maximum is None else min(self.maximum, aged)
+
+
+class Backoff(Struct, frozen=True):
+    pods_ready_timeout_seconds: int = 900
+    base_seconds: int = 10
+    max_seconds: int = 600
+    limit_count: int | None = None
+    restarts_wait: bool = True
+
+
+class Policy(Struct, frozen=True):
+    budgets: Mapping[str, Share] = {}
+    priority_classes: Mapping[str, PriorityClass] = {}
+    backoff: Backoff | None = None
+    cluster_name: str | None = None
+
+    @property
+    def stuck_after(self) -> int:
+        """A Job can be stuck, and so cover nothing, even while backoff is off."""
+        return (self.backoff or Backoff()).pods_ready_timeout_seconds
+
+
+def budget_of(share: str) -> str:
+    return share.partition("/")[0]

@@ -1,0 +1,35 @@
+"""The words for what a cycle did with one ScaledJob."""
+
+from collections.abc import Iterator
+
+from scaler.plan.sizing import jobs_wanted
+from scaler.plan.standing import Standing
+from scaler.text import counted
+
+
+def notes(standing: Standing) -> Iterator[str]:
+    fleet = standing.fleet
+    if fleet.blocked:
+        yield f"takes no new work: {fleet.blocked}"
+    if jobs_wanted(standing.need, fleet.minimum, fleet.rule) > fleet.maximum:
+        yield f"capped by maxReplicaCount at {fleet.maximum}"
+    if standing.made_up:
+        yield f"{counted(standing.made_up, 'useless Job')} of an older spec made up for"
+    if stuck := sum(job.generation == fleet.generation for job in standing.stuck):
+        yield f"{counted(stuck, 'Job')} stuck or restarting, and not replaced"
+    for queue in fleet.queues:
+        yield from queue.messages.notes
+        if 0 < queue.messages.count <= queue.rule.load.activation:
+            yield f"the work is within the activation threshold of {queue.rule.load.activation}"
+    for pool, portion in standing.portions.items():
+        activation = standing.rules[pool][0].load.activation
+        if portion.jobs and portion.jobs + standing.in_progress[pool] <= activation:
+            yield f"the work is within the activation threshold of {activation}"
+        if portion.guessed:
+            yield f"{counted(portion.guessed, 'job')} on a guess: nothing shows that its agent is able"
+        if portion.tried:
+            yield f"its idle agents did not take {counted(len(portion.tried), 'kind')} of waiting job"
+        if portion.without_room:
+            yield f"{counted(portion.without_room, 'job')} for which no ScaledJob has room"
+        if portion.in_other_clusters:
+            yield f"{counted(portion.in_other_clusters, 'job')} left to another cluster for now"

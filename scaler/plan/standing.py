@@ -1,0 +1,149 @@
+"""One ScaledJob on its way through a cycle: what its Jobs are good for, and what it may add."""
+
+from collections import Counter
+
+from scaler.plan import backoff
+from scaler.plan.assign import Portion, Seat, idled_beside
+from scaler.plan.fleet import Fleet, Job, State, state_without_item
+from scaler.plan.ownership import Owned
+from scaler.plan.policy import Policy
+from scaler.plan.rules import AgentRule
+from scaler.plan.sizing import jobs_for, jobs_wanted
+from scaler.plan.snapshot import Memory
+from scaler.plan.work import PoolId
+from scaler.plan.workers import size_workers
+
+
+class Standing:
+    """A scratch pad that lives for one cycle. The fleet and its earlier memory stay untouched."""
+
+    def __init__(
+        self, fleet: Fleet, before: Memory, owned: Owned, read_at: float, policy: Policy, now: float
+    ) -> None:
+        if before.generation != fleet.generation:
+            before = Memory(
+                fleet.generation,
+                before.waiting_since,
+                idle_since=before.idle_since,
+                worked=before.worked,
+            )
+        self.fleet = fleet
+        self.before = before
+        self.read_at = read_at
+        self.in_progress = owned.in_progress
+        self.rules: dict[PoolId, list[AgentRule]] = {}
+        for trigger in fleet.pools:
+            self.rules.setdefault(trigger.pool, []).append(trigger.rule)
+        self.portions: dict[PoolId, Portion] = {}
+        self.workers = size_workers(fleet, before.rounds, now)
+        self.outdated: list[Job] = []
+        """Idle Jobs of an older generation that have left a job waiting."""
+        self.misfit: str | None = None
+        self._sort_jobs(owned, policy.stuck_after, now)
+        self.good_at, self.strikes, self.on_trial = before.good_at, None, False
+        if policy.backoff:
+            self.good_at = max(self.good_at, backoff.last_good_start(fleet, owned.jobs, now))
+            self.strikes = backoff.judge(fleet, before.strikes, self.good_at, policy.backoff, now)
+            self.on_trial = bool(
+                self.strikes and backoff.may_try(fleet, self.strikes, policy.backoff, now)
+            )
+
+    def _sort_jobs(self, owned: Owned, stuck_after: float, now: float) -> None:
+        fleet, startup = self.fleet, self.fleet.rule.startup_seconds
+        self.states = Counter({State.STARTING: fleet.promised})
+        self.stuck: list[Job] = []
+        self.idle_since: dict[str, float] = {}
+        workers = self.workers.busy
+        for job in fleet.jobs:
+            state = State.BUSY
+            if job.name not in owned.jobs:
+                state = state_without_item(job, now, startup, stuck_after)
+            if state is State.STUCK:
+                self.stuck.append(job)
+            elif state is not State.BUSY and job.running_since is not None:
+                if workers:
+                    state, workers = State.BUSY, workers - 1
+                elif state is State.IDLE and self.rules and not job.ending:
+                    first_seen = max(self.read_at, job.running_since + startup)
+                    self.idle_since[job.name] = self.before.idle_since.get(job.name, first_seen)
+            self.states[state] += 1
+        seen = self.before.worked | owned.jobs
+        self.worked = frozenset(j.name for j in fleet.jobs + fleet.finished if j.name in seen)
+        # Such a Job took a job that the reading still shows as waiting.
+        self.done_unseen = sum(
+            job.succeeded and (job.finished_at or 0) > self.read_at and job.name not in seen
+            for job in fleet.finished
+        )
+
+    def note_waiting(self, queued_at: float) -> None:
+        """Take in the age of the oldest waiting job that this ScaledJob matches."""
+        startup = self.fleet.rule.startup_seconds
+        self.outdated = [
+            job
+            for job in self.fleet.jobs
+            if job.generation != self.fleet.generation
+            and idled_beside(self.idle_since.get(job.name), queued_at, self.read_at, startup)
+        ]
+
+    @property
+    def may_add(self) -> int:
+        fleet = self.fleet
+        if fleet.blocked or self.misfit or (self.strikes and not self.on_trial):
+            return 0
+        return max(0, min(fleet.maximum - fleet.count, 1 if self.strikes else fleet.maximum))
+
+    @property
+    def usable(self) -> int:
+        return self.fleet.count - len(self.stuck) - len(self.outdated)
+
+    @property
+    def made_up(self) -> int:
+        """Useless Jobs of an older generation. Making up for current ones would have no end."""
+        return len(self.outdated) + sum(
+            job.generation != self.fleet.generation for job in self.stuck
+        )
+
+    def cost(self, pool: PoolId) -> int:
+        return min(rule.cost for rule in self.rules[pool])
+
+    def seat(self, pool: PoolId) -> Seat:
+        rules, fleet = self.rules[pool], self.fleet
+        free = self.usable + self.done_unseen - (self.need - self._need_in(pool))
+        # Beside a stuck Job that is not made up for, one more item would start no Job.
+        addable = self.may_add if len(self.stuck) + len(self.outdated) == self.made_up else 0
+        spare, total = (
+            max(0, jobs * rules[0].load.items_per_job - self.in_progress[pool])
+            for jobs in (free, free + addable)
+        )
+        current = (
+            self.idle_since.get(j.name) for j in fleet.jobs if j.generation == fleet.generation
+        )
+        return Seat(
+            key=fleet.key,
+            spare=spare,
+            room=total - spare,
+            idle_since=min((since for since in current if since is not None), default=None),
+            startup_seconds=fleet.rule.startup_seconds,
+            tried=self.before.tried.get(pool, {}),
+            clusters=rules[0].clusters,
+            takeover_seconds=rules[0].takeover_seconds,
+        )
+
+    @property
+    def need(self) -> int:
+        return self.workers.need + sum(map(self._need_in, self.rules))
+
+    def waiting_in(self, pool: PoolId) -> int:
+        portion = self.portions.get(pool)
+        return max(0, portion.jobs - self.done_unseen) if portion else 0
+
+    def _need_in(self, pool: PoolId) -> int:
+        return jobs_for(self.in_progress[pool] + self.waiting_in(pool), self.rules[pool][0].load)
+
+    def sizes(self) -> tuple[int, int]:
+        """The Jobs that its items need, and those with its warm spares, within its maximum."""
+        fleet, need = self.fleet, self.need
+        wanted = jobs_wanted(need, fleet.minimum, fleet.rule)
+        made_up = self.made_up if wanted else 0
+        for_items = max(fleet.minimum, need + made_up * bool(need))
+        return min(for_items, fleet.maximum), min(wanted + made_up, fleet.maximum)
