@@ -1,0 +1,1 @@
+"""Trigger metadata and the config file, parsed once into frozen types."""

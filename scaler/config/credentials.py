@@ -1,0 +1,177 @@
+"""Chooses a trigger's credential, and decides where it may be sent.
+
+A credential that the server holds or reads must never reach an address that a caller made up.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from scaler.config.access import (
+    AZURE_HOSTS,
+    Address,
+    BusAccess,
+    Identity,
+    PipelinesAccess,
+    Secret,
+    connection_string,
+    organization_url,
+    token,
+)
+from scaler.config.bus_trigger import BusSource, Entities
+from scaler.config.file import Config, Connection
+from scaler.config.pipelines_trigger import PipelinesSource
+from scaler.config.trigger import Trigger
+from scaler.failure import Cause, Failure
+from scaler.text import quoted
+
+T = TypeVar("T")
+
+PARAMETERS = ("connection", "organizationURL", "personalAccessToken")
+
+
+class Grant(Struct, frozen=True):
+    """What a TriggerAuthentication gives."""
+
+    parameters: Mapping[str, Secret] = {}
+    identity: Identity | None = None
+
+
+def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> list[str]:
+    """Why the trigger may not use the entries of the config file that it names."""
+    named = {
+        "connectionRef": trigger.connection,
+        "share": trigger.fleet.share,
+        "priorityClass": trigger.fleet.priority_class,
+    }
+    refusals = (config.refusal(key, name, namespace) for key, name in named.items() if name)
+    return [refusal for refusal in refusals if refusal]
+
+
+def is_self_contained(source: BusSource | PipelinesSource) -> bool:
+    """Whether the call brought both an address and a credential."""
+    return bool(source.access if isinstance(source, BusSource) else source.url and source.token)
+
+
+def connection_access(
+    source: BusSource | PipelinesSource, connection: Connection, content: Secret | None
+) -> BusAccess | PipelinesAccess:
+    """The access of a `connectionRef`. `content` is that of the connection's file, if it has one."""
+    identity = connection.credential if isinstance(connection.credential, Identity) else None
+    label = "the connection's file"
+    if isinstance(source, PipelinesSource):
+        if connection.url is None:
+            raise Failure(Cause.INVALID, "connectionRef: is a Service Bus connection")
+        if source.url not in (None, connection.url):
+            raise _other_address("organizationURL")
+        return PipelinesAccess(connection.url, identity or _parse(label, token, content))
+    if connection.url is not None:
+        raise Failure(Cause.INVALID, "connectionRef: is an Azure Pipelines connection")
+    if identity and connection.host:
+        access = BusAccess(connection.host, identity)
+    else:
+        access = _parse(label, connection_string, content)
+    if source.host not in (None, access.host):
+        raise _other_address("namespace")
+    if source.access and source.access.host != access.host:
+        raise _other_address("connectionFromEnv")
+    return _within_entity_path(access, source.entities)
+
+
+def trigger_access(
+    source: BusSource | PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+) -> BusAccess | PipelinesAccess:
+    """The access that a trigger's `FromEnv` values give, completed by its TriggerAuthentication."""
+    access: BusAccess | PipelinesAccess
+    if isinstance(source, BusSource):
+        access = _within_entity_path(_bus_access(source, grant), source.entities)
+        url, ours = f"https://{access.host}", source.access is None
+    else:
+        access = _pipelines_access(source, grant)
+        url, ours = access.url, source.token is None
+    address = Address.of(urlsplit(url).netloc)
+    if allowed_hosts is not None and not address.among(allowed_hosts):
+        raise Failure(
+            Cause.FORBIDDEN, f"{quoted(address.host)} is not in the server's allowedHosts"
+        )
+    if ours and address.among(AZURE_HOSTS) and (address.port or not url.startswith("https:")):
+        raise Failure(
+            Cause.FORBIDDEN, "a credential goes to Azure only over https, on its usual port"
+        )
+    if ours and allowed_hosts is None and not address.among(AZURE_HOSTS):
+        raise Failure(
+            Cause.FORBIDDEN,
+            "a TriggerAuthentication's credential goes only to Azure's own domains; "
+            f"add {quoted(address.host)} to the server's allowedHosts",
+        )
+    return access
+
+
+def _bus_access(source: BusSource, grant: Grant) -> BusAccess:
+    if source.access:
+        return source.access
+    if grant.identity:
+        if source.host is None:
+            raise Failure(Cause.INVALID, "namespace: missing; workload identity needs it")
+        return BusAccess(source.host, grant.identity)
+    if "connection" in grant.parameters:
+        return _granted(grant, "connection", connection_string)
+    raise _no_credential("connection")
+
+
+def _pipelines_access(source: PipelinesSource, grant: Grant) -> PipelinesAccess:
+    credential: Secret | Identity | None = source.token
+    if credential is None and "personalAccessToken" in grant.parameters:
+        credential = _granted(grant, "personalAccessToken", token)
+    credential = credential or grant.identity
+    if credential is None:
+        raise _no_credential("personalAccessToken")
+    if source.url:
+        return PipelinesAccess(source.url, credential)
+    if "organizationURL" in grant.parameters:
+        return PipelinesAccess(_granted(grant, "organizationURL", organization_url), credential)
+    raise Failure(
+        Cause.INVALID,
+        "organizationURL: missing; give it, or organizationURLFromEnv with a variable that the "
+        "workload has, or connectionRef",
+    )
+
+
+def _within_entity_path(access: BusAccess, entities: Entities) -> BusAccess:
+    own = (entities.topic, f"{entities.topic}/subscriptions/{entities.name}")
+    path = (access.entity_path or "").lower().strip("/")
+    if path and path not in (own if entities.topic else (entities.name,)):
+        raise Failure(
+            Cause.INVALID,
+            f"the connection string's EntityPath is {quoted(path)}, so it cannot read {entities}",
+        )
+    return access
+
+
+def _granted(grant: Grant, parameter: str, parse: Callable[[str], T]) -> T:
+    return _parse(f"the TriggerAuthentication's {parameter}", parse, grant.parameters[parameter])
+
+
+def _parse(label: str, parse: Callable[[str], T], secret: Secret | None) -> T:
+    try:
+        return parse(secret.value if secret else "")
+    except ValueError as error:
+        raise Failure(Cause.UNFIT, f"{label} {error}") from None
+
+
+def _other_address(key: str) -> Failure:
+    return Failure(
+        Cause.FORBIDDEN,
+        f"{key}: is not the address of the connectionRef, whose credential goes nowhere else",
+    )
+
+
+def _no_credential(parameter: str) -> Failure:
+    return Failure(
+        Cause.UNAUTHENTICATED,
+        "no credential: KEDA does not forward a TriggerAuthentication to an external scaler. Give "
+        f"connectionRef; or {parameter}FromEnv, with a variable that the workload has; or run the "
+        f"scaler with --trigger-authentication and an authenticationRef that gives {parameter}",
+    )

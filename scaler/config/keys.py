@@ -1,0 +1,114 @@
+"""The keys of a trigger's metadata, and how typed keys are mapped onto them."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from scaler.config.fields import Fields, nearest
+from scaler.failure import Cause, Failure
+from scaler.text import printable
+
+MAX_KEYS = 100
+MAX_CHARACTERS = 65_536
+
+FROM_ENV = "FromEnv"
+
+BUS_KEYS = (
+    "queueName",
+    "topicName",
+    "subscriptionName",
+    "connectionFromEnv",
+    "messageCount",
+    "activationMessageCount",
+    "useRegex",
+    "operation",
+    "namespace",
+    "cloud",
+    "endpointSuffix",
+    "receiveMode",
+)
+PIPELINES_KEYS = (
+    "poolName",
+    "poolID",
+    "organizationURL",
+    "organizationURLFromEnv",
+    "personalAccessTokenFromEnv",
+    "targetPipelinesQueueLength",
+    "activationTargetPipelinesQueueLength",
+    "demands",
+    "parent",
+    "requireAllDemands",
+    "requireAllDemandsAndIgnoreOthers",
+    "demandsMatch",
+    "capabilities",
+    "agentNamePattern",
+    "cost",
+    "clusters",
+    "takeoverSeconds",
+    "idleTimeoutSeconds",
+)
+SOURCE_KEYS = (*BUS_KEYS[:4], *PIPELINES_KEYS[:5], "connectionRef")
+"""Those that name a queue, a pool or their credential."""
+COMMON_KEYS = (
+    "warmStrategy",
+    "minReplicaCount",
+    "warmJobs",
+    "startupSeconds",
+    "connectionRef",
+    "share",
+    "priorityClass",
+)
+_WITHOUT_EFFECT = (
+    "jobsToFetch",
+    "fetchUnfinishedJobsOnly",
+    "caseInsensitiveDemandsProcessing",
+    "scaleOnInFlight",
+)
+_KEDAS_OWN = (
+    "scalerAddress",
+    "enableTLS",
+    "unsafeSsl",
+    "tlsCertFile",
+    "caCert",
+    "tlsClientCert",
+    "tlsClientKey",
+)
+_KNOWN = {
+    key.casefold(): key
+    for key in (*BUS_KEYS, *PIPELINES_KEYS, *COMMON_KEYS, *_WITHOUT_EFFECT, *_KEDAS_OWN)
+}
+_LISTS = ("demands", "capabilities", "clusters")
+
+Signature: TypeAlias = frozenset[tuple[str, str]]
+
+
+def signature(metadata: Mapping[str, str]) -> Signature:
+    """What a call and the trigger in the cluster have in common: all but the `FromEnv` keys."""
+    return frozenset(item for item in metadata.items() if not item[0].endswith(FROM_ENV))
+
+
+def check_size(metadata: Mapping[str, str]) -> None:
+    if len(metadata) > MAX_KEYS:
+        raise Failure(Cause.INVALID, f"the metadata has more than {MAX_KEYS} keys")
+    if sum(len(key) + len(value) for key, value in metadata.items()) > MAX_CHARACTERS:
+        raise Failure(Cause.INVALID, f"the metadata is longer than {MAX_CHARACTERS} characters")
+
+
+def read_keys(metadata: Mapping[str, str]) -> tuple[Fields, tuple[str, ...]]:
+    """The values under their proper keys, and the keys that mean nothing here."""
+    fields = Fields({}, [])
+    unknown = []
+    for typed, text in sorted(metadata.items()):
+        shown, value = printable(typed[:80]), text.strip()
+        key = _KNOWN.get(typed.strip().casefold())
+        if not value or (key in _LISTS and not value.replace(",", "").strip()):
+            continue
+        if key is None:
+            if meant := nearest(typed.strip(), _KNOWN.values()):
+                fields.reject(shown, f"unknown key; did you mean {meant}?")
+            else:
+                unknown.append(shown)
+        elif key.endswith(FROM_ENV) and not typed.endswith(FROM_ENV):
+            fields.reject(shown, f"KEDA resolves only the exact suffix {FROM_ENV}; write {key}")
+        elif fields.values.setdefault(key, value) != value:
+            fields.reject(key, "is given twice, in two spellings and with different values")
+    return fields, tuple(unknown)

@@ -1,0 +1,85 @@
+"""A trigger's metadata, parsed whole: either a frozen Trigger or every mistake in it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from scaler.config.bus_trigger import BusSource, read_bus
+from scaler.config.fields import Fields
+from scaler.config.file import Config
+from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, read_keys
+from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
+from scaler.failure import Cause, Failure
+from scaler.plan.rules import FleetRule, WarmStrategy
+
+
+class Trigger(Struct, frozen=True):
+    source: BusSource | PipelinesSource
+    fleet: FleetRule
+    minimum: int
+    connection: str | None
+    keys: frozenset[str]
+    """The known keys that are set."""
+    unknown_keys: tuple[str, ...]
+
+
+class InvalidTrigger(Failure):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(Cause.INVALID, "\n".join(problems))
+        self.problems = problems
+
+
+def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trigger:
+    """Parse a call's metadata or, when not `resolved`, a manifest's.
+
+    In a manifest a `FromEnv` value is a variable's name; in a call it is the variable's value.
+    """
+    check_size(metadata)
+    fields, unknown = read_keys(metadata)
+    source = _source(fields, resolved=resolved)
+    fleet = _fleet(fields)
+    minimum = fields.whole("minReplicaCount", 0)
+    if source is None or fields.problems:
+        raise InvalidTrigger(fields.problems)
+    connection = fields.text("connectionRef")
+    return Trigger(source, fleet, minimum, connection, frozenset(fields.values), unknown)
+
+
+def charged_share(metadata: Mapping[str, str], namespace: str, config: Config) -> str | None:
+    """The share that a trigger's Jobs hold room in, even while its other keys are wrong."""
+    share = _fleet(read_keys(metadata)[0]).share
+    return share if share and config.refusal("share", share, namespace) is None else None
+
+
+def _source(fields: Fields, *, resolved: bool) -> BusSource | PipelinesSource | None:
+    bus = [key for key in BUS_KEYS if key in fields]
+    pipelines = [key for key in PIPELINES_KEYS if key in fields]
+    if not bus and not pipelines:
+        fields.problems.append(
+            "no source: give queueName, or topicName with subscriptionName, for Service Bus; "
+            "or poolName or poolID for Azure Pipelines"
+        )
+        return None
+    if "poolName" in fields or "poolID" in fields or not bus:
+        for key in bus:
+            fields.reject(key, f"is a Service Bus key, but {pipelines[0]} means Azure Pipelines")
+        return read_pipelines(fields, resolved=resolved)
+    for key in pipelines:
+        if key == "idleTimeoutSeconds":
+            fields.reject(key, "Service Bus cannot prove a worker idle; let it exit by itself")
+        else:
+            fields.reject(key, f"is an Azure Pipelines key, but {bus[0]} means Service Bus")
+    return read_bus(fields, resolved=resolved)
+
+
+def _fleet(fields: Fields) -> FleetRule:
+    strategy = fields.choice("warmStrategy", tuple(WarmStrategy))
+    steps = [step.strip() for step in fields.values.get("share", "").split("/")]
+    return FleetRule(
+        warm_strategy=WarmStrategy(strategy or WarmStrategy.BUFFER),
+        warm_jobs=fields.whole("warmJobs", 0),
+        startup_seconds=fields.whole("startupSeconds", 20),
+        idle_timeout_seconds=fields.optional_whole("idleTimeoutSeconds", least=1),
+        share="/".join(filter(None, steps)) or None,
+        priority_class=fields.text("priorityClass"),
+    )
