@@ -1,0 +1,1 @@
+"""Readings from Azure, and the credentials that fetch them."""

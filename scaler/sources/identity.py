@@ -1,0 +1,52 @@
+"""Entra tokens for a workload identity.
+
+Only the workload identity credential is used: the default chain would call the cloud's metadata
+address, and could act as the node.
+"""
+
+import re
+
+from azure.core.exceptions import AzureError, ClientAuthenticationError
+from azure.identity.aio import WorkloadIdentityCredential
+
+from scaler.config.access import Identity
+from scaler.failure import Cause, Failure
+
+
+class Tokens:
+    def __init__(self, identity: Identity, scope: str) -> None:
+        self._scope = scope
+        try:
+            self._credential = WorkloadIdentityCredential(
+                client_id=identity.client_id,
+                tenant_id=identity.tenant_id,
+                authority=identity.authority,
+                retry_total=0,
+            )
+        except ValueError:
+            raise Failure(
+                Cause.UNFIT,
+                "workload identity needs a client id, a tenant id and AZURE_FEDERATED_TOKEN_FILE in "
+                "the scaler's pod; set the chart's workloadIdentity.enabled",
+            ) from None
+
+    async def header(self) -> str:
+        try:
+            return f"Bearer {(await self._credential.get_token(self._scope)).token}"
+        except ClientAuthenticationError as error:
+            status = error.status_code or 400
+            if status == 429 or status >= 500:
+                raise Failure(Cause.UNAVAILABLE, f"Entra ID is failing (HTTP {status})") from None
+            code = re.search(r"AADSTS\d+", str(error))
+            raise Failure(
+                Cause.UNAUTHENTICATED,
+                f"Entra ID refused the workload identity{f' ({code[0]})' if code else ''}; its "
+                "federated credential must name the scaler's service account",
+            ) from None
+        except (AzureError, OSError) as error:
+            raise Failure(
+                Cause.UNAVAILABLE, f"no token from Entra ID ({type(error).__name__})"
+            ) from None
+
+    async def close(self) -> None:
+        await self._credential.close()

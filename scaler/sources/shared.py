@@ -1,0 +1,130 @@
+"""One fetch for many callers.
+
+KEDA cancels calls freely, and never recovers from one that goes unanswered. So each fetch runs in
+a task of its own, which no caller can cancel, and callers wait for it for a bounded time.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import structlog
+from msgspec import Struct
+
+from scaler.clock import Clock
+from scaler.failure import Cause, Failure
+from scaler.recent import Recent
+
+FETCH_SECONDS = 20
+"""Longer than a caller waits, so that a reply which Azure delays still serves the next call."""
+WAIT_SECONDS = 8
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+class Reading(Struct, Generic[T], frozen=True):
+    value: T
+    at: float
+    """When it was asked for."""
+    stale_because: str | None = None
+
+
+class Freshness(Struct, frozen=True):
+    refresh: float
+    """How long a value is shared."""
+    retry: float
+    """How long a failure is shared."""
+    max_stale: float
+    """Up to what age the last value serves in place of a passing failure."""
+    patience: float = 5
+    """How long a caller waits for a new value while the last one could serve."""
+
+
+@dataclass
+class _Slot(Generic[T]):
+    last: Reading[T] | None = None
+    failure: Failure | None = None
+    due: float = 0
+    started: float = 0
+    fetching: asyncio.Task[None] | None = None
+
+
+class Shared(Generic[K, T]):
+    def __init__(
+        self, clock: Clock, freshness: Freshness, upstream: str, fetch: Callable[[K], Awaitable[T]]
+    ) -> None:
+        self._clock = clock
+        self._freshness = freshness
+        self._fetch = fetch
+        self._silence = Failure(Cause.TIMEOUT, f"{upstream} did not answer in time")
+        self._slots: Recent[K, _Slot[T]] = Recent(clock)
+
+    async def get(self, key: K) -> Reading[T]:
+        slot = self._slots.use(key, lambda _: _Slot())
+        now = self._clock.now()
+        if slot.fetching is None and now >= slot.due:
+            slot.started = now
+            slot.fetching = asyncio.create_task(self._refresh(key, slot))
+        late = slot.fetching is not None and not await self._wait(slot, slot.fetching)
+        failure = self._silence if late else slot.failure
+        if failure is None and slot.last is not None:
+            return slot.last
+        failure = failure or self._silence
+        if last := self._fallback(slot):
+            return Reading(last.value, last.at, failure.message)
+        raise failure.again()
+
+    def forget(self, key: K) -> None:
+        self._slots.drop(key)
+
+    def sweep(self) -> None:
+        self._slots.sweep()
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    async def close(self) -> None:
+        tasks = [slot.fetching for slot in self._slots if slot.fetching]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _fallback(self, slot: _Slot[T]) -> Reading[T] | None:
+        fresh = slot.last and self._clock.now() - slot.last.at <= self._freshness.max_stale
+        return slot.last if fresh else None
+
+    async def _wait(self, slot: _Slot[T], fetching: asyncio.Task[None]) -> bool:
+        patience = self._freshness.patience if self._fallback(slot) else WAIT_SECONDS
+        try:
+            async with self._clock.timeout(slot.started + patience - self._clock.now()):
+                await asyncio.shield(fetching)
+        except TimeoutError:
+            return False
+        return True
+
+    async def _refresh(self, key: K, slot: _Slot[T]) -> None:
+        try:
+            async with self._clock.timeout(slot.started + FETCH_SECONDS - self._clock.now()):
+                slot.last, slot.failure = Reading(await self._fetch(key), slot.started), None
+            slot.due = slot.started + self._freshness.refresh
+        except Exception as error:
+            slot.failure = self._as_failure(error)
+            slot.due = self._clock.now() + self._freshness.retry
+            if not slot.failure.cause.passing:
+                slot.last = None
+        finally:
+            slot.fetching = None
+
+    def _as_failure(self, error: Exception) -> Failure:
+        if isinstance(error, Failure):
+            return error.again()
+        if isinstance(error, TimeoutError):
+            return self._silence
+        log.error("fetch failed unexpectedly", exc_info=error)
+        return Failure(
+            Cause.INTERNAL, f"the scaler failed with {type(error).__name__}; see its log"
+        )

@@ -1,0 +1,93 @@
+"""What the requests to both Azure services share: throttling, size limits and counting."""
+
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+
+from prometheus_client import CollectorRegistry, Counter
+
+from scaler.clock import Clock
+from scaler.failure import Cause, Failure
+
+
+class Traffic:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            name = f"keda_azure_scaler_upstream_{name}"
+            return Counter(name, meaning, ("service", *labels), registry=registry)
+
+        self.requests = counter("requests", "Requests sent to Azure.")
+        self.errors = counter("errors", "Requests to Azure that failed.", "cause")
+        self.throttled = counter("throttled", "Replies in which Azure asked for fewer requests.")
+
+
+class Upstream:
+    """One credential's line to one service. Azure throttles by identity, not by pool or queue."""
+
+    def __init__(self, name: str, clock: Clock, traffic: Traffic) -> None:
+        self.name = name
+        self._label = name.lower().replace(" ", "_")
+        self._clock = clock
+        self._traffic = traffic
+        self._not_before = 0.0
+
+    @contextmanager
+    def exchange(self, *transport_errors: type[Exception]) -> Iterator[None]:
+        """Wrap a request and its parsing. A library's message can hold a header, so none is kept."""
+        if self._clock.now() < self._not_before:
+            raise Failure(
+                Cause.THROTTLED, f"{self.name} is throttling; waiting for its Retry-After"
+            )
+        self._traffic.requests.labels(self._label).inc()
+        expected: tuple[type[Exception], ...] = (Failure, *transport_errors)
+        try:
+            yield
+        except expected as error:
+            failure = error if isinstance(error, Failure) else self._unreachable(error)
+            self._traffic.errors.labels(self._label, failure.cause.name.lower()).inc()
+            if failure.cause is Cause.THROTTLED:
+                self._traffic.throttled.labels(self._label).inc()
+            raise failure from None
+
+    def replied(self, status: int, retry_after: str | None) -> None:
+        """Note a `Retry-After`, which comes on good replies too, and raise for an overload."""
+        if retry_after:
+            self._not_before = max(self._not_before, self._moment(retry_after))
+        if status in (429, 503):
+            raise Failure(Cause.THROTTLED, f"{self.name} is throttling (HTTP {status})")
+        if retry_after:
+            self._traffic.throttled.labels(self._label).inc()
+        if status >= 500 or status == 408:
+            raise Failure(Cause.UNAVAILABLE, f"{self.name} is failing (HTTP {status})")
+
+    async def body(self, chunks: AsyncIterator[bytes], limit: int) -> bytes:
+        parts, size = [], 0
+        async for chunk in chunks:
+            size += len(chunk)
+            self.check_size(size, limit)
+            parts.append(chunk)
+        return b"".join(parts)
+
+    def check_size(self, size: int, limit: int) -> None:
+        if size > limit:
+            raise Failure(Cause.TOO_LARGE, f"{self.name} sent more than {limit // 2**20} MiB")
+
+    def _moment(self, retry_after: str) -> float:
+        if retry_after.replace(".", "", 1).isdecimal():
+            return self._clock.now() + float(retry_after)
+        with suppress(ValueError):
+            return parsedate_to_datetime(retry_after).timestamp()
+        return 0
+
+    def _unreachable(self, error: BaseException) -> Failure:
+        root = error
+        while not isinstance(root, ssl.SSLCertVerificationError) and (
+            inner := root.__cause__ or root.__context__
+        ):
+            root = inner
+        if isinstance(root, ssl.SSLCertVerificationError):
+            why = "its certificate is not trusted; SSL_CERT_FILE names the authorities to trust"
+        else:
+            why = f"the connection failed or was cut off ({type(root).__name__})"
+        return Failure(Cause.UNAVAILABLE, f"{self.name} cannot be read: {why}")
