@@ -1,0 +1,1 @@
+"""The Kubernetes side: the view, the Lease and the stored state."""

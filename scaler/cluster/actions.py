@@ -1,0 +1,70 @@
+"""The few things that the server changes in the cluster, apart from its Lease and its state."""
+
+from datetime import UTC, datetime
+
+from scaler.cluster import wire
+from scaler.cluster.kube import EVENTS, JOBS, PODS, Kube, KubeError
+from scaler.cluster.records import ScaledJob, pod_record
+from scaler.plan.fleet import Key
+
+HOLDER_LABEL = "keda-azure-scaler/holder"
+
+
+async def delete_job(kube: Kube, job: Key, uid: str) -> None:
+    """Delete exactly this Job, with its pods."""
+    body = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+    try:
+        await kube.send("DELETE", JOBS.path(*job), wire.Wire, body)
+    except KubeError as error:
+        if error.status not in (404, 409):
+            raise
+
+
+async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
+    found = await kube.get(JOBS.path(*job), wire.Object)
+    return found is not None and found.metadata.uid == uid and not found.metadata.deletion_timestamp
+
+
+async def has_started(kube: Kube, job: Key) -> bool:
+    """Whether, by a live read, a pod of the Job that has not failed has started a container."""
+    selector = {"labelSelector": f"job-name={job.name}"}
+    page = await kube.send("GET", PODS.path(job.namespace), wire.Page[wire.Pod], params=selector)
+    return any(
+        pod.phase != "Failed" and pod.started_at is not None for pod in map(pod_record, page.items)
+    )
+
+
+async def post_warning(
+    kube: Kube, scaled_job: ScaledJob, reason: str, message: str, now: float
+) -> None:
+    namespace, name = scaled_job.key
+    at = datetime.fromtimestamp(int(now), UTC)
+    subject = {
+        "apiVersion": "keda.sh/v1alpha1",
+        "kind": "ScaledJob",
+        "namespace": namespace,
+        "name": name,
+    }
+    event = {
+        "metadata": {"generateName": f"{name}-"},
+        "involvedObject": subject | {"uid": scaled_job.uid},
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": "keda-azure-scaler"},
+        "firstTimestamp": at,
+        "lastTimestamp": at,
+        "count": 1,
+    }
+    await kube.send("POST", EVENTS.path(namespace), wire.Wire, event)
+
+
+async def mark_holder(kube: Kube, pod: Key, lease: str) -> None:
+    """Move the label that the Service selects to this pod. A dead holder cannot shed its own."""
+    selector = {"labelSelector": f"{HOLDER_LABEL}={lease}"}
+    page = await kube.send("GET", PODS.path(pod.namespace), wire.Page[wire.Object], params=selector)
+    marked = {item.metadata.name for item in page.items}
+    changes = ({} if pod.name in marked else {pod.name: lease}) | dict.fromkeys(marked - {pod.name})
+    for name, value in changes.items():
+        body = {"metadata": {"labels": {HOLDER_LABEL: value}}}
+        await kube.send("PATCH", PODS.path(pod.namespace, name), wire.Wire, body)

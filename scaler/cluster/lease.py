@@ -1,0 +1,107 @@
+"""The Lease that lets one replica answer.
+
+Expiry is judged by how long this process has seen the Lease unchanged, never by the times in it,
+so the replicas' clocks need not agree.
+"""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from scaler.clock import Clock
+from scaler.cluster import wire
+from scaler.cluster.kube import LEASES, Kube, KubeError
+from scaler.plan.fleet import Key
+
+DURATION_SECONDS = 10
+TRUSTED_SECONDS = 7
+"""The holder stops this long after its last renewal, before anybody else may take over."""
+_RENEW_SECONDS = 2
+_RETRY_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+class _Spec(wire.Wire, frozen=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int = DURATION_SECONDS
+    lease_transitions: int = 0
+
+
+class _Lease(wire.Object, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class Lease:
+    def __init__(self, kube: Kube, clock: Clock, key: Key, identity: str) -> None:
+        self._kube = kube
+        self._clock = clock
+        self._key = key
+        self._identity = identity
+        self._seen: _Lease | None = None
+        self._seen_at = 0.0
+        self._trusted_until = 0.0
+        self._complaint: str | None = None
+        self.had_holder = False
+        """Whether anybody may have answered before this process took it."""
+
+    @property
+    def held(self) -> bool:
+        return self._clock.now() < self._trusted_until
+
+    async def acquire(self) -> None:
+        while not await self._attempt():
+            await self._clock.sleep(_RETRY_SECONDS)
+
+    async def keep(self) -> None:
+        """Renew the Lease, and return once it is lost."""
+        renewed = True
+        while self.held:
+            await self._clock.sleep(_RENEW_SECONDS if renewed else _RETRY_SECONDS)
+            renewed = self.held and await self._attempt()
+
+    async def release(self) -> None:
+        """Stop at once, and spare the next holder the wait for expiry."""
+        self._trusted_until = 0
+        with suppress(KubeError):
+            lease = await self._kube.get(LEASES.path(*self._key), _Lease)
+            if lease and lease.spec.holder_identity == self._identity:
+                await self._write(lease, "")
+
+    async def _attempt(self) -> bool:
+        began = self._clock.now()
+        try:
+            lease = await self._kube.get(LEASES.path(*self._key), _Lease)
+            if lease is not None:
+                self.had_holder = True
+                if lease != self._seen:
+                    self._seen, self._seen_at = lease, self._clock.now()
+            # A Lease that somebody deletes still has its holder for a while.
+            if self._seen and self._seen.spec.holder_identity not in (None, "", self._identity):
+                self._trusted_until = 0
+                if self._clock.now() - self._seen_at < self._seen.spec.lease_duration_seconds:
+                    return False
+            self._seen = await self._write(lease, self._identity)
+        except KubeError as error:
+            if error.status != 409 and error.message != self._complaint:
+                log.warning("cannot take or renew the Lease", why=error.message)
+            self._complaint = error.message
+            return False
+        self._trusted_until, self._complaint = began + TRUSTED_SECONDS, None
+        return self.held
+
+    async def _write(self, lease: _Lease | None, holder: str) -> _Lease:
+        now = datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {
+            "holderIdentity": holder,
+            "leaseDurationSeconds": DURATION_SECONDS,
+            "renewTime": now,
+        }
+        if lease is None:
+            body = {"metadata": {"name": self._key.name}, "spec": spec}
+            return await self._kube.send("POST", LEASES.path(self._key.namespace), _Lease, body)
+        if holder and holder != lease.spec.holder_identity:
+            spec |= {"acquireTime": now, "leaseTransitions": lease.spec.lease_transitions + 1}
+        body = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
+        return await self._kube.send("PATCH", LEASES.path(*self._key), _Lease, body)

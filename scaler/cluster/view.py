@@ -1,0 +1,131 @@
+"""The ScaledJobs, Jobs and pods of the cluster, kept by ScaledJob as the watches report them."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from scaler.clock import Clock
+from scaler.cluster import records, wire
+from scaler.cluster.records import JobRecord, PodRecord, ScaledJob
+from scaler.plan.fleet import Job, Key
+
+FINISHED_SECONDS = 300
+"""How long a finished Job is remembered, even if KEDA's history limit deletes it at once."""
+
+
+class Jobs(NamedTuple):
+    unfinished: tuple[Job, ...] = ()
+    finished: tuple[Job, ...] = ()
+
+
+class View:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.scaled_jobs: dict[Key, ScaledJob] = {}
+        self.created: Counter[Key] = Counter()
+        """A count of the Jobs that have appeared, by ScaledJob."""
+        self.on_change: Callable[[Key], None] = lambda _: None
+        self._records: dict[Key, tuple[Key, JobRecord]] = {}
+        self._pods: dict[Key, dict[str, PodRecord]] = {}
+        self._job_of_pod: dict[str, Key] = {}
+        self._jobs: dict[Key, dict[str, Job]] = {}
+        self._sorted: dict[Key, Jobs] = {}
+
+    def has_pod(self, name: str) -> bool:
+        return name in self._job_of_pod
+
+    def jobs(self, owner: Key) -> Jobs:
+        if owner not in self._sorted:
+            if owner not in self._jobs:
+                return Jobs()
+            jobs = sorted(self._jobs[owner].values(), key=lambda job: (job.created_at, job.name))
+            self._sorted[owner] = Jobs(
+                tuple(job for job in jobs if job.finished_at is None),
+                tuple(job for job in jobs if job.finished_at is not None),
+            )
+        return self._sorted[owner]
+
+    def put_scaled_job(self, key: Key, item: wire.Scaled | None, *, listed: bool = False) -> None:
+        del listed
+        before = self.scaled_jobs.pop(key, None)
+        if item is not None:
+            self.scaled_jobs[key] = records.scaled_job(item)
+        # KEDA rewrites the status on every poll, which is no change here.
+        if self.scaled_jobs.get(key) != before:
+            self.on_change(key)
+
+    def put_job(self, key: Key, item: wire.Job | None, *, listed: bool = False) -> None:
+        owner, known = self._records.get(key, (None, None))
+        if item is None:
+            if known and known.finished_at is None:
+                self._forget(key)
+            return
+        new_owner = Key(key.namespace, item.metadata.labels.scaled_job)
+        if known and (known.uid != item.metadata.uid or owner != new_owner):
+            self._forget(key)
+            known = None
+        now = self._clock.now()
+        record = records.job_record(item, known, None if listed else now)
+        if known is None and record.finished_at is not None:
+            # The Job is history: its end, not this event, says how old.
+            record = records.job_record(item, None, None)
+        if record.finished_at is not None and now - record.finished_at > FINISHED_SECONDS:
+            self._forget(key)
+        elif record != known:
+            self.created[new_owner] += known is None
+            self._records[key] = (new_owner, record)
+            self._rebuild(key)
+
+    def put_pod(self, key: Key, item: wire.Pod | None, *, listed: bool = False) -> None:
+        del listed
+        if item is None:
+            job = self._job_of_pod.get(key.name)
+            # A finished Job keeps its pods, which tell how it ended.
+            if job and not (job in self._records and self._records[job][1].finished_at is not None):
+                del self._job_of_pod[key.name], self._pods[job][key.name]
+                self._rebuild(job)
+            return
+        for owner in item.metadata.owner_references:
+            if owner.kind == "Job":
+                job = self._job_of_pod[key.name] = Key(key.namespace, owner.name)
+                self._pods.setdefault(job, {})[key.name] = records.pod_record(item)
+                self._rebuild(job)
+
+    def sweep(self) -> None:
+        """Forget Jobs that finished long ago, and the pods of Jobs that are not known."""
+        oldest = self._clock.now() - FINISHED_SECONDS
+        for key, (_, record) in list(self._records.items()):
+            if record.finished_at is not None and record.finished_at < oldest:
+                self._forget(key)
+        for key in self._pods.keys() - self._records.keys():
+            if all(
+                p.phase in ("Succeeded", "Failed") and p.created_at < oldest
+                for p in self._pods[key].values()
+            ):
+                self._forget(key)
+        for key in self.created.keys() - self.scaled_jobs.keys():
+            del self.created[key]
+
+    def _rebuild(self, key: Key) -> None:
+        if key not in self._records:
+            return
+        owner, record = self._records[key]
+        job = records.with_pods(record, self._pods.get(key, {}).values())
+        jobs = self._jobs.setdefault(owner, {})
+        if jobs.get(key.name) != job:
+            jobs[key.name] = job
+            self._changed(owner)
+
+    def _forget(self, key: Key) -> None:
+        for pod in self._pods.pop(key, ()):
+            self._job_of_pod.pop(pod, None)
+        if key in self._records:
+            owner, _ = self._records.pop(key)
+            del self._jobs[owner][key.name]
+            if not self._jobs[owner]:
+                del self._jobs[owner]
+            self._changed(owner)
+
+    def _changed(self, owner: Key) -> None:
+        self._sorted.pop(owner, None)
+        self.on_change(owner)

@@ -1,0 +1,1 @@
+"""Gathers a snapshot, runs the plan, remembers answers and removes Jobs."""

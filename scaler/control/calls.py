@@ -1,0 +1,113 @@
+"""Calls, parsed once for as long as KEDA keeps making them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import structlog
+
+from scaler.clock import Clock
+from scaler.config.access import BusAccess, PipelinesAccess
+from scaler.config.credentials import entry_refusals
+from scaler.config.file import Config
+from scaler.config.keys import Signature, check_size, signature
+from scaler.config.trigger import Trigger, parse_trigger
+from scaler.failure import Cause, Failure
+from scaler.plan.decision import Decision
+from scaler.plan.fleet import Key
+from scaler.plan.work import Messages, Pool
+from scaler.recent import Recent
+from scaler.sources.shared import Reading
+
+Work: TypeAlias = Reading[Pool] | Reading[Messages]
+
+_LONGEST_NAME = 253
+
+log = structlog.get_logger()
+
+
+class Answer(NamedTuple):
+    metric: int
+    active: bool
+
+
+@dataclass(slots=True)
+class Call:
+    """One trigger of one object, with what was last said to it."""
+
+    key: Key
+    metadata: Mapping[str, str] = field(repr=False)
+    signature: Signature = field(repr=False)
+    parsed: Trigger | Failure
+    access: BusAccess | PipelinesAccess | None = None
+    """Kept when the metadata alone settles it."""
+    unconfirmed: tuple[Answer, float] | None = None
+    """The answer to `GetMetrics`, and its time, until `IsActive` has followed."""
+    alone: tuple[Decision, Work] | None = None
+    failure: Failure | None = None
+    in_cluster: bool = False
+    heard_at: float = 0
+
+    @property
+    def trigger(self) -> Trigger:
+        if isinstance(self.parsed, Failure):
+            raise self.parsed.again()
+        return self.parsed
+
+
+def admitted(
+    metadata: Mapping[str, str], namespace: str, config: Config, *, resolved: bool
+) -> Trigger | Failure:
+    """The trigger, if it is valid and its namespace may use the entries that it names."""
+    try:
+        trigger = parse_trigger(metadata, resolved=resolved)
+    except Failure as failure:
+        return failure.again()
+    if refusals := entry_refusals(trigger, namespace, config):
+        barred = any("does not admit" in refusal for refusal in refusals)
+        return Failure(Cause.FORBIDDEN if barred else Cause.INVALID, "\n".join(refusals))
+    return trigger
+
+
+class Calls:
+    def __init__(self, clock: Clock, config: Config) -> None:
+        self._config = config
+        self._calls: Recent[tuple[str, str, Signature], Call] = Recent(clock)
+
+    def of(self, namespace: str, name: str, metadata: Mapping[str, str]) -> Call:
+        return self._calls.use((namespace, name, frozenset(metadata.items())), self._parse)
+
+    def sweep(self) -> None:
+        self._calls.sweep()
+
+    def __iter__(self) -> Iterator[Call]:
+        return iter(self._calls)
+
+    def _parse(self, identity: tuple[str, str, Signature]) -> Call:
+        namespace, name, items = identity
+        key, metadata = Key(namespace, name), dict(items)
+        check_size(metadata)
+        if max(len(namespace), len(name)) > _LONGEST_NAME:
+            raise Failure(
+                Cause.INVALID, f"a name or namespace is longer than {_LONGEST_NAME} characters"
+            )
+        parsed = admitted(metadata, namespace, self._config, resolved=True)
+        if isinstance(parsed, Trigger) and parsed.unknown_keys:
+            log.warning("ignoring unknown keys", scaled_job=str(key), keys=parsed.unknown_keys)
+        return Call(key, metadata, signature(metadata), parsed)
+
+
+def log_decision(key: Key, before: Decision | None, decision: Decision) -> None:
+    """One line when the numbers or the reasons change, and none for a poll that changes nothing."""
+
+    def said(decided: Decision) -> tuple[object, ...]:
+        return decided.summary(), decided.metric, decided.notes
+
+    if before is None or (before != decision and said(before) != said(decision)):
+        log.info(
+            "decision",
+            scaled_job=str(key),
+            why=decision.summary(),
+            metric=decision.metric,
+            notes=decision.notes,
+        )

@@ -1,0 +1,94 @@
+"""Live reads from the API server for what is not watched, shared so that a poll costs none."""
+
+from typing import TypeAlias
+
+from scaler.clock import Clock
+from scaler.cluster import authentication, wire
+from scaler.cluster.kube import SCALED_JOBS, SCALED_OBJECTS, Kind, Kube
+from scaler.cluster.records import Declared, declared
+from scaler.cluster.watched import Watched
+from scaler.config.credentials import Grant
+from scaler.config.keys import Signature
+from scaler.control.calls import Call
+from scaler.failure import Cause, Failure
+from scaler.plan.fleet import Key
+from scaler.sources.shared import Freshness, Shared
+
+_Named: TypeAlias = tuple[Key, Signature]
+
+_NAME = "the Kubernetes API server"
+_FOR_EVER = float("inf")
+_ONCE = Freshness(refresh=_FOR_EVER, retry=1, max_stale=_FOR_EVER)
+_NOW_AND_THEN = Freshness(refresh=30, retry=1, max_stale=300, patience=1)
+_CATCH_UP_STEPS = 40
+
+
+class Lookups:
+    def __init__(self, clock: Clock, kube: Kube, watched: Watched, keda_namespace: str) -> None:
+        self._clock = clock
+        self._kube = kube
+        self._watched = watched
+        self._keda_namespace = keda_namespace
+        self._asked = Shared(clock, _ONCE, _NAME, self._wait_for_watch)
+        self._scaled_objects = Shared(clock, _NOW_AND_THEN, _NAME, self._in_scaled_object)
+        self._grants = Shared(clock, _NOW_AND_THEN, _NAME, self._resolve)
+
+    async def catch_up(self, call: Call) -> None:
+        """Return once the view has the caller's ScaledJob, or it is sure that there is none."""
+        if self._in_view(call.key, call.signature):
+            self._asked.forget((call.key, call.signature))
+        elif self._may_exist(call.key):
+            await self._asked.get((call.key, call.signature))
+
+    async def grant(self, call: Call) -> Grant:
+        """What the `authenticationRef` gives. A call that agrees with no object has none."""
+        found = self._in_view(call.key, call.signature)
+        if not found and self._may_exist(call.key):
+            found = (await self._scaled_objects.get((call.key, call.signature))).value
+        refs = {trigger.authentication for trigger in found}
+        if len(refs) > 1:
+            raise Failure(
+                Cause.UNFIT, "two triggers differ only in authenticationRef, which no call names"
+            )
+        ref = refs.pop() if refs else None
+        return (await self._grants.get((call.key.namespace, ref))).value if ref else Grant()
+
+    def sweep(self) -> None:
+        for shared in (self._asked, self._scaled_objects, self._grants):
+            shared.sweep()
+
+    async def close(self) -> None:
+        for shared in (self._asked, self._scaled_objects, self._grants):
+            await shared.close()
+
+    def _may_exist(self, key: Key) -> bool:
+        return all(map(wire.NAME.fullmatch, key)) and self._watched.covers(key.namespace)
+
+    def _in_view(self, key: Key, signature: Signature) -> list[Declared]:
+        spec = self._watched.view.scaled_jobs.get(key)
+        return (
+            [trigger for trigger in spec.triggers if trigger.signature == signature] if spec else []
+        )
+
+    async def _live(self, kind: Kind, key: Key, signature: Signature) -> list[Declared]:
+        found = await self._kube.get(kind.path(*key), wire.Scaled)
+        return (
+            [trigger for trigger in declared(found) if trigger.signature == signature]
+            if found
+            else []
+        )
+
+    async def _wait_for_watch(self, named: _Named) -> None:
+        if not await self._live(SCALED_JOBS, *named):
+            return
+        for _ in range(_CATCH_UP_STEPS):
+            if self._in_view(*named):
+                return
+            await self._clock.sleep(0.05)
+        raise Failure(Cause.UNAVAILABLE, "the cluster view does not show this ScaledJob yet")
+
+    async def _in_scaled_object(self, named: _Named) -> list[Declared]:
+        return await self._live(SCALED_OBJECTS, *named)
+
+    async def _resolve(self, asked: tuple[str, wire.AuthenticationRef]) -> Grant:
+        return await authentication.resolve(self._kube, asked[1], asked[0], self._keda_namespace)

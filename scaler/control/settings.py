@@ -1,0 +1,29 @@
+"""How one server is set up. The fields are the flags of `serve`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scaler.config.file import Config
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str = "127.0.0.1:9090"
+    http_listen: str = "127.0.0.1:8080"
+    config: Config = field(default_factory=Config)
+    refresh_seconds: float = 1
+    max_stale_seconds: float = 30
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    cluster_view: bool = False
+    kubeconfig: Path | None = None
+    """With a cluster view and no kubeconfig, the pod's service account is used."""
+    namespaces: tuple[str, ...] = ()
+    cluster_name: str | None = None
+    allow_job_deletion: bool = False
+    trigger_authentication: bool = False
+    keda_namespace: str = "keda"
+    state_name: str = "keda-azure-scaler"
+    state_namespace: str | None = None
+    pod_name: str | None = None
