@@ -1,0 +1,3 @@
+from scaler.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,36 @@
+"""The HTTP port: probes, metrics and the status."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+
+from scaler.api import metrics
+from scaler.control.status import Status
+
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def http_app(
+    unready: Callable[[], str | None], status: Callable[[], Status], registry: CollectorRegistry
+) -> web.Application:
+    async def livez(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        problem = unready()
+        return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+
+    async def show_status(_: web.Request) -> web.Response:
+        return web.Response(body=msgspec.json.encode(status()), content_type="application/json")
+
+    async def show_metrics(_: web.Request) -> web.Response:
+        body = generate_latest(registry) + await asyncio.to_thread(metrics.render, status())
+        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+
+    app = web.Application()
+    routes = {"/livez": livez, "/readyz": readyz, "/status": show_status, "/metrics": show_metrics}
+    app.add_routes(web.get(path, handler) for path, handler in routes.items())
+    return app

@@ -1,0 +1,124 @@
+"""KEDA's ExternalScaler service."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+import structlog
+from prometheus_client import CollectorRegistry, Histogram
+
+from scaler.api.stubs import externalscaler_pb2 as pb
+from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
+from scaler.control.calls import Call
+from scaler.control.scaler import Scaler
+from scaler.failure import Cause, Failure
+
+METRIC_NAME = "azure-jobs"
+STREAM_SECONDS = 1
+
+T = TypeVar("T")
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_SPEC = pb.GetMetricSpecResponse(
+    metricSpecs=[pb.MetricSpec(metricName=METRIC_NAME, targetSize=1, targetSizeFloat=1)]
+)
+_CODES = {
+    Cause.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
+    Cause.UNFIT: grpc.StatusCode.FAILED_PRECONDITION,
+    Cause.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    Cause.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
+    Cause.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    Cause.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Cause.THROTTLED: grpc.StatusCode.UNAVAILABLE,
+    Cause.TIMEOUT: grpc.StatusCode.DEADLINE_EXCEEDED,
+    Cause.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+    Cause.INTERNAL: grpc.StatusCode.INTERNAL,
+}
+# The message travels in a header, percent-encoded, and clients drop headers past 8 KiB.
+_LONGEST_MESSAGE_BYTES = 2400
+
+log = structlog.get_logger()
+
+
+class Service(pb_grpc.ExternalScalerServicer):
+    def __init__(self, scaler: Scaler, registry: CollectorRegistry) -> None:
+        self._scaler = scaler
+        seconds = Histogram(
+            "keda_azure_scaler_call_seconds",
+            "Time taken to answer KEDA.",
+            ("method",),
+            buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10),
+            registry=registry,
+        )
+        self._metric_seconds = seconds.labels("GetMetrics")
+        self._active_seconds = seconds.labels("IsActive")
+
+    async def GetMetricSpec(
+        self, request: pb.ScaledObjectRef, context: Context
+    ) -> pb.GetMetricSpecResponse:
+        """Never fails: KEDA would only log the error, and then start nothing."""
+        return _SPEC
+
+    async def GetMetrics(
+        self, request: pb.GetMetricsRequest, context: Context
+    ) -> pb.GetMetricsResponse:
+        value = await self._ask(
+            self._scaler.metric, request.scaledObjectRef, context, self._metric_seconds
+        )
+        name = request.metricName or METRIC_NAME
+        return pb.GetMetricsResponse(
+            metricValues=[
+                pb.MetricValue(metricName=name, metricValue=value, metricValueFloat=value)
+            ]
+        )
+
+    async def IsActive(self, request: pb.ScaledObjectRef, context: Context) -> pb.IsActiveResponse:
+        active = await self._ask(self._scaler.is_active, request, context, self._active_seconds)
+        return pb.IsActiveResponse(result=active)
+
+    async def StreamIsActive(
+        self, request: pb.ScaledObjectRef, context: Context
+    ) -> AsyncIterator[pb.IsActiveResponse]:
+        sent = None
+        while True:
+            active = await self._ask(self._scaler.is_active_now, request, context, None)
+            if active != sent:
+                sent = active
+                yield pb.IsActiveResponse(result=active)
+            await self._scaler.clock.sleep(STREAM_SECONDS)
+
+    async def StreamMetricSpec(
+        self, request: pb.ScaledObjectRef, context: Context
+    ) -> AsyncIterator[pb.GetMetricSpecResponse]:
+        """The spec never changes. The stream stays open, as KEDA would only open it again."""
+        yield _SPEC
+        await asyncio.Event().wait()
+
+    async def _ask(
+        self,
+        question: Callable[[Call], Awaitable[T]],
+        ref: pb.ScaledObjectRef,
+        context: Context,
+        seconds: Histogram | None,
+    ) -> T:
+        began = time.perf_counter()
+        try:
+            return await question(
+                self._scaler.calls.of(ref.namespace, ref.name, ref.scalerMetadata)
+            )
+        except Failure as failure:
+            cause, message = failure.cause, failure.message
+        except Exception as error:
+            log.exception("a call failed unexpectedly")
+            cause, message = (
+                Cause.INTERNAL,
+                f"the scaler failed with {type(error).__name__}; see its log",
+            )
+        finally:
+            if seconds:
+                seconds.observe(time.perf_counter() - began)
+        if len(encoded := message.encode()) > _LONGEST_MESSAGE_BYTES:
+            message = f"{encoded[:_LONGEST_MESSAGE_BYTES].decode(errors='ignore')}... (see the scaler's log)"
+        return await context.abort(_CODES[cause], message)

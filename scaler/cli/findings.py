@@ -1,0 +1,221 @@
+"""What `check` can tell from manifests and a config file alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import msgspec
+import yaml
+
+from matchers import Demand, Fit, Matcher, Needs
+from scaler.cli.manifests import Scaled, child, items_at, text_at, trigger_metadata
+from scaler.cluster import wire
+from scaler.cluster.requests import job_size, pod_requests, pods_at_once
+from scaler.config import yaml_text
+from scaler.config.credentials import entry_refusals
+from scaler.config.file import Config
+from scaler.config.keys import FROM_ENV, SOURCE_KEYS, read_keys, signature
+from scaler.config.pipelines_trigger import PipelinesSource
+from scaler.config.scaled_job import CLUSTER_KEYS, conflicts, fleet_rule
+from scaler.config.trigger import Trigger, parse_trigger
+from scaler.failure import Failure
+from scaler.plan.budget import limits_of, misfit
+from scaler.plan.policy import PriorityClass, budget_of
+from scaler.text import printable, quoted
+
+
+class Finding(NamedTuple):
+    where: str
+    message: str
+    is_error: bool = True
+
+    def __str__(self) -> str:
+        return printable(f"{'error' if self.is_error else 'warning'}: {self.where}: {self.message}")
+
+
+class Checked(NamedTuple):
+    """A valid trigger of ours."""
+
+    where: str
+    scaled: Scaled
+    trigger: Trigger
+
+
+def warning(where: str, message: str) -> Finding:
+    return Finding(where, message, is_error=False)
+
+
+def is_ours(node: yaml.Node) -> bool:
+    if text_at(node, "type") not in ("external", "external-push"):
+        return False
+    fields, _ = read_keys(trigger_metadata(node))
+    named = "keda-azure-scaler" in fields.values.get("scalerAddress", "")
+    return named or any(key in fields for key in SOURCE_KEYS)
+
+
+def check_object(
+    file: str, scaled: Scaled, config: Config | None
+) -> tuple[list[Checked], list[Finding]]:
+    findings: list[Finding] = []
+    checked, signatures = [], []
+    ours = {number: node for number, node in enumerate(scaled.triggers) if is_ours(node)}
+    for number, node in ours.items():
+        where, metadata = f"{file}: {scaled}: triggers[{number}]", trigger_metadata(node)
+        findings += _as_written(where, node, scaled)
+        try:
+            trigger = parse_trigger(metadata, resolved=False)
+        except Failure as failure:
+            findings += [Finding(where, line) for line in failure.message.splitlines()]
+            continue
+        checked.append(Checked(where, scaled, trigger))
+        signatures.append(signature(metadata))
+        findings += _trigger(checked[-1], node, config)
+    if ours and scaled.is_job:
+        where, triggers = f"{file}: {scaled}", [entry.trigger for entry in checked]
+        strategy = text_at(scaled.node, "spec", "scalingStrategy", "strategy")
+        findings += [
+            Finding(where, problem) for problem in conflicts(triggers, signatures, strategy)
+        ]
+        findings += _scaled_job(where, scaled, triggers, config)
+        if len(ours) < len(scaled.triggers):
+            findings.append(
+                warning(
+                    where,
+                    "triggers: a foreign trigger's metric can win over ours, and obeys no budget",
+                )
+            )
+    return checked, findings
+
+
+def _as_written(where: str, node: yaml.Node, scaled: Scaled) -> Iterator[Finding]:
+    if not text_at(node, "metadata", "scalerAddress").strip():
+        yield Finding(where, "scalerAddress: missing; KEDA needs it, in exactly this spelling")
+    containers = items_at(scaled.node, "spec", "jobTargetRef", "template", "spec", "containers")
+    source = text_at(scaled.node, "spec", "envSourceContainerName")
+    container = next((c for c in containers if source in ("", text_at(c, "name"))), None)
+    variables = {text_at(entry, "name") for entry in items_at(container, "env")}
+    for key, (_, value) in yaml_text.pairs(child(node, "metadata")).items():
+        if not isinstance(value, yaml.ScalarNode):
+            yield Finding(where, f"{key}: must be one text; separate entries with commas")
+        elif value.tag.endswith((":int", ":float", ":bool")):
+            yield Finding(where, f"{key}: Kubernetes takes only text here; put the value in quotes")
+        elif (
+            key.endswith(FROM_ENV)
+            and container
+            and not child(container, "envFrom")
+            and value.value not in variables
+        ):
+            yield Finding(
+                where, f"{key}: the container has no such variable, so KEDA would drop the key"
+            )
+
+
+def _trigger(checked: Checked, node: yaml.Node, config: Config | None) -> Iterator[Finding]:
+    where, scaled, trigger = checked
+    for key in trigger.unknown_keys:
+        yield warning(where, f"{key}: unknown key, which is ignored")
+    has_secret = {"connectionRef", "connectionFromEnv", "personalAccessTokenFromEnv"} & trigger.keys
+    has_url = {"connectionRef", "organizationURL", "organizationURLFromEnv"} & trigger.keys
+    if not child(node, "authenticationRef"):
+        if not has_secret:
+            yield Finding(
+                where, "no credential: give connectionRef, a FromEnv key or authenticationRef"
+            )
+        elif isinstance(trigger.source, PipelinesSource) and not has_url:
+            yield Finding(where, "organizationURL: missing; give it, or organizationURLFromEnv")
+    if not scaled.is_job:
+        yield from (
+            Finding(where, f"{key}: works only in a ScaledJob")
+            for key in CLUSTER_KEYS
+            if key in trigger.keys
+        )
+    if config:
+        yield from (
+            Finding(where, refusal) for refusal in entry_refusals(trigger, scaled.namespace, config)
+        )
+
+
+def _scaled_job(
+    where: str, scaled: Scaled, triggers: Sequence[Trigger], config: Config | None
+) -> Iterator[Finding]:
+    rule = fleet_rule(triggers)
+    if scaled.rollout != "gradual":
+        yield warning(
+            where, "rollout.strategy: is not gradual, so any edit deletes the running Jobs"
+        )
+    warm = rule.warm_jobs or text_at(scaled.node, "spec", "minReplicaCount") not in ("", "0")
+    agents = triggers and all(isinstance(trigger.source, PipelinesSource) for trigger in triggers)
+    if warm and agents and rule.idle_timeout_seconds is None:
+        yield warning(
+            where,
+            "idleTimeoutSeconds: is not set, so agents beyond the warm ones can idle for ever",
+        )
+    if rule.priority_class and not rule.share:
+        yield warning(where, "priorityClass: has no effect without share")
+    target = child(scaled.node, "spec", "jobTargetRef")
+    if config and target and rule.share and not config.refusal("share", rule.share, None):
+        try:
+            spec = msgspec.convert(yaml_text.plain(target), wire.JobSpec, strict=False)
+        except msgspec.ValidationError as error:
+            yield Finding(where, f"jobTargetRef: {error}")
+            return
+        size = job_size(pod_requests(spec.template.spec), pods_at_once(spec))
+        if problem := misfit(
+            size, rule.share, limits_of(config.policy.budgets[budget_of(rule.share)])
+        ):
+            yield Finding(where, f"share: {problem}")
+
+
+def cost_ties(checked: Sequence[Checked]) -> Iterator[Finding]:
+    rivals: dict[object, list[tuple[Checked, Matcher]]] = defaultdict(list)
+    for entry in checked:
+        if isinstance(source := entry.trigger.source, PipelinesSource) and entry.scaled.is_job:
+            rivals[source.pool, source.url, entry.trigger.connection, source.rule.cost].append(
+                (entry, source.rule.matcher)
+            )
+    for group in rivals.values():
+        for number, (entry, matcher) in enumerate(group):
+            tied = (
+                o
+                for o, theirs in group[:number]
+                if str(o.scaled) != str(entry.scaled) and _overlap(matcher, theirs)
+            )
+            if other := next(tied, None):
+                yield warning(
+                    entry.where,
+                    f"cost: ties with {other.scaled}, so their names decide who gets a job",
+                )
+
+
+def _overlap(left: Matcher, right: Matcher) -> bool:
+    """Whether both are known to be able to run the job that asks for the least of what they demand."""
+    for entries in ((), left.demands, right.demands, left.demands | right.demands):
+        job = Needs(frozenset(Demand(entry.name) for entry in entries), any_agent=not entries)
+        if left.fit(job) is right.fit(job) is Fit.KNOWN:
+            return True
+    return False
+
+
+def starved_classes(file: str, config: Config, checked: Sequence[Checked]) -> Iterator[Finding]:
+    """Rivals are the classes used within one share or, without manifests, all classes."""
+    classes = {"": PriorityClass(), **config.policy.priority_classes}
+    shares: dict[str | None, set[str]] = defaultdict(set)
+    for entry in checked:
+        rule = entry.trigger.fleet
+        if rule.share and (rule.priority_class or "") in classes:
+            shares[rule.share].add(rule.priority_class or "")
+    groups = shares.values() if checked else [set(config.policy.priority_classes)]
+    pairs = {
+        pair
+        for group in groups
+        for pair in combinations(sorted(group, key=lambda n: (classes[n].base, n)), 2)
+    }
+    for low, high in sorted(pairs):
+        most = classes[low].maximum if classes[low].step else classes[low].base
+        if most is not None and most < classes[high].base:
+            yield warning(
+                f"{file}: priorityClasses{'.' + low if low else ' (no class)'}",
+                f"never gets past {most}, below the base {classes[high].base} of "
+                f"{quoted(high) if high else 'no class'}, whose work can starve it",
+            )

@@ -1,0 +1,162 @@
+"""Answer KEDA's external trigger over gRPC."""
+
+import argparse
+import asyncio
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from scaler.api import logs
+from scaler.cli.signals import stop_event
+from scaler.clock import Clock
+from scaler.config.fields import entries, flag
+from scaler.config.file import Config, InvalidConfig, load_config
+from scaler.control.settings import Settings
+from scaler.failure import Cause, Failure
+from scaler.text import quoted
+
+ENV_PREFIX = "KEDA_AZURE_SCALER_"
+_SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
+_NEED_CLUSTER = (
+    "namespaces",
+    "cluster_name",
+    "allow_job_deletion",
+    "trigger_authentication",
+    "pod_name",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        f"Each flag can be an environment variable: --http-listen is {ENV_PREFIX}HTTP_LISTEN."
+    )
+    defaults = vars(Settings()) | {"config": None, "alone": False, "log_level": "info"}
+
+    def option(
+        name: str, metavar: str | None, parse: Callable[[str], object], meaning: str
+    ) -> None:
+        def checked(text: str) -> object:
+            try:
+                return parse(text.strip())
+            except ValueError as error:
+                raise argparse.ArgumentTypeError(str(error)) from None
+
+        field = name.replace("-", "_")
+        default = defaults[field]
+        parser.add_argument(
+            f"--{name}",
+            type=checked,
+            default=os.environ.get(ENV_PREFIX + field.upper(), "").strip() or default,
+            help=f"{meaning} (default: {default})" if default else meaning,
+            metavar=metavar or "true|false",
+            nargs=None if metavar else "?",
+            const=None if metavar else True,
+        )
+
+    option("listen", "HOST:PORT", _address, "the gRPC address")
+    option(
+        "http-listen", "HOST:PORT", _address, "the address of /livez, /readyz, /metrics and /status"
+    )
+    option(
+        "config", "FILE", Path, "connections, allowed hosts, budgets, priority classes and backoff"
+    )
+    option("refresh-seconds", "N", _seconds, "how long a reading from Azure is shared")
+    option("max-stale-seconds", "N", _seconds, "how long the last reading serves while Azure fails")
+    option("tls-cert", "FILE", Path, "the server's certificate, as PEM")
+    option("tls-key", "FILE", Path, "its key")
+    option(
+        "tls-client-ca", "FILE", Path, "admit only clients with a certificate from this authority"
+    )
+    option("log-level", "LEVEL", _level, ", ".join(logs.LEVELS))
+    option("kubeconfig", "FILE", Path, "watch this cluster; in a pod, its own is watched")
+    option("alone", None, flag, "watch no cluster, even in a pod")
+    option("namespaces", "A,B", lambda text: tuple(entries(text.lower())), "watch only these")
+    option(
+        "cluster-name", "NAME", str.casefold, "this cluster's name in the trigger key `clusters`"
+    )
+    option("allow-job-deletion", None, flag, "delete idle and stuck Jobs where that is configured")
+    option("trigger-authentication", None, flag, "resolve authenticationRef, which reads Secrets")
+    option("keda-namespace", "NAME", str, "where the Secrets of a ClusterTriggerAuthentication are")
+    option(
+        "state-name",
+        "NAME",
+        str,
+        "the name of the Lease and of the ConfigMap with the stored state",
+    )
+    option(
+        "state-namespace", "NAME", str, "their namespace; that of the pod or the context if unset"
+    )
+    option(
+        "pod-name",
+        "NAME",
+        str,
+        "label this pod while it holds the Lease, for the Service to select",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from scaler.api.server import running
+
+    settings = settings_from(arguments)
+
+    async def serve() -> None:
+        stop = stop_event()
+        async with running(settings, Clock()):
+            await stop.wait()
+
+    logs.configure(arguments.log_level)
+    asyncio.run(serve())
+    structlog.get_logger().info("stopped")
+    return 0
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT_TOKEN.exists()
+    given: dict[str, Any] = vars(arguments) | {
+        "cluster_view": not arguments.alone and bool(arguments.kubeconfig or in_pod)
+    }
+    problems = []
+    try:
+        given["config"] = load_config(arguments.config) if arguments.config else Config()
+    except InvalidConfig as error:
+        problems += [f"{arguments.config}: {problem}" for problem in error.problems]
+    if bool(arguments.tls_cert) != bool(arguments.tls_key) or (
+        arguments.tls_client_ca and not arguments.tls_cert
+    ):
+        problems.append("TLS needs both --tls-cert and --tls-key")
+    if not given["cluster_view"]:
+        problems += [
+            f"--{name.replace('_', '-')} needs a cluster view: run in a pod or give --kubeconfig"
+            for name in _NEED_CLUSTER
+            if given[name]
+        ]
+    if problems:
+        raise Failure(Cause.INVALID, "\n".join(problems))
+    return Settings(**{field.name: given[field.name] for field in fields(Settings)})
+
+
+def _address(text: str) -> str:
+    match = re.fullmatch(r"(\[[0-9A-Fa-f:]+\]|[\w.-]*):([0-9]{1,5})", text)
+    if not match or int(match[2]) >= 2**16:
+        raise ValueError(
+            f"{quoted(text)} is not HOST:PORT, such as 127.0.0.1:9090, or :9090 for every address"
+        )
+    return text if match[1] else f"[::]{text}"
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or math.isinf(float(text)):
+        raise ValueError(f"{quoted(text)} is not a number of seconds")
+    return float(text)
+
+
+def _level(text: str) -> str:
+    if text.lower() not in logs.LEVELS:
+        raise ValueError(f"{quoted(text)} is not one of {', '.join(logs.LEVELS)}")
+    return text.lower()

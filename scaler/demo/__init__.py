@@ -1,0 +1,1 @@
+"""Local stand-ins for Azure, and a tour of the server on top of them."""

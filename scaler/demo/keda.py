@@ -1,0 +1,73 @@
+"""KEDA's side, as of 2.20: how it calls a trigger, and how many Jobs it makes of the answer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import grpc
+
+from scaler.api.stubs import externalscaler_pb2 as pb
+from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
+
+
+class Metric(NamedTuple):
+    value: float
+    active: bool
+    target: float = 1
+
+
+async def poll(
+    channel: grpc.aio.Channel, namespace: str, name: str, metadata: Mapping[str, str]
+) -> Metric:
+    stub = pb_grpc.ExternalScalerStub(channel)
+    ref = pb.ScaledObjectRef(name=name, namespace=namespace, scalerMetadata=metadata)
+    (spec,) = (await stub.GetMetricSpec(ref)).metricSpecs
+    request = pb.GetMetricsRequest(scaledObjectRef=ref, metricName=spec.metricName)
+    (value,) = (await stub.GetMetrics(request)).metricValues
+    return Metric(value.metricValue, (await stub.IsActive(ref)).result, spec.targetSize)
+
+
+def new_jobs(
+    metrics: Sequence[Metric],
+    unfinished: int,
+    minimum: int = 0,
+    maximum: int | None = None,
+    combine: str = "max",
+) -> int:
+    """The Jobs that one poll creates under the default scaling strategy."""
+    most = 100 if maximum is None else maximum if minimum > maximum else maximum - minimum
+    minimum = minimum if maximum is None else min(minimum, maximum)
+    if unfinished < minimum:
+        return minimum - unfinished
+    pairs = [
+        (metric.value, min(metric.value / metric.target, most))
+        for metric in metrics
+        if metric.active
+    ]
+    if not pairs:
+        return 0
+    if combine in ("sum", "avg"):
+        value, jobs = (
+            sum(column) / (len(pairs) if combine == "avg" else 1)
+            for column in zip(*pairs, strict=True)
+        )
+    else:
+        value, jobs = min(pairs) if combine == "min" else max(pairs)
+    return max(0, min(math.ceil(value), math.ceil(min(jobs, most)) - (unfinished - minimum)))
+
+
+def built_in_count(waiting: Sequence[Sequence[str]], metadata: Mapping[str, str]) -> int:
+    """The metric of the built-in Pipelines trigger, which compares demands as plain text."""
+    if not metadata.get("demands"):
+        return len(waiting)
+    own, count = metadata["demands"].split(","), 0
+    for demands in waiting:
+        asked = [demand for demand in demands if not demand.startswith("Agent.Version")]
+        hits = sum(own.count(demand) for demand in asked)
+        if metadata.get("requireAllDemands") == "true":
+            count += hits == len(asked) == len(own)
+        else:
+            count += hits == len(
+                own if metadata.get("requireAllDemandsAndIgnoreOthers") == "true" else asked
+            )
+    return count

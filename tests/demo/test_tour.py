@@ -1,0 +1,12 @@
+import re
+
+from tests.support.commands import COMMAND, run
+
+
+async def test_the_demo_shows_both_sides_of_each_case():
+    rows = [re.split(r"\s{2,}", line.strip()) for line in (await run(COMMAND, "demo")).splitlines()]
+    found = {row[0]: row[1:] for row in rows}
+    assert found["5 messages, both warm Jobs idle, absorb"] == ["5", "3"]
+    assert found["agent Go, helm; build HELM"] == ["0", "1"]
+    assert found["1 waiting without demands, over plain, go and gpu"] == ["1 + 1 + 1", "1 + 0 + 0"]
+    assert ["12 + 12 + 12", "6 + 5 + 1"] in found.values()

@@ -1,0 +1,163 @@
+import asyncio
+from email.utils import formatdate
+
+import pytest
+
+from scaler.demo.service_bus import Entity
+from scaler.demo.stand_in import Fault
+from scaler.recent import UNUSED_SECONDS
+from tests.support.waiting import until
+
+
+def job_request_calls(pipelines):
+    return [request for request in pipelines.requests if "/jobrequests" in request]
+
+
+async def test_a_hundred_triggers_on_one_pool_cause_one_call_per_refresh(
+    client, pipelines, pool, clock
+):
+    pool.queue()
+    triggers = [
+        client.agents(demands=f"d{n}", **({"poolName": None, "poolID": 1} if n % 2 else {}))
+        for n in range(100)
+    ]
+    for refresh in (1, 2, 3):
+        assert await asyncio.gather(*map(client.metric, triggers)) == [1] * 100
+        assert len(job_request_calls(pipelines)) == refresh
+        await clock.advance(1)
+    assert job_request_calls(pipelines)[0].endswith("/pools/1/jobrequests?completedRequestCount=0")
+
+
+async def test_a_caller_that_cancels_harms_no_other(client, pipelines, pool, clock):
+    pool.queue()
+    pipelines.fault = Fault(delay=2, only="/jobrequests")
+    first = client.stub.IsActive(client.ref(client.agents()))
+    await until(lambda: job_request_calls(pipelines))
+    second = asyncio.create_task(client.metric(client.agents(), "other"))
+    await until(lambda: len(list(client.server.scaler.calls)), 2)
+    first.cancel()
+    await client.get("/livez")
+    await clock.advance(2)
+    assert (await second, len(job_request_calls(pipelines))) == (1, 1)
+
+
+async def test_a_wrong_credential_never_gets_anothers_reading(client, bus, pool):
+    bus.queues["orders"] = Entity(waiting=1)
+    pool.queue()
+    assert [await client.metric(client.agents()), await client.metric(client.queue())] == [1, 1]
+    assert (await client.error(client.agents(personalAccessTokenFromEnv="wrong")))[
+        0
+    ] == "UNAUTHENTICATED"
+    assert (await client.error(client.queue(connectionFromEnv=bus.connection_string("listen"))))[
+        0
+    ] == "UNAUTHENTICATED"
+
+
+@pytest.mark.parametrize("status", [None, 429])
+@pytest.mark.parametrize("as_date", [False, True])
+async def test_no_request_goes_out_before_retry_after(
+    client, pipelines, pool, clock, status, as_date
+):
+    other = pipelines.add_pool("other")
+    await client.metric(client.agents(poolName=other.name))
+    await client.metric(client.agents())
+    await clock.advance(1)
+    header = formatdate(clock.now() + 20, usegmt=True) if as_date else "20"
+    pipelines.fault = Fault(status, headers={"Retry-After": header})
+    await client.metric(client.agents())
+    pipelines.fault, sent = None, pipelines.request_count
+    pool.queue()
+    await clock.advance(19)
+    assert [await client.metric(client.agents(poolName=name)) for name in ("builds", "other")] == [
+        0,
+        0,
+    ]
+    assert pipelines.request_count == sent
+    await clock.advance(1)
+    assert await client.metric(client.agents()) == 1
+
+
+async def test_service_bus_retry_after_is_obeyed_too(client, bus, clock):
+    bus.queues["orders"], bus.fault = Entity(waiting=1), Fault(headers={"Retry-After": "5"})
+    for _ in range(5):
+        assert await client.metric(client.queue()) == 1
+        await clock.advance(1)
+    assert bus.request_count == 1
+
+
+@pytest.mark.parametrize("fault", [Fault(500), Fault(429), Fault(cut_off=True)])
+async def test_the_last_reading_serves_for_a_while_and_then_the_call_fails(
+    client, bus, clock, fault
+):
+    bus.queues["orders"] = Entity(waiting=3)
+    await client.metric(client.queue())
+    bus.fault = fault
+    await clock.advance(30)
+    assert await client.metric(client.queue()) == 3
+    await clock.advance(1)
+    assert (await client.error(client.queue()))[0] == "UNAVAILABLE"
+    assert bus.request_count == 3
+
+
+async def test_the_last_reading_serves_during_a_hang_and_a_late_reply_is_used(client, bus, clock):
+    queue = bus.queues["orders"] = Entity(waiting=3)
+    await client.metric(client.queue())
+    await clock.advance(1)
+    bus.fault, queue.waiting = Fault(delay=12), 4
+    asking = asyncio.create_task(client.metric(client.queue()))
+    await until(lambda: bus.request_count, 2)
+    await clock.advance(9)
+    assert await asking == 3
+    bus.fault = Fault(500)
+    await clock.advance(3)
+    await until(lambda: client.metric(client.queue()), 4)
+
+
+@pytest.mark.parametrize("status", [401, 404])
+async def test_a_refusal_fails_at_once_and_ends_the_last_reading(client, bus, clock, status):
+    bus.queues["orders"] = Entity(waiting=3)
+    await client.metric(client.queue())
+    for bus.fault in (Fault(status), Fault(500)):
+        await clock.advance(1)
+        assert (await client.error(client.queue()))[0] != "OK"
+
+
+async def test_a_deleted_pool_is_noticed_though_its_job_requests_answer_200(
+    client, pipelines, pool, clock
+):
+    await client.metric(client.agents())
+    del pipelines.pools[pool.id]
+    await clock.advance(60)
+
+    async def fails():
+        return isinstance(
+            (await asyncio.gather(client.metric(client.agents()), return_exceptions=True))[0],
+            Exception,
+        )
+
+    await until(fails)
+    assert (await client.error(client.agents()))[0] == "NOT_FOUND"
+
+
+async def test_an_on_premises_server_with_an_old_api(client, pipelines, pool):
+    pipelines.api_version = 5.0
+    pool.queue()
+    assert await client.metric(client.agents()) == 1
+
+
+async def test_what_nobody_uses_is_dropped(client, bus, pool, clock):
+    scaler = client.server.scaler
+    azure = scaler.reader.azure
+
+    def kept():
+        readings = sum(len(each.readings) for each in [*azure.namespaces, *azure.organizations])
+        return len(list(scaler.calls)), len(azure.namespaces) + len(azure.organizations), readings
+
+    bus.queues = {"a": Entity(), "b": Entity()}
+    for metadata in (client.queue("a"), client.queue("b"), client.agents()):
+        await client.metric(metadata)
+    assert kept() == (3, 2, 3)
+    await clock.advance(UNUSED_SECONDS - 60)
+    await client.metric(client.queue("a"))
+    await clock.advance(120)
+    await until(kept, (1, 1, 1))
