@@ -87,26 +87,40 @@ def limits_of(budget: Share) -> dict[str, Resources]:
 
 
 def allot(budget: Share, claims: Sequence[Claim]) -> list[Allowance]:
-    targets, order = _targets(budget, claims)
-    room = _Room(budget, claims)
-    levels = [max(claim.held, claim.minimum) for claim in claims]
-    shortages: dict[int, str] = {}
-    for taker, nth in order:
-        if nth > levels[taker] and taker not in shortages:
-            if shortage := room.take(claims[taker]):
-                shortages[taker] = shortage
-            else:
-                levels[taker] += 1
+    """Fill the empty budget to find the targets, then fill the real one up to those."""
+    aged = [(claim.priority.after(claim.wait), claim.wait) for claim in claims]
+    fresh = [(claim.priority.after(0), 0.0) for claim in claims]
+
+    def rank(taker: int, nth: int) -> tuple[int, float]:
+        # A new Job restarts the wait, so what a ScaledJob has waited counts towards only one.
+        return aged[taker] if nth <= claims[taker].held + 1 else fresh[taker]
+
+    filling = Filling(budget, [Taker(claim.share, claim.size) for claim in claims])
+    minimums = [(claim.minimum, _times(claim.size, claim.minimum)) for claim in claims]
+    for_items = with_spares = [claim.for_items for claim in claims]
+    if any(claim.wanted > claim.for_items for claim in claims):
+        # An idle Job may keep its room for ever, so spares stay within a part that is never owed.
+        filling.start(minimums)
+        filling.fill([claim.maximum for claim in claims], lambda taker, _: fresh[taker])
+        with_spares = list(map(min, (claim.wanted for claim in claims), filling.given))
+    filling.start(minimums)
+    filling.fill(for_items, rank)
+    filling.fill(with_spares, rank)
+    targets = filling.given
+    filling.start([_held_or_kept(claim) for claim in claims])
+    filling.fill(list(map(min, for_items, targets)), rank)
+    filling.fill(targets, rank)
     allowances = []
-    for taker, claim in enumerate(claims):
-        reason = shortages.get(taker)
-        if reason is None and claim.wanted > levels[taker]:
-            kind = "its part" if claim.for_items > levels[taker] else "its part for warm Jobs"
-            reason = (
-                room.shortage(claim)
-                or f"{kind} of {budget.path} is {counted(targets[taker], 'Job')}"
-            )
-        allowances.append(Allowance(targets[taker], min(levels[taker], targets[taker]), reason))
+    for taker, (claim, target, level) in enumerate(
+        zip(claims, targets, filling.given, strict=True)
+    ):
+        reason = None
+        if claim.wanted > level and (short := filling.shortage(taker)):
+            reason = f"{short.share} is {amount_text(short.resource, short.amount)} short"
+        elif claim.wanted > level:
+            kind = "its part" if claim.for_items > level else "its part for warm Jobs"
+            reason = f"{kind} of {budget.path} is {counted(target, 'Job')}"
+        allowances.append(Allowance(target, min(level, target), reason))
     return allowances
 
 
@@ -136,71 +150,17 @@ def usage(
     ]
 
 
-def _targets(budget: Share, claims: Sequence[Claim]) -> tuple[list[int], list[tuple[int, int]]]:
-    """The targets, and the order in which their Jobs were given, as (claim, nth Job)."""
-
-    def empty() -> Filling:
-        filling = Filling(budget, [Taker(claim.share, claim.size) for claim in claims])
-        for taker, claim in enumerate(claims):
-            if claim.minimum:
-                filling.charge(taker, claim.minimum)
-        return filling
-
-    aged = [(claim.priority.after(claim.wait), claim.wait) for claim in claims]
-    fresh = [(claim.priority.after(0), 0.0) for claim in claims]
-
-    def rank(taker: int, nth: int) -> tuple[int, float]:
-        # A new Job restarts the wait, so what a ScaledJob has waited counts towards only one.
-        return aged[taker] if nth <= claims[taker].held + 1 else fresh[taker]
-
-    filling = empty()
-    goals = [claim.for_items for claim in claims]
-    order = [(taker, filling.given[taker]) for taker in filling.fill(goals, rank)]
-    if any(claim.wanted > claim.for_items for claim in claims):
-        endless = empty()
-        for _ in endless.fill([claim.maximum for claim in claims], lambda taker, _: fresh[taker]):
-            pass
-        goals = [min(claim.wanted, part) for claim, part in zip(claims, endless.given, strict=True)]
-        order += [(taker, filling.given[taker]) for taker in filling.fill(goals, rank)]
-    return filling.given, order
-
-
 def _holding(claim: Claim) -> Resources:
-    if claim.holding is not None:
-        return claim.holding
-    return {name: amount * claim.held for name, amount in claim.size.items()}
+    return _times(claim.size, claim.held) if claim.holding is None else claim.holding
 
 
-class _Room:
-    """What is left under each limit, beside the Jobs that exist or that KEDA keeps regardless."""
+def _held_or_kept(claim: Claim) -> tuple[int, Resources]:
+    """KEDA makes the Jobs of minReplicaCount whatever it is told."""
+    if claim.held >= claim.minimum:
+        return claim.held, _holding(claim)
+    missing = _times(claim.size, claim.minimum - claim.held)
+    return claim.minimum, Counter(_holding(claim)) + Counter(missing)
 
-    def __init__(self, budget: Share, claims: Sequence[Claim]) -> None:
-        left = {path: dict(limit) for path, limit in limits_of(budget).items()}
-        self._limits = {
-            share: [(path, left[path]) for path in lineage(share) if path in left]
-            for share in {claim.share for claim in claims}
-        }
-        for claim in claims:
-            self._subtract(claim, _holding(claim), 1)
-            if claim.minimum > claim.held:
-                self._subtract(claim, claim.size, claim.minimum - claim.held)
 
-    def shortage(self, claim: Claim) -> str | None:
-        for path, left in self._limits[claim.share]:
-            for resource, amount in left.items():
-                needed = claim.size.get(resource)
-                if needed and needed > amount:
-                    return f"{path} is {amount_text(resource, needed - amount)} short"
-        return None
-
-    def take(self, claim: Claim) -> str | None:
-        """Take the room for one Job, or say what is short."""
-        shortage = self.shortage(claim)
-        if shortage is None:
-            self._subtract(claim, claim.size, 1)
-        return shortage
-
-    def _subtract(self, claim: Claim, amounts: Resources, times: int) -> None:
-        for _, left in self._limits[claim.share]:
-            for resource in left:
-                left[resource] -= amounts.get(resource, 0) * times
+def _times(size: Resources, jobs: int) -> Resources:
+    return {name: amount * jobs for name, amount in size.items()}
