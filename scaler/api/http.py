@@ -8,7 +8,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
 from scaler.api import metrics
-from scaler.control.status import Status
+from scaler.control.report import Status
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 

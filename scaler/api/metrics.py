@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from scaler.control.status import Report, Status
+from scaler.control.report import Report, Status
 from scaler.plan.policy import ONE
 
 _OF_SCALED_JOB: dict[str, tuple[str, Callable[[Report], float | None]]] = {
@@ -22,10 +22,7 @@ _OF_SCALED_JOB: dict[str, tuple[str, Callable[[Report], float | None]]] = {
     ),
     "failing": ("1 while a trigger is answered with an error.", lambda r: bool(r.errors)),
     "reading_age_seconds": ("Age of the oldest reading in use.", lambda r: r.reading_age),
-    "last_poll_age_seconds": (
-        "Time since KEDA called, unless paused.",
-        lambda r: None if r.paused else r.polled_ago,
-    ),
+    "silent": ("1 while KEDA has missed three polls.", lambda r: r.silent),
     "priority": ("Priority within its share.", lambda r: r.priority),
     "wait_seconds": (
         "Time waited for room in its budget.",

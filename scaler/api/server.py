@@ -23,9 +23,10 @@ from scaler.cluster.watched import Watched
 from scaler.control.calls import Calls
 from scaler.control.coordinator import Coordinator
 from scaler.control.reader import Reader
+from scaler.control.report import Status
 from scaler.control.scaler import Scaler
 from scaler.control.settings import Settings
-from scaler.control.status import Status, gather_status
+from scaler.control.status import gather_status
 from scaler.failure import Cause, Failure
 from scaler.sources.azure import Azure
 from scaler.sources.shared import Freshness

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 from msgspec.structs import asdict, replace
 
-from scaler.control.status import Report, Status
+from scaler.control.report import Report, Status
 from scaler.failure import Cause, Failure
 from scaler.plan.budget import ShareUse, amount_text
 from scaler.plan.policy import budget_of

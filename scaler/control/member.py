@@ -118,13 +118,16 @@ class Member:
                 links |= {slot.work.value.id.number, slot.work.value.name.casefold()}
         return frozenset(links)
 
+    def is_silent(self, now: float) -> bool:
+        return not self.spec.paused and self._silent(self.heard_at, now)
+
     def blocked(self, seen: int, now: float) -> str | None:
         if self.spec.paused:
             return "it is paused"
         healthy = any(slot.trigger and not slot.failure for slot in self.slots)
         if self.conflicts or not healthy:
             return "its triggers fail"
-        if self._silent(self.heard_at, now):
+        if self.is_silent(now):
             return "KEDA has stopped polling it"
         if self.promises.broken(seen, now):
             return "KEDA does not create the Jobs that it is asked for; see the ScaledJob's events"

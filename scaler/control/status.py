@@ -1,9 +1,8 @@
-"""What the server has decided and why: the one source for `/status`, `/metrics` and `explain`."""
+"""Gathers the status from the planner and from the calls that are answered alone."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from matchers import Matcher
@@ -11,48 +10,13 @@ from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
 from scaler.control.calls import Call, Work
 from scaler.control.member import Member
+from scaler.control.report import Report, Status, Unmatched
 from scaler.control.scaler import Scaler
 from scaler.plan import backoff
-from scaler.plan.budget import ShareUse
-from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
 from scaler.plan.policy import Policy, PriorityClass
 from scaler.plan.unmatched import unmatched
 from scaler.plan.work import Pool, PoolId
-
-
-class Report(Struct, frozen=True, kw_only=True, rename="camel"):
-    namespace: str
-    name: str
-    alone: bool = False
-    decision: Decision | None = None
-    errors: tuple[str, ...] = ()
-    pools: tuple[str, ...] = ()
-    reading_age: float | None = None
-    stale_because: str | None = None
-    polled_ago: float | None = None
-    paused: bool = False
-    share: str | None = None
-    priority: int | None = None
-    wait: float | None = None
-    strikes: int = 0
-    next_trial_at: float | None = None
-
-
-class Unmatched(Struct, frozen=True, rename="camel"):
-    pool: str
-    jobs: tuple[int, ...]
-    why: str
-
-
-class Status(Struct, frozen=True, kw_only=True, rename="camel"):
-    now: float
-    cluster_view: bool
-    not_answering: str | None
-    state_problem: str | None = None
-    scaled_jobs: tuple[Report, ...] = ()
-    unmatched: tuple[Unmatched, ...] = ()
-    shares: tuple[ShareUse, ...] = ()
 
 
 def gather_status(scaler: Scaler, policy: Policy) -> Status:
@@ -93,7 +57,6 @@ def _alone(call: Call, now: float) -> Report:
         alone=True,
         decision=call.alone[0] if call.alone and not call.failure else None,
         errors=(call.failure.message,) if call.failure else (),
-        polled_ago=now - call.heard_at,
     )
 
 
@@ -109,8 +72,7 @@ def _in_cluster(member: Member, policy: Policy, now: float) -> Report:
         _report(member.spec.key, [slot.work for slot in member.slots if slot.work], now),
         decision=outcome.decision if outcome else None,
         errors=tuple(dict.fromkeys(errors)),
-        polled_ago=now - member.heard_at,
-        paused=member.spec.paused,
+        silent=member.is_silent(now),
         share=rule.share,
         priority=priority.after(wait or 0) if rule.share else None,
         wait=wait,

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shlex
+import sys
 import tempfile
 from pathlib import Path
 
@@ -76,5 +77,5 @@ def _commands(server: Server, bus: ServiceBus, pipelines: Pipelines) -> list[str
         f"grpcurl -plaintext {server.address} list",
         call("GetMetrics", {"scaledObjectRef": workers}),
         call("IsActive", agents),
-        f"keda-azure-scaler explain --url http://{server.http_address}",
+        f"{shlex.quote(sys.argv[0])} explain --url http://{server.http_address}",
     ]

@@ -15,7 +15,7 @@ class Traffic:
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             name = f"keda_azure_scaler_upstream_{name}"
-            return Counter(name, meaning, ("service", *labels), registry=registry)
+            return Counter(name, meaning, ("upstream", *labels), registry=registry)
 
         self.requests = counter("requests", "Requests sent to Azure.")
         self.errors = counter("errors", "Requests to Azure that failed.", "cause")

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: keda-azure-scaler
+description: A KEDA external scaler for Azure Pipelines agents and Service Bus workers
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"

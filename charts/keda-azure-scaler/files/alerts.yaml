@@ -1,0 +1,50 @@
+groups:
+  - name: keda-azure-scaler
+    rules:
+      - alert: KedaAzureScalerDown
+        expr: absent(keda_azure_scaler_answering{OURS} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica answers KEDA, so no new Job starts. KEDA still shows the ScaledJobs as ready.
+      - alert: KedaAzureScalerNotPolled
+        expr: keda_azure_scaler_silent{OURS} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "KEDA's calls for {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} do not arrive. Check scalerAddress, TLS and the NetworkPolicy."
+      - alert: KedaAzureScalerTriggerFailing
+        expr: keda_azure_scaler_failing{OURS} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A trigger of {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} fails. explain gives the error."
+      - alert: KedaAzureScalerBuildWaiting
+        expr: keda_azure_scaler_oldest_item_age_seconds{OURS} > BUILD_WAIT
+        labels: {severity: warning}
+        annotations:
+          summary: "A build has waited {{ $value | humanizeDuration }} for {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }}."
+      - alert: KedaAzureScalerBuildUnmatched
+        expr: keda_azure_scaler_unmatched_jobs{OURS} > 0
+        for: BUILD_WAITs
+        labels: {severity: warning}
+        annotations:
+          summary: "Builds in the pool {{ $labels.pool }} match no ScaledJob. explain gives the demand."
+      - alert: KedaAzureScalerJobsNotStarting
+        expr: keda_azure_scaler_strikes{OURS} > 0 or ignoring (state) keda_azure_scaler_jobs{OURS,state="stuck"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs of {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} are stuck or fail at once."
+      - alert: KedaAzureScalerThrottled
+        expr: rate(keda_azure_scaler_upstream_throttled_total{OURS}[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.upstream }} keeps asking for fewer requests. Raise refreshSeconds."
+      - alert: KedaAzureScalerStateProblem
+        expr: keda_azure_scaler_state_problem{OURS} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The stored state cannot be read or saved. explain gives the reason.

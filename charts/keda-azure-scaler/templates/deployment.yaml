@@ -1,0 +1,151 @@
+{{- $name := include "scaler.name" . -}}
+{{- if and (not .Values.tls.enabled) (or .Values.tls.mutual .Values.tls.certManager.enabled .Values.tls.secretName) -}}
+{{- fail "set tls.enabled: true, or the other tls values have no effect" -}}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "scaler.metadata" (list . "-config") | nindent 2 }}
+data:
+  config.yaml: |
+    {{- toYaml .Values.config | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "scaler.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  # A new pod is ready once its view is, Lease or not, so it is warm before the holder leaves.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "scaler.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "scaler.labels" . | nindent 8 }}
+        {{- if .Values.workloadIdentity.enabled }}
+        azure.workload.identity/use: "true"
+        {{- end }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{- toYaml (dict $key .) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "scaler.selector" . | nindent 14 }}
+      containers:
+        - name: scaler
+          {{- $repository := required "set image.repository to where you pushed the image" .Values.image.repository }}
+          image: "{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --listen=:9090
+            - --http-listen=:8080
+            - --config=/config/config.yaml
+            - --state-name={{ $name }}
+            - --pod-name=$(POD_NAME)
+            - --refresh-seconds={{ .Values.refreshSeconds }}
+            - --max-stale-seconds={{ .Values.maxStaleSeconds }}
+            - --log-level={{ .Values.logLevel }}
+            {{- with .Values.namespaces }}
+            - --namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.clusterName }}
+            - {{ printf "--cluster-name=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.allowJobDeletion }}
+            - --allow-job-deletion
+            {{- end }}
+            {{- if .Values.triggerAuthentication.enabled }}
+            - --trigger-authentication
+            - --keda-namespace={{ .Values.keda.namespace }}
+            {{- end }}
+            {{- if .Values.tls.enabled }}
+            - --tls-cert=/tls/tls.crt
+            - --tls-key=/tls/tls.key
+            {{- if .Values.tls.mutual }}
+            - --tls-client-ca=/tls/ca.crt
+            {{- end }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 9090}
+            - {name: http, containerPort: 8080}
+          # Kubernetes' gRPC probes cannot speak TLS.
+          startupProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+            {{- if .Values.tls.enabled }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
+            {{- range $number, $secret := .Values.secrets }}
+            - {name: secret-{{ $number }}, mountPath: /secrets/{{ $secret }}, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}-config}
+        {{- if .Values.tls.enabled }}
+        - name: tls
+          secret: {secretName: {{ include "scaler.tlsSecret" . | quote }}}
+        {{- end }}
+        {{- range $number, $secret := .Values.secrets }}
+        - name: secret-{{ $number }}
+          secret: {secretName: {{ quote $secret }}}
+        {{- end }}
+{{- if gt (int .Values.replicaCount) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "scaler.metadata" (list . "") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "scaler.selector" . | nindent 6 }}
+{{- end }}

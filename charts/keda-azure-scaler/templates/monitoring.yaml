@@ -1,0 +1,59 @@
+{{- $name := include "scaler.name" . -}}
+{{- if .Values.monitoring.serviceMonitor }}
+# The main Service selects only the Lease's holder. This one has every replica.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "scaler.metadata" (list . "-metrics") | nindent 2 }}
+    app.kubernetes.io/component: metrics
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "scaler.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "scaler.metadata" (list . "") | nindent 2 }}
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "scaler.selector" . | nindent 6 }}
+      app.kubernetes.io/component: metrics
+  endpoints:
+    - {port: http, path: /metrics}
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+{{- if not .Values.monitoring.serviceMonitor }}
+{{- fail "set monitoring.serviceMonitor: true, as the alerts use its labels" }}
+{{- end }}
+{{- $ours := printf "namespace=%q,service=\"%s-metrics\"" .Release.Namespace $name }}
+{{- $wait := .Values.monitoring.buildWaitSeconds | int | toString }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "scaler.metadata" (list . "") | nindent 2 }}
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | replace "OURS" $ours | replace "BUILD_WAIT" $wait | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "scaler.metadata" (list . "-dashboard") | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  keda-azure-scaler.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

@@ -1,0 +1,100 @@
+image:
+  # Build the image from the project's Dockerfile, and push it to a registry of your own.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica answers at a time. With 2, a standby takes over and a disruption budget is added.
+replicaCount: 1
+
+# The namespaces to watch, each with a Role. Empty means all, with a ClusterRole.
+namespaces: []
+# This cluster's name in the trigger key `clusters`.
+clusterName: ""
+# Lets the server delete idle and stuck Jobs, and grants it that right.
+allowJobDeletion: false
+# How long a reading from Azure is shared, and how long the last one serves while Azure fails.
+refreshSeconds: 1
+maxStaleSeconds: 30
+# debug, info, warning or error.
+logLevel: info
+
+# The config file: connections, allowedHosts, budgets, priorityClasses and backoff.
+# A change restarts the pods.
+config: {}
+# Secrets of the release's namespace for `config` to use. Each appears under /secrets/NAME/.
+secrets: []
+
+triggerAuthentication:
+  # Resolves the triggers' authenticationRef. This grants `get` on Secrets in the watched namespaces.
+  enabled: false
+  # With `namespaces` set: also read ClusterTriggerAuthentications, and Secrets in KEDA's namespace.
+  clusterWide: false
+
+workloadIdentity:
+  # Has Azure's webhook give the pods a federated token.
+  enabled: false
+  # The identity to use where a connection or a TriggerAuthentication names none.
+  clientId: ""
+  tenantId: ""
+
+keda:
+  # Where KEDA's operator runs, and its pods' labels.
+  namespace: keda
+  podLabels:
+    app: keda-operator
+
+tls:
+  # Serves gRPC with the tls.crt and tls.key of a Secret.
+  enabled: false
+  # NAME-tls if empty.
+  secretName: ""
+  # Admits only clients with a certificate from the authority in the Secret's ca.crt.
+  mutual: false
+  certManager:
+    # Has cert-manager fill that Secret. With `mutual`, it also makes NAME-client-tls for KEDA.
+    enabled: false
+    # For example {name: internal-ca, kind: ClusterIssuer}. It must be an issuer that fills ca.crt.
+    issuerRef: {}
+
+networkPolicy:
+  # Lets only KEDA's operator reach gRPC. The port believes whatever name a caller gives.
+  enabled: true
+  # NetworkPolicy peers that may reach the HTTP port, whose /status names every ScaledJob.
+  # Empty means any pod.
+  httpFrom: []
+
+monitoring:
+  # Objects for the Prometheus operator, and the labels that your Prometheus selects them by.
+  serviceMonitor: false
+  alerts: false
+  labels: {}
+  # How long a build may wait before an alert.
+  buildWaitSeconds: 900
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 192Mi
+  limits:
+    memory: 512Mi
+
+# For example HTTPS_PROXY, or SSL_CERT_FILE for the authority of an on-premises server.
+env: []
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Set runAsUser and runAsGroup to null where the platform assigns them.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
