@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from scaler.clock import Clock
 
-UNUSED_SECONDS = 600
+UNUSED_SECONDS = 180
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -28,10 +28,12 @@ class Recent(Generic[K, V]):
         self._values.pop(key, None)
         self._used.pop(key, None)
 
-    def sweep(self) -> list[V]:
+    def sweep(self, keep: Callable[[V], bool] = lambda _: False) -> list[V]:
         """Drop and return the values that have gone unused."""
         oldest = self._clock.now() - UNUSED_SECONDS
-        unused = [key for key, at in self._used.items() if at < oldest]
+        unused = [
+            key for key, at in self._used.items() if at < oldest and not keep(self._values[key])
+        ]
         for key in unused:
             del self._used[key]
         return [self._values.pop(key) for key in unused]

@@ -17,6 +17,7 @@ from scaler.config.trigger import Trigger, charged_share
 from scaler.control.calls import Call, Work, admitted
 from scaler.control.promises import Promises
 from scaler.failure import Failure
+from scaler.plan.decision import Decision
 from scaler.plan.fleet import Fleet, PoolTrigger, QueueTrigger
 from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Memory, Outcome
@@ -42,6 +43,7 @@ class Member:
         self._environment: dict[str, str] = {}
         self.memory = memory
         self.outcome: Outcome | None = None
+        self.logged: Decision | None = None
         self.promises = Promises()
         self.heard_at = now
         self.unheard = True
@@ -149,6 +151,7 @@ class Member:
             generation=spec.generation,
             minimum=spec.minimum,
             maximum=spec.maximum,
+            polling_interval=spec.polling_interval,
             rule=self.rule,
             size=self._size(jobs),
             pools=tuple(in_pools),

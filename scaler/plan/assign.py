@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from matchers import Fit, Matcher, MatcherIndex, Needs
 from scaler.plan import flow
-from scaler.plan.clusters import is_our_turn
-from scaler.plan.fleet import Key
+from scaler.plan.clusters import Owed, Turns
 from scaler.plan.work import JobClass, Waiting
 
 RETRY_SECONDS = 900
@@ -23,15 +22,14 @@ Tried: TypeAlias = Mapping[Needs, float]
 class Seat(Struct, frozen=True):
     """One ScaledJob's place in a pool. `spare` and `room` count items."""
 
-    key: Key
     spare: int = 0
     room: int = 0
     idle_since: float | None = None
     """Of the Job that has been idle longest."""
     startup_seconds: int = 20
     tried: Tried = {}
-    clusters: tuple[str, ...] = ()
-    takeover_seconds: int = 120
+    turns: Turns | None = None
+    owed: Owed = Owed()
 
 
 @dataclass
@@ -74,15 +72,11 @@ def idled_beside(idle_since: float | None, queued_at: float, read_at: float, sta
     return idle_since is not None and read_at - max(idle_since, queued_at) >= startup
 
 
-def assign(
-    groups: Sequence[Candidates], seats: Sequence[Seat], read_at: float, cluster: str | None = None
-) -> list[Portion]:
+def assign(groups: Sequence[Candidates], seats: Sequence[Seat], read_at: float) -> list[Portion]:
     """The portion of each seat. Groups come oldest first, and seats cheapest first."""
     portions = [Portion() for _ in seats]
-    if cluster and any(seat.clusters for seat in seats):
-        groups = [
-            own for group in groups for own in _ours(group, seats, portions, cluster, read_at)
-        ]
+    if any(seat.turns for seat in seats):
+        groups = list(_ours(groups, seats, portions, read_at))
     untried = [_untried(group, seats, portions, read_at) for group in groups]
     left = [len(group.jobs) for group in groups]
     spare, room = [seat.spare for seat in seats], [seat.room for seat in seats]
@@ -130,25 +124,24 @@ def _untried(
 
 
 def _ours(
-    group: Candidates, seats: Sequence[Seat], portions: list[Portion], cluster: str, now: float
+    groups: Sequence[Candidates], seats: Sequence[Seat], portions: list[Portion], now: float
 ) -> Iterator[Candidates]:
-    """The group's jobs that are this cluster's to start, with the seats whose turn it is."""
-
-    def turns(seat: int) -> tuple[tuple[str, ...], int]:
-        return seats[seat].clusters, seats[seat].takeover_seconds
-
-    every = group.known + group.guesses
-    rules = [rule for rule in set(map(turns, every)) if cluster in rule[0]]
-    parts: dict[tuple[object, ...], list[Waiting]] = defaultdict(list)
-    for job in group.jobs:
-        closed = tuple(
-            rule for rule in rules if not is_our_turn(job, rule[0], cluster, rule[1], now)
-        )
-        parts[closed].append(job)
-    for rules_closed, jobs in parts.items():
-        if turns(every[0]) in rules_closed:
-            portions[every[0]].in_other_clusters += len(jobs)
-        else:
-            known = [seat for seat in group.known if turns(seat) not in rules_closed]
-            guesses = [seat for seat in group.guesses if turns(seat) not in rules_closed]
+    """The jobs that are this cluster's to start, with the seats whose turn it is."""
+    owed = [seat.owed.agents for seat in seats]
+    for group in groups:
+        first, *others = group.known + group.guesses
+        rules = [turns for turns in {seats[seat].turns for seat in (first, *others)} if turns]
+        parts: dict[tuple[Turns, ...], list[Waiting]] = defaultdict(list)
+        for job in group.jobs:
+            closed = tuple(turns for turns in rules if not turns.has_come(job, now))
+            if seats[first].turns in closed:
+                portions[first].in_other_clusters += 1
+            elif owed[first] and job.queued_at <= seats[first].owed.for_jobs_queued_by:
+                owed[first] -= 1
+                portions[first].in_other_clusters += 1
+            else:
+                parts[closed].append(job)
+        for closed, jobs in parts.items():
+            known = [seat for seat in group.known if seats[seat].turns not in closed]
+            guesses = [seat for seat in group.guesses if seats[seat].turns not in closed]
             yield Candidates(group.needs, jobs, known, guesses)

@@ -60,7 +60,7 @@ def _assign(reading: PoolReading, standings: list[Standing], cluster: str | None
             for number in aging.intersection(group.known + group.guesses):
                 members[number].note_waiting(group.jobs[0].queued_at)
                 aging.remove(number)
-    portions = assign(groups, [member.seat(pool) for member in members], reading.at, cluster)
+    portions = assign(groups, [member.seat(reading, cluster) for member in members], reading.at)
     for member, portion in zip(members, portions, strict=True):
         member.portions[pool] = portion
 

@@ -77,6 +77,7 @@ class Fleet(Struct, frozen=True):
     minimum: int = 0
     maximum: int = 100
     """The most Jobs that KEDA will keep, `minimum` included."""
+    polling_interval: int = 30
     rule: FleetRule = FleetRule()
     size: Resources = {}
     """What a new Job will request."""

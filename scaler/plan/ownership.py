@@ -14,6 +14,7 @@ class Owned:
     in_progress: Counter[PoolId] = field(default_factory=Counter)
     jobs: set[str] = field(default_factory=set)
     """The Jobs that the readings show with an item, finished ones too."""
+    requests: set[int] = field(default_factory=set)
 
 
 def find_owners(fleets: Sequence[Fleet], readings: Sequence[PoolReading]) -> dict[Key, Owned]:
@@ -32,6 +33,7 @@ def find_owners(fleets: Sequence[Fleet], readings: Sequence[PoolReading]) -> dic
             if found := pods.get(running.agent) or pods.get(running.host):
                 fleet, job = found
                 owners[fleet.key].jobs.add(job.name)
+                owners[fleet.key].requests.add(running.id)
                 owners[fleet.key].in_progress[reading.pool.id] += job.finished_at is None
             else:
                 strangers[reading.pool.id].append(running.agent)

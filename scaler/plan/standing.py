@@ -4,12 +4,13 @@ from collections import Counter
 
 from scaler.plan import backoff
 from scaler.plan.assign import Portion, Seat, idled_beside
+from scaler.plan.clusters import Owed, Turns, owed_agents
 from scaler.plan.fleet import Fleet, Job, State, state_without_item
 from scaler.plan.ownership import Owned
 from scaler.plan.policy import Policy
 from scaler.plan.rules import AgentRule
 from scaler.plan.sizing import jobs_for, jobs_wanted
-from scaler.plan.snapshot import Memory
+from scaler.plan.snapshot import Memory, PoolReading
 from scaler.plan.work import PoolId
 from scaler.plan.workers import size_workers
 
@@ -31,6 +32,7 @@ class Standing:
         self.before = before
         self.read_at = read_at
         self.in_progress = owned.in_progress
+        self._requests = owned.requests
         self.rules: dict[PoolId, list[AgentRule]] = {}
         for trigger in fleet.pools:
             self.rules.setdefault(trigger.pool, []).append(trigger.rule)
@@ -106,8 +108,14 @@ class Standing:
     def cost(self, pool: PoolId) -> int:
         return min(rule.cost for rule in self.rules[pool])
 
-    def seat(self, pool: PoolId) -> Seat:
-        rules, fleet = self.rules[pool], self.fleet
+    def seat(self, reading: PoolReading, cluster: str | None) -> Seat:
+        pool = reading.pool.id
+        rules, fleet, turns, owed = self.rules[pool], self.fleet, None, Owed()
+        if cluster and cluster in rules[0].clusters:
+            turns = Turns(rules[0].clusters, cluster, rules[0].takeover_seconds)
+            owed = owed_agents(
+                turns, reading.pool.running, self._requests, fleet.polling_interval, reading.at
+            )
         free = self.usable + self.done_unseen - (self.need - self._need_in(pool))
         # Beside a stuck Job that is not made up for, one more item would start no Job.
         addable = self.may_add if len(self.stuck) + len(self.outdated) == self.made_up else 0
@@ -119,14 +127,13 @@ class Standing:
             self.idle_since.get(j.name) for j in fleet.jobs if j.generation == fleet.generation
         )
         return Seat(
-            key=fleet.key,
             spare=spare,
             room=total - spare,
             idle_since=min((since for since in current if since is not None), default=None),
             startup_seconds=fleet.rule.startup_seconds,
             tried=self.before.tried.get(pool, {}),
-            clusters=rules[0].clusters,
-            takeover_seconds=rules[0].takeover_seconds,
+            turns=turns,
+            owed=owed,
         )
 
     @property

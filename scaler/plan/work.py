@@ -31,6 +31,8 @@ class Running(Struct, frozen=True):
     agent: str
     host: str = ""
     """The agent's `Agent.ComputerName`, where it was looked up."""
+    queued_at: float = 0
+    assigned_at: float = 0
 
 
 class PoolId(NamedTuple):

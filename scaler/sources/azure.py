@@ -36,7 +36,7 @@ class Azure:
     async def sweep(self) -> None:
         for client in self._clients():
             client.sweep()
-        for unused in self.organizations.sweep() + self.namespaces.sweep():
+        for unused in self.organizations.sweep(_must_wait) + self.namespaces.sweep(_must_wait):
             await unused.close()
 
     async def close(self) -> None:
@@ -45,3 +45,8 @@ class Azure:
 
     def _clients(self) -> list[Organization | Namespace]:
         return [*self.organizations, *self.namespaces]
+
+
+def _must_wait(client: Organization | Namespace) -> bool:
+    """A new client would not know of the Retry-After."""
+    return client.upstream.throttled

@@ -6,15 +6,21 @@ address, and could act as the node.
 
 import re
 
+from azure.core.credentials import AccessToken
 from azure.core.exceptions import AzureError, ClientAuthenticationError
 from azure.identity.aio import WorkloadIdentityCredential
 
+from scaler.clock import Clock
 from scaler.config.access import Identity
 from scaler.failure import Cause, Failure
 
+_RENEW_SECONDS = 300
+
 
 class Tokens:
-    def __init__(self, identity: Identity, scope: str) -> None:
+    def __init__(self, identity: Identity, scope: str, clock: Clock) -> None:
+        self._clock = clock
+        self._token = AccessToken("", 0)
         self._scope = scope
         try:
             self._credential = WorkloadIdentityCredential(
@@ -31,8 +37,13 @@ class Tokens:
             ) from None
 
     async def header(self) -> str:
+        if self._token.expires_on - self._clock.now() < _RENEW_SECONDS:
+            self._token = await self._fetch()
+        return f"Bearer {self._token.token}"
+
+    async def _fetch(self) -> AccessToken:
         try:
-            return f"Bearer {(await self._credential.get_token(self._scope)).token}"
+            return await self._credential.get_token(self._scope)
         except ClientAuthenticationError as error:
             status = error.status_code or 400
             if status == 429 or status >= 500:

@@ -19,6 +19,7 @@ class _Agent(Struct, frozen=True, gc=False):
 class _Request(Struct, rename="camel", gc=False):
     request_id: int
     queue_time: datetime
+    assign_time: datetime | None = None
     demands: tuple[str, ...] | None = None
     matched_agents: tuple[_Agent, ...] | None = None
     matches_all_agents_in_pool: bool = False
@@ -73,10 +74,11 @@ def parse_job_requests(body: bytes) -> tuple[tuple[JobClass, ...], tuple[Running
         if needs is None:
             agents = frozenset(agent.name.casefold() for agent in raw[1] or ())
             needs = known[raw] = Needs(parse_demands(raw[0] or ()), agents, raw[2])
+        number, queued_at = request.request_id, request.queue_time.timestamp()
         if request.reserved_agent is None:
-            waiting.append((needs, Waiting(request.queue_time.timestamp(), request.request_id)))
+            waiting.append((needs, Waiting(queued_at, number)))
         else:
-            running.append(
-                Running(request.request_id, needs, request.reserved_agent.name.casefold())
-            )
+            agent = request.reserved_agent.name.casefold()
+            assigned_at = (request.assign_time or request.queue_time).timestamp()
+            running.append(Running(number, needs, agent, "", queued_at, assigned_at))
     return classify(waiting), tuple(running)

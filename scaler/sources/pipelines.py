@@ -38,11 +38,11 @@ class Organization:
         """`needs_host` says of an agent's name whether to look up the machine that it runs on."""
         self._url = access.url
         given = access.credential
-        self._credential = Tokens(given, _SCOPE) if isinstance(given, Identity) else given
+        self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
         self._needs_host = needs_host
-        self._upstream = Upstream(_NAME, clock, traffic)
+        self.upstream = Upstream(_NAME, clock, traffic)
         self._http = httpx.AsyncClient(verify=tls, headers=_HEADERS, timeout=None)  # noqa: S113 - see Shared
-        self.pools = Pools(access.url, self._upstream, self._authorization)
+        self.pools = Pools(access.url, self.upstream, self._authorization)
         # A pool's id hardly ever changes, so it is checked again without holding up a caller.
         rarely = Freshness(POOL_CHECK_SECONDS, freshness.retry, max_stale=float("inf"), patience=0)
         self._ids = Shared(clock, rarely, _NAME, self.pools.find)
@@ -76,11 +76,11 @@ class Organization:
             f"{self._url}/_apis/distributedtask/pools/{number}/jobrequests?completedRequestCount=0"
         )
         headers = {"Authorization": await self._authorization()}
-        with self._upstream.exchange(httpx.HTTPError):
+        with self.upstream.exchange(httpx.HTTPError):
             async with self._http.stream("GET", url, headers=headers) as reply:
-                self._upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
+                self.upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
                 check_status(reply.status_code, reply.headers.get("Content-Type", ""))
-                body = await self._upstream.body(reply.aiter_bytes(), MAX_REPLY_BYTES)
+                body = await self.upstream.body(reply.aiter_bytes(), MAX_REPLY_BYTES)
             waiting, running = await asyncio.to_thread(parse_job_requests, body)
         running = await self._with_hosts(number, running)
         return Pool(PoolId(organization_of(self._url), number), name, waiting, running)

@@ -48,7 +48,8 @@ class Namespace:
         traffic: Traffic,
         tls: ssl.SSLContext,
     ) -> None:
-        self._policy = _ReadReplies(access, clock, Upstream(_NAME, clock, traffic))
+        self.upstream = Upstream(_NAME, clock, traffic)
+        self._policy = _ReadReplies(access, clock, self.upstream)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -96,7 +97,7 @@ class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
         self._clock = clock
         self._upstream = upstream
         given = access.credential
-        self._credential = Tokens(given, _SCOPE) if isinstance(given, Identity) else given
+        self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
 
     async def close(self) -> None:
         if isinstance(self._credential, Tokens):

@@ -32,10 +32,14 @@ class Upstream:
         self._traffic = traffic
         self._not_before = 0.0
 
+    @property
+    def throttled(self) -> bool:
+        return self._clock.now() < self._not_before
+
     @contextmanager
     def exchange(self, *transport_errors: type[Exception]) -> Iterator[None]:
         """Wrap a request and its parsing. A library's message can hold a header, so none is kept."""
-        if self._clock.now() < self._not_before:
+        if self.throttled:
             raise Failure(
                 Cause.THROTTLED, f"{self.name} is throttling; waiting for its Retry-After"
             )

@@ -31,7 +31,7 @@ async def test_a_budget_of_two_jobs_runs_forty_builds_two_at_a_time(site):
         await site.add(
             name,
             site.agents(demands=name, share="licences"),
-            pod={"has": name, "work": 0, "start": 0},
+            pod={"has": name, "work": 0.5, "start": 0},
         )
     builds = [site.pool.queue(name) for name in ("go", "java") * 20]
     await until(lambda: sum(build.result == "succeeded" for build in builds), 40, seconds=240)

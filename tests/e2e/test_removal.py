@@ -12,7 +12,7 @@ async def cancelled_builds(site, count, **keys):
     await site.add("agents", site.agents(startupSeconds=1, **keys), pod={"work": 4})
     site.pods.frozen = True
     builds = [site.pool.queue() for _ in range(count)]
-    await until(site.jobs, {"agents": count})
+    await until(lambda: site.created()["agents"], count)
     for build in builds:
         site.pool.finish(build, "canceled")
     site.pods.frozen = False

@@ -152,3 +152,30 @@ def test_a_worker_that_finished_after_the_reading_took_its_message():
         job("w3", finished_at=0, succeeded=True),
     )
     assert levels([Fleet(Key("ci", "w"), queues=(queue,), finished=ends)]) == [2]
+
+
+@pytest.mark.parametrize(
+    ("queued", "assigned", "elsewhere", "expected"),
+    [(50, 5, [], 1), (50, 40, [], 2), (130, 5, [], 2), (50, 5, [1], 2)],
+    ids=[
+        "west has an agent coming",
+        "west never saw it",
+        "west's time is up",
+        "west's agent has taken ours",
+    ],
+)
+def test_an_agent_that_took_another_clusters_job_is_not_replaced_at_once(
+    queued, assigned, elsewhere, expected
+):
+    """Jobs 1 and 3 are east's, and job 2 is west's. East's agent runs job 2, and job 3 waits."""
+    times = {"queued_at": NOW - queued, "assigned_at": NOW - assigned}
+    running = (
+        Running(2, Needs(), "a1", **times),
+        *(Running(n, Needs(), "w", **times) for n in elsewhere),
+    )
+    pool = Pool(POOL, "builds", classify([(Needs(), Waiting(NOW - 45, 3))]), running)
+    east = fleet("a", {"clusters": "east,west"}, jobs=(job("a1"),))
+    outcomes = plan(
+        Snapshot(NOW, (east,), (PoolReading(pool, NOW),), Policy(cluster_name="east"))
+    ).outcomes
+    assert outcomes[east.key].decision.level == expected

@@ -46,7 +46,8 @@ def _crd(kind, group, version):
 
 
 class ControlPlane:
-    def __init__(self, folder):
+    def __init__(self, folder, controllers=True):
+        self._controllers = controllers
         self.folder = folder
         self.url = f"https://127.0.0.1:{free_port()}"
         self.audit_log = folder / "audit.log"
@@ -155,6 +156,10 @@ class ControlPlane:
             self._wait_for(
                 f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
             )
+        if self._controllers:
+            self._start_controllers()
+
+    def _start_controllers(self):
         fast = {"kubeconfig": self.admin, "kube_api_qps": 200, "kube_api_burst": 400}
         controllers = "job,garbagecollector,deployment,replicaset"
         self._run(

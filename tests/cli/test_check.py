@@ -1,0 +1,158 @@
+import os
+import textwrap
+
+import pytest
+
+from scaler.cli.main import main
+from scaler.demo.pipelines import TOKENS
+from scaler.demo.service_bus import Entity
+from tests.support.commands import COMMAND, ROOT, run
+
+CLEAN = (ROOT / "examples/two-clusters/scaledjob.yaml").read_text()
+VALUES = (ROOT / "examples/two-clusters/values.yaml").read_text()
+TIMEOUT = 'idleTimeoutSeconds: "300"'
+
+
+@pytest.fixture
+def check(tmp_path, capsys, monkeypatch):
+    def checked(*contents):
+        monkeypatch.chdir(tmp_path)
+        for number, content in enumerate(contents):
+            (tmp_path / f"{number}.yaml").write_bytes(content.encode())
+        code = main(["check", *(f"{number}.yaml" for number in range(len(contents)))])
+        return code, capsys.readouterr().out.splitlines()
+
+    return checked
+
+
+@pytest.mark.parametrize(
+    "folder",
+    sorted(path.parent for path in ROOT.glob("examples/*/values.yaml")),
+    ids=lambda path: path.name,
+)
+def test_every_example_passes(folder, capsys):
+    assert main(["check", *map(str, folder.iterdir())]) == 0
+    assert capsys.readouterr().out.endswith("and 1 config file parsed; 0 errors, 0 warnings\n")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        f"---\n---\n# nothing\n---\n{CLEAN}---\n",
+        "kind: List\nitems:\n-\n" + textwrap.indent(CLEAN, "  "),
+    ],
+    ids=["crlf", "bom", "empty documents", "list"],
+)
+def test_manifests_as_people_save_them_give_the_clean_result(check, saved):
+    assert check(saved, VALUES) == (0, ["1 trigger and 1 config file parsed; 0 errors, 0 warnings"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (
+            "takeoverSeconds",
+            "takeoverSecond",
+            "triggers[0]: takeoverSecond: unknown key; did you mean takeoverSeconds?",
+        ),
+        (
+            '"120"',
+            "120",
+            "takeoverSeconds: Kubernetes takes only text here; put the value in quotes",
+        ),
+        (TIMEOUT, "requireAllDemands: true", "requireAllDemands: Kubernetes takes only text"),
+        ("east, west", "[east, west]", "clusters: must be one text"),
+        ("scalerAddress", "scaleraddress", "scalerAddress: missing"),
+        ("connectionRef: builds", "", "no credential"),
+        ("connectionRef: builds", "connectionRef: bild", "did you mean builds?"),
+        (TIMEOUT, "personalAccessTokenFromEnv: TOKEN", "the container has no such variable"),
+        (
+            "  rollout:",
+            "  scalingStrategy: {strategy: accurate}\n  rollout:",
+            'set it to "default"',
+        ),
+    ],
+)
+def test_an_error_names_file_object_and_key(check, old, new, expected):
+    code, (finding, _) = check(CLEAN.replace(old, new), VALUES)
+    assert (
+        code,
+        finding.startswith("error: 0.yaml: ScaledJob ci/linux: "),
+        expected in finding,
+    ) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "expected"),
+    [
+        (CLEAN.replace("gradual", "default"), "rollout.strategy: is not gradual"),
+        (
+            CLEAN + "---\n" + CLEAN.replace("name: linux", "name: other"),
+            "cost: ties with ScaledJob ci/linux",
+        ),
+        (CLEAN + "    - {type: cron, metadata: {}}\n", "a foreign trigger"),
+        (CLEAN.replace(TIMEOUT, 'warmJobs: "1"'), "idleTimeoutSeconds: is not set"),
+        (CLEAN.replace(TIMEOUT, 'queueLength: "1"'), "queueLength: unknown key"),
+        ((ROOT / "examples/built-in.yaml").read_text(), "see migrate"),
+        (
+            "priorityClasses: {low: {base: 1, step: 1, max: 4}, high: {base: 5}}",
+            'priorityClasses.low: never gets past 4, below the base 5 of "high"',
+        ),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_warning_does_not_fail_the_check(check, manifest, expected):
+    code, (finding, _) = check(manifest)
+    assert (code, finding.startswith("warning: 0.yaml: "), expected in finding) == (0, True, True)
+
+
+def test_a_job_that_can_never_fit_its_budget(check):
+    config = VALUES + "  budgets: {root: {resources: {cpu: 500m}}}\n"
+    assert "a Job can never fit" in check(CLEAN.replace(TIMEOUT, "share: root"), config)[1][0]
+
+
+def test_files_that_cannot_be_read(check, capsys):
+    assert check("kind: Secret\ndata: {a: hunter2: b}")[1][0].startswith(
+        "error: 0.yaml: line 2: is not valid YAML"
+    )
+    assert main(["check", "missing.yaml"]) == 1
+    assert "missing.yaml: cannot be read" in capsys.readouterr().out
+
+
+async def test_live_it_finds_missing_entities_and_placeholders(tmp_path, pipelines, bus):
+    pool = pipelines.add_pool("linux", placeholder=False)
+    pool.register("template", {"Java": "21.1"}, online=False)
+    pool.register("running", {"gpu": ""})
+    bus.queues["orders"] = Entity()
+    agents = f"poolName: linux, organizationURL: '{pipelines.url}'"
+    cases = {
+        f"{agents}, demands: java -gtVersion 21": None,
+        f"{agents}, parent: Template": None,
+        f"{agents}, demands: gpu": "no offline placeholder agent matches",
+        agents.replace("linux", "gone"): "no agent pool",
+        "queueName: orders": None,
+        "queueName: gone": "does not exist",
+    }
+    triggers = "".join(
+        f"  - {{type: external, authenticationRef: {{name: a}}, metadata: {{scalerAddress: s, {keys}}}}}\n"
+        for keys in cases
+    )
+    (tmp_path / "all.yaml").write_text(
+        f"allowedHosts: [127.0.0.1]\n---\nkind: ScaledObject\nspec:\n  triggers:\n{triggers}"
+    )
+    environment = os.environ | {
+        "AZP_TOKEN": TOKENS["read"],
+        "SERVICEBUS_CONNECTION": bus.connection_string(),
+    }
+    *findings, _ = (
+        await run(COMMAND, "check", "--live", tmp_path / "all.yaml", env=environment, expect=1)
+    ).splitlines()
+    expected = [
+        (f"triggers[{number}]", cause) for number, cause in enumerate(cases.values()) if cause
+    ]
+    assert [
+        where in line and cause in line
+        for line, (where, cause) in zip(findings, expected, strict=True)
+    ] == [True] * 3

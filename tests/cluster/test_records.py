@@ -1,0 +1,103 @@
+import msgspec
+import pytest
+
+from scaler.cluster import records, wire
+from scaler.cluster.requests import pod_requests
+from scaler.cluster.store import Kept, Removal, State, decode_state
+from scaler.plan.backoff import Strikes
+from scaler.plan.fleet import State as JobState
+from scaler.plan.fleet import state_without_item
+
+
+def cpu(amount, kind="requests", **more):
+    return {"resources": {kind: {"cpu": amount}}, **more}
+
+
+@pytest.mark.parametrize(
+    ("spec", "millis"),
+    [
+        ({"containers": [cpu("1"), cpu("500m"), {}]}, 1500),
+        ({"containers": [cpu(2, "limits")]}, 2000),
+        ({"containers": [cpu("1")], "initContainers": [cpu("3"), cpu("2")]}, 3000),
+        (
+            {
+                "containers": [cpu("1")],
+                "initContainers": [cpu("1", restartPolicy="Always"), cpu("3")],
+            },
+            4000,
+        ),
+        (
+            {
+                "containers": [cpu("3")],
+                "initContainers": [cpu("3"), cpu("1", restartPolicy="Always")],
+            },
+            4000,
+        ),
+        ({"containers": [cpu("1")], "overhead": {"cpu": "250m"}, **cpu("2")}, 2250),
+    ],
+)
+def test_requests_are_counted_as_the_scheduler_does(spec, millis):
+    assert pod_requests(msgspec.convert(spec, wire.PodSpec)) == {"cpu": millis}
+
+
+def at(seconds):
+    return f"1970-01-01T00:{seconds // 60:02}:{seconds % 60:02}Z"
+
+
+def pod(phase, *containers, created=1):
+    return {
+        "metadata": {"creationTimestamp": at(created)},
+        "status": {"phase": phase, "containerStatuses": containers},
+    }
+
+
+WAITING = {"state": {"waiting": {"reason": "ImagePullBackOff"}}}
+RUNNING = {"state": {"running": {"startedAt": at(10)}}}
+CRASH = {"terminated": {"startedAt": at(5), "finishedAt": at(6), "exitCode": 1}}
+
+
+@pytest.mark.parametrize(
+    ("pods", "state", "may_be_deleted"),
+    [
+        ([], JobState.STUCK, True),
+        ([pod("Pending", WAITING)], JobState.STUCK, True),
+        ([pod("Running", RUNNING | {"ready": False})], JobState.IDLE, False),
+        ([pod("Pending", RUNNING, WAITING)], JobState.IDLE, False),
+        ([pod("Running", WAITING | {"lastState": CRASH})], JobState.STUCK, False),
+        ([pod("Running", RUNNING | {"lastState": CRASH})], JobState.IDLE, False),
+        (
+            [pod("Failed", {"state": CRASH}), pod("Pending", WAITING, created=990)],
+            JobState.STUCK,
+            False,
+        ),
+        ([pod("Succeeded")], JobState.IDLE, False),
+    ],
+)
+def test_what_its_pods_say_of_a_job(pods, state, may_be_deleted):
+    record = records.job_record(wire.Job(), None, 1)
+    job = records.with_pods(
+        record, [records.pod_record(msgspec.convert(each, wire.Pod)) for each in pods]
+    )
+    assert state_without_item(job, 1000, 20, 900) is state
+    assert (job.pending_since == 1) is may_be_deleted
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (0, 100)),
+        ({"minReplicaCount": 2}, (2, 102)),
+        ({"minReplicaCount": 5, "maxReplicaCount": 3}, (3, 3)),
+    ],
+)
+def test_replica_counts_follow_keda(given, expected):
+    scaled = records.scaled_job(msgspec.convert({"spec": given}, wire.Scaled))
+    assert (scaled.minimum, scaled.maximum) == expected
+
+
+def test_a_stored_state_of_format_1_opens_whole():
+    stored = """{"format": 1, "scaledJobs": {"ci/a": {"uid": "u", "generation": 2, "waitingSince": 1.5,
+        "strikes": {"count": 3, "struckAt": 4.0, "trialAt": 44.0, "jobCreatedAt": 2.0}}},
+        "removals": [{"namespace": "ci", "job": "a-1", "jobUid": "j", "organization": "o", "pool": 7, "agent": 8, "since": 9.0}]}"""
+    kept = {"ci/a": Kept("u", 2, 1.5, Strikes(3, 4, 44, 2))}
+    assert decode_state(stored) == State(1, kept, (Removal("ci", "a-1", "j", "o", 7, 8, 9),))
