@@ -1,7 +1,16 @@
-"""A maximum matching between classes of like jobs and the places that can take them."""
+"""A maximum matching between classes of like jobs and the seats that can take them."""
 
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
+
+_UNPLACED = -1
+
+
+class _Move(NamedTuple):
+    who: int
+    old: int
+    new: int
 
 
 def match(
@@ -12,51 +21,62 @@ def match(
     An earlier class is never given up for a later one, only moved to another of its options.
     Earlier options are tried first.
     """
-    taken: list[dict[int, int]] = [{} for _ in counts]
-    guests: list[dict[int, None]] = [{} for _ in places]
-    # From a seat that one search could not free, no later search can reach a free place.
-    exhausted: set[int] = set()
-    for newcomer, count in enumerate(counts):
+    matching = _Matching(options, places)
+    for who, count in enumerate(counts):
         left = count
-        while left and (path := _path(newcomer, options, places, guests, exhausted)):
-            last = path[0][2]
-            amount = min(left, places[last], *(taken[who][old] for who, old, _ in path if old >= 0))
-            places[last] -= amount
-            left -= amount
-            for who, old, new in path:
-                taken[who][new] = taken[who].get(new, 0) + amount
-                guests[new][who] = None
-                if old >= 0:
-                    taken[who][old] -= amount
-                    if not taken[who][old]:
-                        del taken[who][old], guests[old][who]
-    return taken
+        while left and (moves := matching.make_room(who)):
+            left -= matching.apply(moves, left)
+    return matching.taken
 
 
-def _path(
-    newcomer: int,
-    options: Sequence[Sequence[int]],
-    places: Sequence[int],
-    guests: Sequence[dict[int, None]],
-    exhausted: set[int],
-) -> list[tuple[int, int, int]]:
-    """The moves (class, from seat or -1, to seat) that make room, starting at the free seat."""
-    reached: dict[int, tuple[int, int]] = {}
-    queue, queued = deque([(newcomer, -1)]), {newcomer}
-    while queue:
-        who, old = queue.popleft()
-        for seat in options[who]:
-            if seat in reached or seat in exhausted:
-                continue
-            reached[seat] = (who, old)
-            if places[seat] > 0:
-                path, end = [], seat
-                while end >= 0:
-                    path.append((*reached[end], end))
-                    end = reached[end][1]
-                return path
-            movers = [guest for guest in guests[seat] if guest not in queued]
-            queued.update(movers)
-            queue.extend((guest, seat) for guest in movers)
-    exhausted.update(reached)
-    return []
+class _Matching:
+    def __init__(self, options: Sequence[Sequence[int]], places: list[int]) -> None:
+        self._options = options
+        self._places = places
+        self._guests: list[dict[int, None]] = [{} for _ in places]
+        # Places are only ever used up, so neither a full option nor a failed search is tried twice.
+        self._full_options = [0] * len(options)
+        self._hopeless: set[int] = set()
+        self.taken: list[dict[int, int]] = [{} for _ in options]
+
+    def make_room(self, newcomer: int) -> list[_Move]:
+        """The shortest chain of moves that seats the class, starting with the one to a free place."""
+        entering: dict[int, _Move] = {}
+        queue, queued = deque([(newcomer, _UNPLACED)]), {newcomer}
+        while queue:
+            who, old = queue.popleft()
+            if (free := self._free_seat(who)) is not None:
+                moves = [_Move(who, old, free)]
+                while moves[-1].old != _UNPLACED:
+                    moves.append(entering[moves[-1].old])
+                return moves
+            for seat in self._options[who]:
+                if seat not in entering and seat not in self._hopeless:
+                    entering[seat] = _Move(who, old, seat)
+                    for guest in self._guests[seat]:
+                        if guest not in queued:
+                            queued.add(guest)
+                            queue.append((guest, seat))
+        self._hopeless.update(entering)
+        return []
+
+    def apply(self, moves: list[_Move], most: int) -> int:
+        movable = (self.taken[who][old] for who, old, _ in moves if old != _UNPLACED)
+        amount = min(most, self._places[moves[0].new], *movable)
+        self._places[moves[0].new] -= amount
+        for who, old, new in moves:
+            taken = self.taken[who]
+            taken[new] = taken.get(new, 0) + amount
+            self._guests[new][who] = None
+            if old != _UNPLACED:
+                taken[old] -= amount
+                if not taken[old]:
+                    del taken[old], self._guests[old][who]
+        return amount
+
+    def _free_seat(self, who: int) -> int | None:
+        options, at = self._options[who], self._full_options[who]
+        while at < len(options) and self._places[options[at]] <= 0:
+            at += 1
+        self._full_options[who] = at
+        return options[at] if at < len(options) else None
