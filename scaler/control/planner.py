@@ -164,9 +164,8 @@ class Planner:
         for key, outcome in result.outcomes.items():
             member = members[key]
             if not member.unheard:
-                log_decision(
-                    key, member.outcome.decision if member.outcome else None, outcome.decision
-                )
+                log_decision(key, member.logged, outcome.decision)
+                member.logged = outcome.decision
             if outcome.memory.strikes and outcome.memory.strikes != member.memory.strikes:
                 self.struck.add(key)
             member.outcome, member.memory, self._validity[key] = outcome, outcome.memory, validity

@@ -65,7 +65,8 @@ def test_json_a_list_and_aliases_give_the_same_objects():
 
 
 def test_a_scaled_object_gets_no_job_settings():
-    text = "kind: ScaledObject\nspec:\n  triggers:\n  - {type: azure-servicebus, metricType: Value, metadata: {queueName: q}}\n"
+    trigger = "{type: azure-servicebus, metricType: Value, metadata: {queueName: q}}"
+    text = f"kind: ScaledObject\nspec:\n  triggers:\n  - {trigger}\n"
     result, said = migrate(text, "scaler:9090")
     assert yaml.safe_load(result)["spec"].keys() == {"triggers"}
     assert "no credential" in said[1]

@@ -98,6 +98,7 @@ def test_replica_counts_follow_keda(given, expected):
 def test_a_stored_state_of_format_1_opens_whole():
     stored = """{"format": 1, "scaledJobs": {"ci/a": {"uid": "u", "generation": 2, "waitingSince": 1.5,
         "strikes": {"count": 3, "struckAt": 4.0, "trialAt": 44.0, "jobCreatedAt": 2.0}}},
-        "removals": [{"namespace": "ci", "job": "a-1", "jobUid": "j", "organization": "o", "pool": 7, "agent": 8, "since": 9.0}]}"""
+        "removals": [{"namespace": "ci", "job": "a-1", "jobUid": "j", "organization": "o",
+        "pool": 7, "agent": 8, "since": 9.0}]}"""
     kept = {"ci/a": Kept("u", 2, 1.5, Strikes(3, 4, 44, 2))}
     assert decode_state(stored) == State(1, kept, (Removal("ci", "a-1", "j", "o", 7, 8, 9),))
