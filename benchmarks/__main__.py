@@ -1,0 +1,56 @@
+import argparse
+import asyncio
+import os
+import platform
+import re
+from pathlib import Path
+
+import psutil
+
+# First of all: aiohttp reads the trusted authorities when it is imported.
+import tests.support.trust  # noqa: F401
+
+# isort: split
+from benchmarks import cpu, outcomes, planning, scale, soak
+
+PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PARTS = {"outcomes": outcomes, "cpu": cpu, "planning": planning, "scale": scale, "soak": soak}
+
+
+def hardware() -> str:
+    listing = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", listing.read_text() if listing.exists() else "")
+    memory = psutil.virtual_memory().total / 2**30
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB, "
+        f"{platform.system()}, Python {platform.python_version()}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all if none")
+    parser.add_argument(
+        "--write", action="store_true", help="put the figures and the chart in docs/"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    def publish(name: str, text: str) -> None:
+        print(f"\n## {name}\n\n{text}", flush=True)
+        if arguments.write:
+            place = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+            PAGE.write_text(
+                place.sub(lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text())
+            )
+
+    publish("hardware", hardware())
+    for name in arguments.parts or PARTS:
+        chart = (
+            [PAGE.with_suffix(".svg") if arguments.write else None] if name == "outcomes" else []
+        )
+        publish(name, asyncio.run(PARTS[name].measure(*chart)))
+
+
+main()

@@ -1,0 +1,93 @@
+"""One plan for a large pool and budget, and one for a tenth of each."""
+
+import random
+import time
+from collections.abc import Callable
+from statistics import median
+
+from benchmarks.figures import markdown
+from matchers import Needs, parse_demands
+from scaler.config.file import parse_config
+from scaler.config.trigger import parse_trigger
+from scaler.plan.cycle import plan
+from scaler.plan.fleet import Fleet, Job, Key, PoolTrigger
+from scaler.plan.policy import JOBS, ONE
+from scaler.plan.snapshot import PoolReading, Snapshot
+from scaler.plan.work import Pool, PoolId, Running, Waiting, classify
+
+POOL, NOW, REPEATS = PoolId("acme", 1), 10_000, 31
+SIZE = {"cpu": ONE, "memory": 2**30 * ONE, JOBS: ONE}
+
+
+def scenario(scaled_jobs: int) -> Callable[[], int]:
+    """For each ScaledJob 50 waiting jobs and room for 10 Jobs, of which 5 run. Gives the Jobs admitted."""
+    draw, teams = random.Random(1), scaled_jobs // 10
+    shares = {
+        f"team{team}": {
+            "weight": str(team % 3 + 1),
+            "shares": {f"s{n}": {"weight": str(n % 4 + 1)} for n in range(10)},
+        }
+        for team in range(teams)
+    }
+    resources = {
+        "jobs": str(scaled_jobs * 10),
+        "cpu": str(scaled_jobs * 20),
+        "memory": f"{scaled_jobs * 20}Gi",
+    }
+    policy = parse_config(
+        {"budgets": {"root": {"resources": resources, "shares": shares}}, "backoff": None}
+    ).policy
+    fleets, running = [], []
+    for n in range(scaled_jobs):
+        keys = {"demands": f"tool{n},team{n // 10},git", "share": f"root/team{n // 10}/s{n % 10}"}
+        trigger = parse_trigger({"poolID": "1", **keys})
+        jobs = tuple(
+            Job(f"k{n}-{j}", 0, size=SIZE, pods=(f"k{n}-{j}",), running_since=1) for j in range(5)
+        )
+        running += [Running(0, Needs(), job.name) for job in jobs[:4]]
+        fleets.append(
+            Fleet(
+                Key("ci", f"k{n}"),
+                rule=trigger.fleet,
+                size=SIZE,
+                pools=(PoolTrigger(trigger.source.rule, POOL),),
+                jobs=jobs,
+            )
+        )
+    waiting = []
+    for number in range(scaled_jobs * 50):
+        n = draw.randrange(scaled_jobs)
+        demands = draw.choice([[f"tool{n}"], [f"tool{n}", "git"], [f"team{n // 10}"], ["git"], []])
+        waiting.append((Needs(parse_demands(demands)), Waiting(draw.uniform(0, NOW), number)))
+
+    def run() -> int:
+        pool = Pool(POOL, "builds", classify(waiting), tuple(running))
+        outcomes = plan(Snapshot(NOW, tuple(fleets), (PoolReading(pool, NOW),), policy)).outcomes
+        return sum(max(5, outcome.decision.level) for outcome in outcomes.values())
+
+    return run
+
+
+async def measure() -> str:
+    runs = {size: scenario(size) for size in (20, 200)}
+    samples = {size: [] for size in runs}
+    for _ in range(REPEATS):
+        for size, run in runs.items():
+            began = time.perf_counter()
+            admitted = run()
+            samples[size].append((time.perf_counter() - began) * 1000)
+            assert admitted == size * 10
+    return markdown(
+        ["ScaledJobs", "Waiting jobs", "Budget", "Median", "Slowest", "Against the tenth"],
+        [
+            [
+                size,
+                f"{size * 50:,}",
+                f"{size * 10:,} Jobs",
+                f"{median(ms):.1f} ms",
+                f"{max(ms):.1f} ms",
+                f"{median(ms) / median(samples[20]):.1f}",
+            ]
+            for size, ms in samples.items()
+        ],
+    )

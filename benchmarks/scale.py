@@ -1,0 +1,90 @@
+"""Memory and latency with 1,000 ScaledJobs that poll every 5 s, and 5,000 Jobs in the view."""
+
+import asyncio
+import random
+
+import httpx
+
+from benchmarks import servers
+from benchmarks.figures import markdown, percentile
+from benchmarks.load import Triggers, drive
+from scaler.clock import Clock
+from scaler.demo.calls import pool_trigger
+from scaler.demo.pipelines import Pipelines
+from scaler.demo.service_bus import Entity, ServiceBus
+from tests.support.trust import AUTHORITY
+
+POOLS, KINDS, QUEUES, JOBS_EACH, INTERVAL, ROUNDS = 10, 90, 100, 5, 5, 12
+
+
+async def _row(name: str, server: servers.Server, triggers: Triggers) -> list[object]:
+    await drive(server.address, triggers, INTERVAL, 1)
+    before, memory = server.cpu_seconds(), []
+    driving = asyncio.create_task(drive(server.address, triggers, INTERVAL, ROUNDS))
+    async with httpx.AsyncClient(timeout=30) as http:
+        while not (await asyncio.wait([driving], timeout=1))[0]:
+            memory.append(server.mebibytes())
+            if server.url and len(memory) % 30 == 10:
+                (await http.get(f"{server.url}/metrics")).raise_for_status()
+    polls = driving.result()
+    assert all(poll.metric for poll in polls)
+    # A queue's metric always needs a new reading. A pool's sometimes does, and is counted anyway.
+    metrics = [poll.metrics_seconds for poll in polls if "poolName" in triggers[poll.name]]
+    calls = metrics + [
+        seconds for poll in polls for seconds in (poll.spec_seconds, poll.active_seconds)
+    ]
+    return [
+        name,
+        f"{max(memory):.0f} MiB",
+        f"{(server.cpu_seconds() - before) / (INTERVAL * ROUNDS):.2f} cores",
+        *(f"{percentile(calls, percent) * 1000:.1f} ms" for percent in (50, 99)),
+        f"{percentile(metrics, 99) * 1000:.1f} ms",
+    ]
+
+
+async def measure() -> str:
+    clock = Clock()
+    async with (
+        Pipelines(clock) as pipelines,
+        ServiceBus(clock, AUTHORITY.issue("bus").server_context()) as bus,
+        servers.bare_cluster() as api,
+    ):
+        bus.queues = {f"queue{n}": Entity(locked=JOBS_EACH) for n in range(1000)}
+        own = {"connectionFromEnv": bus.connection_string(), "messageCount": "1"}
+        triggers = {f"queue{n}": own | {"queueName": f"queue{n}"} for n in range(1, QUEUES)}
+        triggers["every-queue"] = own | {
+            "queueName": "queue.*",
+            "useRegex": "true",
+            "operation": "max",
+        }
+        pools = {}
+        for pool in (pipelines.add_pool(f"pool{n}") for n in range(POOLS)):
+            for kind in range(KINDS):
+                pools[name := f"kind{kind}-{pool.name}"] = pool
+                triggers[name] = pool_trigger(pipelines, pool.name) | {"demands": name}
+                pool.queue(name)
+
+        async def populate(name: str) -> None:
+            await servers.add_scaled_job(api, name, triggers[name], INTERVAL)
+            for number in range(JOBS_EACH):
+                pod = await servers.add_running_job(api, name, f"{name}-{number}")
+                if number and (pool := pools.get(name)):
+                    pool.start(pool.queue(name), pool.register(pod, {}))
+
+        await servers.a_few_at_once(map(populate, triggers))
+        triggers = dict(random.Random(1).sample(list(triggers.items()), len(triggers)))
+        async with servers.constant_server() as server:
+            rows = [await _row("grpc.aio, answering constants", server, triggers)]
+        async with servers.scaler(api) as server:
+            rows.append(await _row("this scaler", server, triggers))
+    return markdown(
+        [
+            "Server",
+            "Peak memory",
+            "CPU",
+            "Median call",
+            "99th percentile",
+            "99th of GetMetrics alone",
+        ],
+        rows,
+    )
