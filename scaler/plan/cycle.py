@@ -95,7 +95,7 @@ def _share(
 
 def _claim(snapshot: Snapshot, standing: Standing, since: float | None) -> Claim:
     fleet = standing.fleet
-    for_items, wanted = standing.sizes()
+    for_items, wanted, _ = standing.sizes()
     if fleet.unheard:
         # Its work is unknown, but if it was waiting it still is.
         for_items = max(for_items, fleet.count + (since is not None))
@@ -132,8 +132,8 @@ def _holding(fleet: Fleet, held: int) -> Resources | None:
 
 def _decide(snapshot: Snapshot, standing: Standing, admission: _Admission | None) -> Outcome:
     fleet, rules = standing.fleet, snapshot.policy.backoff
-    _, wanted = standing.sizes()
-    level, keep, reason = wanted, wanted - standing.made_up, None
+    _, wanted, made_up = standing.sizes()
+    level, keep, reason = wanted, wanted - made_up, None
     if admission:
         level, keep = min(level, admission.allowance.level), min(keep, admission.allowance.target)
         reason = admission.allowance.held_back_by
@@ -159,7 +159,7 @@ def _decide(snapshot: Snapshot, standing: Standing, admission: _Admission | None
         jobs=JobCounts(*(standing.states[state] for state in State)),
         held_back=held_back,
         held_back_by=reason if held_back else None,
-        notes=tuple(reasons.notes(standing)),
+        notes=tuple(reasons.notes(standing, made_up)),
     )
     memory = Memory(
         generation=fleet.generation,

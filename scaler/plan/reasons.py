@@ -7,16 +7,16 @@ from scaler.plan.standing import Standing
 from scaler.text import counted
 
 
-def notes(standing: Standing) -> Iterator[str]:
+def notes(standing: Standing, made_up: int) -> Iterator[str]:
     fleet = standing.fleet
     if fleet.blocked:
         yield f"takes no new work: {fleet.blocked}"
     if jobs_wanted(standing.need, fleet.minimum, fleet.rule) > fleet.maximum:
         yield f"capped by maxReplicaCount at {fleet.maximum}"
-    if standing.made_up:
-        yield f"{counted(standing.made_up, 'useless Job')} of an older spec made up for"
-    if stuck := sum(job.generation == fleet.generation for job in standing.stuck):
-        yield f"{counted(stuck, 'Job')} stuck or restarting, and not replaced"
+    if made_up:
+        yield f"makes up for {counted(made_up, 'Job')} whose pod has exited or whose spec is old"
+    if standing.failing:
+        yield f"{counted(standing.failing, 'Job')} stuck or restarting, and not replaced"
     for queue in fleet.queues:
         yield from queue.messages.notes
         if 0 < queue.messages.count <= queue.rule.load.activation:

@@ -1,6 +1,7 @@
 """One ScaledJob on its way through a cycle: what its Jobs are good for, and what it may add."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from scaler.plan import backoff
 from scaler.plan.assign import Portion, Seat, idled_beside
@@ -13,6 +14,16 @@ from scaler.plan.sizing import jobs_for, jobs_wanted
 from scaler.plan.snapshot import Memory, PoolReading
 from scaler.plan.work import PoolId
 from scaler.plan.workers import size_workers
+
+
+class Sizes(NamedTuple):
+    """In Jobs, within the ScaledJob's maximum."""
+
+    for_items: int
+    wanted: int
+    """With the warm spares."""
+    made_up: int
+    """How many of these stand for Jobs that exist but can take no work."""
 
 
 class Standing:
@@ -55,6 +66,8 @@ class Standing:
         self.states = Counter({State.STARTING: fleet.promised})
         self.stuck: list[Job] = []
         self.idle_since: dict[str, float] = {}
+        self.exited = 0
+        """Agents' Jobs whose build and pod are over, though KEDA still counts them."""
         workers = self.workers.busy
         for job in fleet.jobs:
             state = State.BUSY
@@ -62,10 +75,12 @@ class Standing:
                 state = state_without_item(job, now, startup, stuck_after)
             if state is State.STUCK:
                 self.stuck.append(job)
+            elif state is not State.BUSY and job.ending:
+                self.exited += not fleet.queues
             elif state is not State.BUSY and job.running_since is not None:
                 if workers:
                     state, workers = State.BUSY, workers - 1
-                elif state is State.IDLE and self.rules and not job.ending:
+                elif state is State.IDLE and self.rules:
                     first_seen = max(self.read_at, job.running_since + startup)
                     self.idle_since[job.name] = self.before.idle_since.get(job.name, first_seen)
             self.states[state] += 1
@@ -96,14 +111,12 @@ class Standing:
 
     @property
     def usable(self) -> int:
-        return self.fleet.count - len(self.stuck) - len(self.outdated)
+        return self.fleet.count - len(self.stuck) - len(self.outdated) - self.exited
 
     @property
-    def made_up(self) -> int:
-        """Useless Jobs of an older generation. Making up for current ones would have no end."""
-        return len(self.outdated) + sum(
-            job.generation != self.fleet.generation for job in self.stuck
-        )
+    def failing(self) -> int:
+        """Stuck Jobs of the present spec. Making up for these would have no end."""
+        return sum(job.generation == self.fleet.generation for job in self.stuck)
 
     def cost(self, pool: PoolId) -> int:
         return min(rule.cost for rule in self.rules[pool])
@@ -118,7 +131,7 @@ class Standing:
             )
         free = self.usable + self.done_unseen - (self.need - self._need_in(pool))
         # Beside a stuck Job that is not made up for, one more item would start no Job.
-        addable = self.may_add if len(self.stuck) + len(self.outdated) == self.made_up else 0
+        addable = 0 if self.failing else self.may_add
         spare, total = (
             max(0, jobs * rules[0].load.items_per_job - self.in_progress[pool])
             for jobs in (free, free + addable)
@@ -147,10 +160,11 @@ class Standing:
     def _need_in(self, pool: PoolId) -> int:
         return jobs_for(self.in_progress[pool] + self.waiting_in(pool), self.rules[pool][0].load)
 
-    def sizes(self) -> tuple[int, int]:
-        """The Jobs that its items need, and those with its warm spares, within its maximum."""
+    def sizes(self) -> Sizes:
         fleet, need = self.fleet, self.need
         wanted = jobs_wanted(need, fleet.minimum, fleet.rule)
-        made_up = self.made_up if wanted else 0
-        for_items = max(fleet.minimum, need + made_up * bool(need))
-        return min(for_items, fleet.maximum), min(wanted + made_up, fleet.maximum)
+        # Only where a Job is missing: should a useless one end first, KEDA would add one too many.
+        counted = self.usable + self.failing
+        made_up = fleet.count - counted if wanted > counted else 0
+        for_items = max(fleet.minimum, need + made_up * (need > counted))
+        return Sizes(min(for_items, fleet.maximum), min(wanted + made_up, fleet.maximum), made_up)

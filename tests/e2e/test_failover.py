@@ -90,7 +90,7 @@ async def test_it_fails_while_the_api_server_is_away_and_recovers_by_itself(site
         assert not await site.scaler.is_ready(replica)
         site.pool.queue()
     finally:
-        await asyncio.to_thread(plane.start_api_server)
+        await asyncio.to_thread(plane.restart)
     await site.settles(90, agents=2)
     assert await site.scaler.selected() == [replica]
 

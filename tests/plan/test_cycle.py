@@ -104,6 +104,16 @@ CASES = {
         [""],
         [1],
     ),
+    "a Job whose pod has exited is made up for": (
+        [fleet("a", jobs=(job("a1", ending=True),))],
+        [""],
+        [2],
+    ),
+    "but only where a Job is missing": (
+        [fleet("a", jobs=(job("a1", ending=True), job("a2")))],
+        [""],
+        [1],
+    ),
     "a job that matches nobody starts nothing": ([fleet("a", GO)], ["zip"], [0]),
 }
 

@@ -95,7 +95,14 @@ class ControlPlane:
         process.kill()
         process.wait()
 
-    def start_api_server(self):
+    def restart(self):
+        """With new controllers too: KEDA would act on a stale list of Jobs, whatever the trigger."""
+        for name in list(self._processes)[1:]:
+            self.stop(name)
+        self._start_api_server()
+        self._start_controllers()
+
+    def _start_api_server(self):
         (self.folder / "tokens").write_text(f"{ADMIN_TOKEN},admin,admin,system:masters\n")
         rule = {
             "level": "Metadata",
@@ -136,7 +143,7 @@ class ControlPlane:
             initial_advertise_peer_urls=peer,
             initial_cluster=f"default={peer}",
         )
-        self.start_api_server()
+        self._start_api_server()
         crds = [_crd(kind, group, "v1") for kind, group in _OTHER_KINDS.items()]
         if OPERATOR:
             crds += [
