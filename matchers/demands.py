@@ -76,11 +76,18 @@ def _capability(entry: str) -> Capability:
     text = entry.strip().casefold()
     match text.split(maxsplit=2):
         case [name, operator, value] if operator == _EQUALS:
-            return Capability(name, value)
+            return _named(entry, name, value)
         case [name, operator, value] if operator == _AT_LEAST and _version(value) is not None:
-            return Capability(name, value)
+            return _named(entry, name, value)
     name, sign, value = (part.strip() for part in text.partition("="))
     if len(name.split()) != 1 or (sign and (not value or value.startswith("="))):
+        raise EntryError(entry)
+    return _named(entry, name, value)
+
+
+def _named(entry: str, name: str, value: str) -> Capability:
+    """Another list syntax would pass for a name that no job demands, and start nothing."""
+    if not set(name).isdisjoint(";|[]{}\"'"):
         raise EntryError(entry)
     return Capability(name, value)
 

@@ -22,7 +22,7 @@ maxStaleSeconds: 30
 logLevel: info
 
 # The config file: connections, allowedHosts, budgets, priorityClasses and backoff.
-# A change restarts the pods.
+# Write `backoff: {}` for its defaults, as Helm drops a null. A change restarts the pods.
 config: {}
 # Secrets of the release's namespace for `config` to use. Each appears under /secrets/NAME/.
 secrets: []
@@ -41,10 +41,9 @@ workloadIdentity:
   tenantId: ""
 
 keda:
-  # Where KEDA's operator runs, and its pods' labels.
+  # Where KEDA's operator runs, and its pods' labels (if empty, app: keda-operator).
   namespace: keda
-  podLabels:
-    app: keda-operator
+  podLabels: {}
 
 tls:
   # Serves gRPC with the tls.crt and tls.key of a Secret.

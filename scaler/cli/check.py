@@ -7,10 +7,12 @@ import yaml
 
 from scaler.api import logs
 from scaler.cli import manifests
-from scaler.cli.findings import Checked, Finding, check_object, cost_ties, starved_classes, warning
+from scaler.cli.findings import Checked, Finding, check_object, warning
 from scaler.cli.manifests import BUILT_IN, Scaled, child, text_at
+from scaler.cli.rivals import cost_ties, starved_classes
 from scaler.config import yaml_text
-from scaler.config.file import Config, InvalidConfig, parse_config
+from scaler.config.fields import nearest
+from scaler.config.file import SECTIONS, Config, InvalidConfig, parse_config
 from scaler.text import counted
 
 
@@ -44,6 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
             findings.append(
                 warning(f"{file}: {scaled}", "triggers: has a built-in Azure trigger; see migrate")
             )
+    if not (checked or configs or findings):
+        findings.append(warning(", ".join(arguments.files), "no trigger of this scaler was found"))
     findings += cost_ties(checked)
     for file, each in configs:
         findings += starved_classes(file, each, checked if config else [])
@@ -71,8 +75,16 @@ def _load(
     for file in files:
         try:
             documents = yaml_text.documents(yaml_text.decode(manifests.read_file(file)))
+            documents = [node for node in documents if not node.tag.endswith(":null")]
             objects += [(file, scaled) for scaled in manifests.scaled_objects(documents)]
-            configs += [(file, config) for node in documents if (config := _config(node))]
+            own = [(file, config) for node in documents if (config := _config(node))]
+            configs += own
+            if not documents:
+                findings.append(Finding(file, "is empty"))
+            elif own and len(documents) > 1:
+                findings.append(
+                    Finding(file, "a config file is one YAML document, and this has more")
+                )
         except yaml_text.YamlError as error:
             findings.append(Finding(file, str(error)))
         except InvalidConfig as error:
@@ -82,8 +94,13 @@ def _load(
 
 def _config(document: yaml.Node) -> Config | None:
     """What is no Kubernetes object is a config file, or chart values with one under `config`."""
-    if child(document, "kind") or document.tag.endswith(":null"):
+    if child(document, "kind"):
         return None
     if child(document, "apiVersion"):
         raise yaml_text.YamlError(f"line {document.start_mark.line + 1}: the object has no kind")
+    keys = yaml_text.pairs(document).keys()
+    if keys and "config" not in keys and not any(nearest(key, SECTIONS) for key in keys):
+        raise yaml_text.YamlError(
+            f"is no manifest, chart values with config, or config file ({', '.join(SECTIONS)})"
+        )
     return parse_config(yaml_text.plain(child(document, "config") or document))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import yaml
 
-from scaler.config.yaml_text import YamlError, pairs
+from scaler.config.yaml_text import YamlError, documents, pairs
 
 
 class Edits:
@@ -39,7 +39,15 @@ class Edits:
         for start, end, text in sorted(self._changes):
             parts += [self._text[done:start], text]
             done = end
-        return "".join([*parts, self._text[done:]])
+        result = "".join([*parts, self._text[done:]])
+        try:
+            if self._changes:
+                documents(result)
+        except YamlError:
+            raise YamlError(
+                "its layout or line ends cannot be edited safely; edit it by hand"
+            ) from None
+        return result
 
     def _insert(self, mapping: yaml.MappingNode, path: Sequence[str], value: str) -> None:
         if mapping.flow_style:

@@ -1,19 +1,16 @@
-"""What `check` can tell from manifests and a config file alone."""
+"""What `check` can tell of one ScaledJob or ScaledObject, without asking anybody."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import msgspec
 import yaml
 
-from matchers import Demand, Fit, Matcher, Needs
-from scaler.cli.manifests import Scaled, child, items_at, text_at, trigger_metadata
+from scaler.cli.manifests import SCALER_ADDRESS, Scaled, child, items_at, text_at, trigger_metadata
 from scaler.cluster import wire
 from scaler.cluster.requests import job_size, pod_requests, pods_at_once
 from scaler.config import yaml_text
-from scaler.config.credentials import entry_refusals
+from scaler.config.credentials import check_address, check_connection, entry_refusals, stated_url
 from scaler.config.file import Config
 from scaler.config.keys import FROM_ENV, SOURCE_KEYS, read_keys, signature
 from scaler.config.pipelines_trigger import PipelinesSource
@@ -21,7 +18,7 @@ from scaler.config.scaled_job import CLUSTER_KEYS, conflicts, fleet_rule
 from scaler.config.trigger import Trigger, parse_trigger
 from scaler.failure import Failure
 from scaler.plan.budget import limits_of, misfit
-from scaler.plan.policy import PriorityClass, budget_of
+from scaler.plan.policy import budget_of
 from scaler.text import printable, quoted
 
 
@@ -49,9 +46,12 @@ def warning(where: str, message: str) -> Finding:
 def is_ours(node: yaml.Node) -> bool:
     if text_at(node, "type") not in ("external", "external-push"):
         return False
-    fields, _ = read_keys(trigger_metadata(node))
-    named = "keda-azure-scaler" in fields.values.get("scalerAddress", "")
-    return named or any(key in fields for key in SOURCE_KEYS)
+    fields, unknown = read_keys(trigger_metadata(node))
+    if "keda-azure-scaler" in fields.values.get("scalerAddress", ""):
+        return True
+    # Other vendors' scalers have a queueName too, beside keys of their own.
+    telling = SOURCE_KEYS if unknown else (*SOURCE_KEYS, "queueName", "topicName")
+    return any(key in fields for key in telling)
 
 
 def check_object(
@@ -89,8 +89,10 @@ def check_object(
 
 
 def _as_written(where: str, node: yaml.Node, scaled: Scaled) -> Iterator[Finding]:
-    if not text_at(node, "metadata", "scalerAddress").strip():
+    if not (address := text_at(node, "metadata", "scalerAddress")):
         yield Finding(where, "scalerAddress: missing; KEDA needs it, in exactly this spelling")
+    elif not SCALER_ADDRESS.fullmatch(address):
+        yield Finding(where, f"scalerAddress: {quoted(address)} is not HOST:PORT")
     containers = items_at(scaled.node, "spec", "jobTargetRef", "template", "spec", "containers")
     source = text_at(scaled.node, "spec", "envSourceContainerName")
     container = next((c for c in containers if source in ("", text_at(c, "name"))), None)
@@ -131,9 +133,15 @@ def _trigger(checked: Checked, node: yaml.Node, config: Config | None) -> Iterat
             if key in trigger.keys
         )
     if config:
-        yield from (
-            Finding(where, refusal) for refusal in entry_refusals(trigger, scaled.namespace, config)
-        )
+        refusals = entry_refusals(trigger, scaled.namespace, config)
+        try:
+            if connection := config.connections.get(trigger.connection or ""):
+                check_connection(trigger.source, connection)
+            elif not trigger.connection and (url := stated_url(trigger.source)):
+                check_address(url, config.allowed_hosts, granted=not has_secret)
+        except Failure as failure:
+            refusals.append(failure.message)
+        yield from (Finding(where, refusal) for refusal in refusals)
 
 
 def _scaled_job(
@@ -165,57 +173,3 @@ def _scaled_job(
             size, rule.share, limits_of(config.policy.budgets[budget_of(rule.share)])
         ):
             yield Finding(where, f"share: {problem}")
-
-
-def cost_ties(checked: Sequence[Checked]) -> Iterator[Finding]:
-    rivals: dict[object, list[tuple[Checked, Matcher]]] = defaultdict(list)
-    for entry in checked:
-        if isinstance(source := entry.trigger.source, PipelinesSource) and entry.scaled.is_job:
-            rivals[source.pool, source.url, entry.trigger.connection, source.rule.cost].append(
-                (entry, source.rule.matcher)
-            )
-    for group in rivals.values():
-        for number, (entry, matcher) in enumerate(group):
-            tied = (
-                o
-                for o, theirs in group[:number]
-                if str(o.scaled) != str(entry.scaled) and _overlap(matcher, theirs)
-            )
-            if other := next(tied, None):
-                yield warning(
-                    entry.where,
-                    f"cost: ties with {other.scaled}, so their names decide who gets a job",
-                )
-
-
-def _overlap(left: Matcher, right: Matcher) -> bool:
-    """Whether both are known to be able to run the job that asks for the least of what they demand."""
-    for entries in ((), left.demands, right.demands, left.demands | right.demands):
-        job = Needs(frozenset(Demand(entry.name) for entry in entries), any_agent=not entries)
-        if left.fit(job) is right.fit(job) is Fit.KNOWN:
-            return True
-    return False
-
-
-def starved_classes(file: str, config: Config, checked: Sequence[Checked]) -> Iterator[Finding]:
-    """Rivals are the classes used within one share or, without manifests, all classes."""
-    classes = {"": PriorityClass(), **config.policy.priority_classes}
-    shares: dict[str | None, set[str]] = defaultdict(set)
-    for entry in checked:
-        rule = entry.trigger.fleet
-        if rule.share and (rule.priority_class or "") in classes:
-            shares[rule.share].add(rule.priority_class or "")
-    groups = shares.values() if checked else [set(config.policy.priority_classes)]
-    pairs = {
-        pair
-        for group in groups
-        for pair in combinations(sorted(group, key=lambda n: (classes[n].base, n)), 2)
-    }
-    for low, high in sorted(pairs):
-        most = classes[low].maximum if classes[low].step else classes[low].base
-        if most is not None and most < classes[high].base:
-            yield warning(
-                f"{file}: priorityClasses{'.' + low if low else ' (no class)'}",
-                f"never gets past {most}, below the base {classes[high].base} of "
-                f"{quoted(high) if high else 'no class'}, whose work can starve it",
-            )

@@ -1,5 +1,6 @@
 """Finds ScaledJobs and ScaledObjects in YAML, for `check` and `migrate`."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from scaler.text import printable
 
 BUILT_IN = ("azure-pipelines", "azure-servicebus")
 STDIN = "-"
+SCALER_ADDRESS = re.compile(r"(dns:///)?([\w.-]+|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}", re.ASCII)
 
 
 def read_file(name: str) -> bytes:

@@ -2,7 +2,6 @@
 
 import argparse
 import codecs
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +10,17 @@ import yaml
 
 from scaler.cli import manifests
 from scaler.cli.edits import Edits
-from scaler.cli.manifests import BUILT_IN, STDIN, Scaled, child, text_at, trigger_metadata
+from scaler.cli.manifests import (
+    BUILT_IN,
+    SCALER_ADDRESS,
+    STDIN,
+    Scaled,
+    child,
+    text_at,
+    trigger_metadata,
+)
 from scaler.config import yaml_text
+from scaler.config.credentials import check_address, stated_url
 from scaler.config.keys import FROM_ENV, signature
 from scaler.config.scaled_job import ADDING_STRATEGIES, conflicts
 from scaler.config.trigger import Trigger, parse_trigger
@@ -127,8 +135,14 @@ def _needs(node: yaml.Node, trigger: Trigger, scaled: Scaled) -> Iterator[str]:
         yield (
             f"its authenticationRef {quoted(text_at(node, 'authenticationRef', 'name'))} needs the chart's "
             "triggerAuthentication.enabled; with azure-workload also workloadIdentity.enabled, and a "
-            "federated credential for the scaler's service account"
+            "federated credential for the scaler's service account. Only secretTargetRef and "
+            "azure-workload work; for any other source use connectionRef"
         )
+        try:
+            if url := stated_url(trigger.source):
+                check_address(url, None, granted=True)
+        except Failure as failure:
+            yield failure.message
     else:
         yield "it has no credential: add connectionRef"
     if not scaled.is_job and (
@@ -139,8 +153,6 @@ def _needs(node: yaml.Node, trigger: Trigger, scaled: Scaled) -> Iterator[str]:
 
 
 def _address(text: str) -> str:
-    if not re.fullmatch(r"[\w.:/\[\]-]+:[0-9]{1,5}", text.strip(), re.ASCII) or re.match(
-        "https?:", text
-    ):
+    if not SCALER_ADDRESS.fullmatch(text.strip()):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not HOST:PORT")
     return text.strip()

@@ -1,5 +1,6 @@
 """The config file's sections on scarce capacity: budgets, priorityClasses and backoff."""
 
+import re
 from collections.abc import Collection
 from typing import TypeAlias
 
@@ -7,11 +8,12 @@ from scaler.config.fields import LARGEST_NUMBER
 from scaler.config.quantity import quantity
 from scaler.config.section import Section
 from scaler.plan.policy import JOBS, ONE, Backoff, PriorityClass, Resources, Share
-from scaler.text import printable
+from scaler.text import printable, quoted
 
 Namespaces: TypeAlias = frozenset[str] | None
 """Who may use an entry; None means everybody."""
 
+_NAMESPACE = re.compile(r"\*|[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 _BUILT_IN_RESOURCES = ("cpu", "memory", "ephemeral-storage", JOBS)
 _SHARE_KEYS = ("weight", "max", "namespaces", "shares")
 _CLASS_NUMBERS = ("base", "step", "everySeconds", "max")
@@ -26,6 +28,9 @@ _BACKOFF_KEYS = (
 
 def read_namespaces(entry: Section, inherited: Namespaces = None) -> Namespaces:
     listed = entry.strings("namespaces")
+    for name in listed or ():
+        if not _NAMESPACE.fullmatch(name):
+            entry.reject("namespaces", f'{quoted(name)} is not a namespace\'s name, or "*" for all')
     if listed is None or "*" in listed:
         return inherited
     return frozenset(listed) if inherited is None else inherited & frozenset(listed)

@@ -55,20 +55,51 @@ def is_self_contained(source: BusSource | PipelinesSource) -> bool:
     return bool(source.access if isinstance(source, BusSource) else source.url and source.token)
 
 
-def connection_access(
-    source: BusSource | PipelinesSource, connection: Connection, content: Secret | None
-) -> BusAccess | PipelinesAccess:
-    """The access of a `connectionRef`. `content` is that of the connection's file, if it has one."""
-    identity = connection.credential if isinstance(connection.credential, Identity) else None
-    label = "the connection's file"
+def check_connection(source: BusSource | PipelinesSource, connection: Connection) -> None:
+    """Refuse a connection to the other service, or to another address than the trigger gives."""
     if isinstance(source, PipelinesSource):
         if connection.url is None:
             raise Failure(Cause.INVALID, "connectionRef: is a Service Bus connection")
         if source.url not in (None, connection.url):
             raise _other_address("organizationURL")
-        return PipelinesAccess(connection.url, identity or _parse(label, token, content))
-    if connection.url is not None:
+    elif connection.url is not None:
         raise Failure(Cause.INVALID, "connectionRef: is an Azure Pipelines connection")
+    elif connection.host and source.host not in (None, connection.host):
+        raise _other_address("namespace")
+
+
+def check_address(url: str, allowed_hosts: tuple[str, ...] | None, *, granted: bool) -> None:
+    """Refuse an address that a trigger may not give, above all for a credential that we read."""
+    address = Address.of(urlsplit(url).netloc)
+    host, is_azure = quoted(address.host), address.among(AZURE_HOSTS)
+    if allowed_hosts is not None and not address.among(allowed_hosts):
+        raise Failure(Cause.FORBIDDEN, f"{host} is not in the server's allowedHosts")
+    if granted and is_azure and (address.port or not url.startswith("https:")):
+        raise Failure(Cause.FORBIDDEN, "a credential goes to Azure only over https, on port 443")
+    if granted and allowed_hosts is None and not is_azure:
+        raise Failure(
+            Cause.FORBIDDEN,
+            "a TriggerAuthentication's credential goes only to Azure's own domains; "
+            f"add {host} to the server's allowedHosts",
+        )
+
+
+def stated_url(source: BusSource | PipelinesSource) -> str | None:
+    """The address in the trigger's own keys."""
+    if isinstance(source, PipelinesSource):
+        return source.url
+    return source.host and f"https://{source.host}"
+
+
+def connection_access(
+    source: BusSource | PipelinesSource, connection: Connection, content: Secret | None
+) -> BusAccess | PipelinesAccess:
+    """The access of a `connectionRef`. `content` is that of the connection's file, if any."""
+    check_connection(source, connection)
+    identity = connection.credential if isinstance(connection.credential, Identity) else None
+    label = "connectionRef: its file"
+    if isinstance(source, PipelinesSource):
+        return PipelinesAccess(connection.url or "", identity or _parse(label, token, content))
     if identity and connection.host:
         access = BusAccess(connection.host, identity)
     else:
@@ -84,29 +115,13 @@ def trigger_access(
     source: BusSource | PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
 ) -> BusAccess | PipelinesAccess:
     """The access that a trigger's `FromEnv` values give, completed by its TriggerAuthentication."""
-    access: BusAccess | PipelinesAccess
     if isinstance(source, BusSource):
-        access = _within_entity_path(_bus_access(source, grant), source.entities)
-        url, ours = f"https://{access.host}", source.access is None
-    else:
-        access = _pipelines_access(source, grant)
-        url, ours = access.url, source.token is None
-    address = Address.of(urlsplit(url).netloc)
-    if allowed_hosts is not None and not address.among(allowed_hosts):
-        raise Failure(
-            Cause.FORBIDDEN, f"{quoted(address.host)} is not in the server's allowedHosts"
-        )
-    if ours and address.among(AZURE_HOSTS) and (address.port or not url.startswith("https:")):
-        raise Failure(
-            Cause.FORBIDDEN, "a credential goes to Azure only over https, on its usual port"
-        )
-    if ours and allowed_hosts is None and not address.among(AZURE_HOSTS):
-        raise Failure(
-            Cause.FORBIDDEN,
-            "a TriggerAuthentication's credential goes only to Azure's own domains; "
-            f"add {quoted(address.host)} to the server's allowedHosts",
-        )
-    return access
+        bus = _within_entity_path(_bus_access(source, grant), source.entities)
+        check_address(f"https://{bus.host}", allowed_hosts, granted=source.access is None)
+        return bus
+    pipelines = _pipelines_access(source, grant)
+    check_address(pipelines.url, allowed_hosts, granted=source.token is None)
+    return pipelines
 
 
 def _bus_access(source: BusSource, grant: Grant) -> BusAccess:
@@ -145,7 +160,7 @@ def _within_entity_path(access: BusAccess, entities: Entities) -> BusAccess:
     if path and path not in (own if entities.topic else (entities.name,)):
         raise Failure(
             Cause.INVALID,
-            f"the connection string's EntityPath is {quoted(path)}, so it cannot read {entities}",
+            f"the connection string's EntityPath names another entity, so it cannot read {entities}",
         )
     return access
 

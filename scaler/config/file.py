@@ -65,7 +65,9 @@ class Config(Struct, frozen=True):
         hint = (
             f"did you mean {meant}?" if meant else f"valid here: {', '.join(usable[:20]) or 'none'}"
         )
-        return f"{key}: {quoted(name)} is not in the server's config file; {hint}"
+        # People paste the credential itself into connectionRef.
+        shown = "this name" if key == "connectionRef" else quoted(name)
+        return f"{key}: {shown} is not in the server's config file; {hint}"
 
 
 class InvalidConfig(Exception):

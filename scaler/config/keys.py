@@ -46,8 +46,15 @@ PIPELINES_KEYS = (
     "takeoverSeconds",
     "idleTimeoutSeconds",
 )
-SOURCE_KEYS = (*BUS_KEYS[:4], *PIPELINES_KEYS[:5], "connectionRef")
-"""Those that name a queue, a pool or their credential."""
+SOURCE_KEYS = (
+    "connectionRef",
+    "connectionFromEnv",
+    "subscriptionName",
+    "poolName",
+    "poolID",
+    "organizationURL",
+)
+"""Those that tell a trigger of ours from one of another external scaler."""
 COMMON_KEYS = (
     "warmStrategy",
     "minReplicaCount",

@@ -33,7 +33,10 @@ def documents(text: str) -> list[yaml.Node]:
         return list(yaml.compose_all(text, Loader=yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise YamlError(f"{line}is not valid YAML: {error.problem}") from None
+        problem = error.problem or ""
+        if problem.startswith("found undefined"):
+            problem = "a value starts with * or !; put it in quotes"
+        raise YamlError(f"{line}is not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise YamlError("holds a control character; save it as plain UTF-8 text") from None
     except RecursionError:

@@ -64,6 +64,8 @@ async def _read_secret(path: Path) -> Secret:
     try:
         return Secret(await asyncio.to_thread(path.read_text, "utf-8-sig", "replace"))
     except OSError as error:
-        raise Failure(
-            Cause.UNAVAILABLE, f"the connection's file {path}: {error.strerror}"
-        ) from None
+        # Not the path: people paste the secret itself there.
+        why = (
+            f"connectionRef: the file that the config names for it cannot be read: {error.strerror}"
+        )
+        raise Failure(Cause.UNAVAILABLE, why) from None

@@ -171,3 +171,13 @@ async def test_no_secret_appears_in_the_log_the_status_or_the_metrics(
         ]
     assert all("wanted" in page for page in pages)
     assert_no_secret([pages, log()])
+
+
+async def test_a_secret_pasted_in_the_wrong_place_is_not_repeated(serve, bus):
+    pasted = {"connectionStringFile": bus.connection_string(), "namespaces": ["ci"]}
+    async with serve(config=parse_config({"connections": {"orders": pasted}})) as client:
+        assert "cannot be read" in (await client.error(ORDERS))[1]
+        assert (
+            "valid here: orders"
+            in (await client.error(ORDERS | {"connectionRef": TOKENS["read"]}))[1]
+        )

@@ -121,7 +121,7 @@ async def test_the_entity_path_of_another_entity(client, bus):
     code, message = await client.error(
         client.queue(connectionFromEnv=bus.connection_string() + ";EntityPath=other")
     )
-    assert (code, 'EntityPath is "other"' in message, bus.request_count) == (
+    assert (code, "EntityPath names another" in message, bus.request_count) == (
         "INVALID_ARGUMENT",
         True,
         0,

@@ -65,6 +65,12 @@ def test_manifests_as_people_save_them_give_the_clean_result(check, saved):
         (TIMEOUT, "requireAllDemands: true", "requireAllDemands: Kubernetes takes only text"),
         ("east, west", "[east, west]", "clusters: must be one text"),
         ("scalerAddress", "scaleraddress", "scalerAddress: missing"),
+        (": keda-azure", ": http://keda-azure", "is not HOST:PORT"),
+        (
+            TIMEOUT,
+            "organizationURL: https://dev.azure.com/other",
+            "not the address of the connectionRef",
+        ),
         ("connectionRef: builds", "", "no credential"),
         ("connectionRef: builds", "connectionRef: bild", "did you mean builds?"),
         (TIMEOUT, "personalAccessTokenFromEnv: TOKEN", "the container has no such variable"),
@@ -108,6 +114,12 @@ def test_a_warning_does_not_fail_the_check(check, manifest, expected):
     assert (code, finding.startswith("warning: 0.yaml: "), expected in finding) == (0, True, True)
 
 
+def test_another_vendors_scaler_is_left_alone(check):
+    trigger = "{type: external, metadata: {scalerAddress: 'mq:1', queueName: q, brokerHost: b}}"
+    code, (finding, _) = check(f"kind: ScaledJob\nspec:\n  triggers: [{trigger}]\n")
+    assert (code, finding) == (0, "warning: 0.yaml: no trigger of this scaler was found")
+
+
 def test_a_job_that_can_never_fit_its_budget(check):
     config = VALUES + "  budgets: {root: {resources: {cpu: 500m}}}\n"
     assert "a Job can never fit" in check(CLEAN.replace(TIMEOUT, "share: root"), config)[1][0]
@@ -117,6 +129,8 @@ def test_files_that_cannot_be_read(check, capsys):
     assert check("kind: Secret\ndata: {a: hunter2: b}")[1][0].startswith(
         "error: 0.yaml: line 2: is not valid YAML"
     )
+    assert check("# nothing\n")[1][0] == "error: 0.yaml: is empty"
+    assert "one YAML document" in check("backoff: {}\n---\nbudgets: {}")[1][0]
     assert main(["check", "missing.yaml"]) == 1
     assert "missing.yaml: cannot be read" in capsys.readouterr().out
 
@@ -136,18 +150,17 @@ async def test_live_it_finds_missing_entities_and_placeholders(tmp_path, pipelin
         "queueName: gone": "does not exist",
     }
     triggers = "".join(
-        f"  - {{type: external, authenticationRef: {{name: a}}, metadata: {{scalerAddress: s, {keys}}}}}\n"
+        f"  - {{type: external, authenticationRef: {{}}, metadata: {{scalerAddress: 's:1', {keys}}}}}\n"
         for keys in cases
     )
-    (tmp_path / "all.yaml").write_text(
-        f"allowedHosts: [127.0.0.1]\n---\nkind: ScaledObject\nspec:\n  triggers:\n{triggers}"
-    )
+    (tmp_path / "all.yaml").write_text(f"kind: ScaledObject\nspec:\n  triggers:\n{triggers}")
+    (tmp_path / "config.yaml").write_text("allowedHosts: [127.0.0.1]")
     environment = os.environ | {
         "AZP_TOKEN": TOKENS["read"],
         "SERVICEBUS_CONNECTION": bus.connection_string(),
     }
     *findings, _ = (
-        await run(COMMAND, "check", "--live", tmp_path / "all.yaml", env=environment, expect=1)
+        await run(COMMAND, "check", "--live", *tmp_path.glob("*.yaml"), env=environment, expect=1)
     ).splitlines()
     expected = [
         (f"triggers[{number}]", cause) for number, cause in enumerate(cases.values()) if cause

@@ -95,3 +95,13 @@ def test_in_place_nothing_is_written_unless_every_file_can_be_migrated(tmp_path,
     assert good.read_text() == BUILT_IN
     assert main(["migrate", "-i", str(good)]) == 0
     assert good.read_text() == migrated(BUILT_IN)
+
+
+def test_a_server_on_premises_is_said_to_need_allowed_hosts():
+    _, said = migrate(BUILT_IN.replace("dev.azure.com", "tfs.example"), DEFAULT_ADDRESS)
+    assert said[2].endswith('add "tfs.example" to the server\'s allowedHosts')
+
+
+def test_an_edit_that_would_break_the_file_is_refused():
+    with pytest.raises(ValueError, match="cannot be edited safely"):
+        migrate(BUILT_IN.replace("\n", "\r"), DEFAULT_ADDRESS)

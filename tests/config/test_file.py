@@ -85,6 +85,8 @@ def test_backoff_is_off_without_its_section_and_has_defaults_with_it(load):
         (CLEAN.replace("max: 130", "max: 99"), "of 100 or more"),
         (CLEAN.replace('"no"', "a/b"), "a name cannot"),
         ("budgets: {root: {}}", "budgets.root.resources: missing"),
+        (CLEAN.replace("[ci, other]", "[team-*]"), '"team-*" is not a namespace'),
+        ("a: *hunter2", "line 1: is not valid YAML: a value starts with * or !; put it in quotes"),
         ("backoff: false", "backoff: must be a mapping"),
         ("allowedHosts: [https://dev.azure.com]", "is not HOST"),
         ("- a", "the file: must be a mapping"),

@@ -52,7 +52,18 @@ def test_a_capability_satisfies_a_demand_by_azures_rules(has, demand, satisfied)
 
 
 @pytest.mark.parametrize(
-    "entry", ["go helm", "java -equals", "=21", "java=", "java == 21", "sdk -gtVersion new"]
+    "entry",
+    [
+        "go helm",
+        "go;helm",
+        "[go",
+        '"go"',
+        "java -equals",
+        "=21",
+        "java=",
+        "java == 21",
+        "sdk -gtVersion new",
+    ],
 )
 def test_an_entry_outside_the_grammar_is_refused(entry):
     with pytest.raises(EntryError):

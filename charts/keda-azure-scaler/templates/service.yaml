@@ -28,7 +28,7 @@ spec:
               kubernetes.io/metadata.name: {{ .Values.keda.namespace | quote }}
           podSelector:
             matchLabels:
-              {{- toYaml .Values.keda.podLabels | nindent 14 }}
+              {{- toYaml (.Values.keda.podLabels | default (dict "app" "keda-operator")) | nindent 14 }}
     - ports: [{port: 8080}]
       from:
         {{- toYaml (.Values.networkPolicy.httpFrom | default (list (dict "namespaceSelector" dict))) | nindent 8 }}
