@@ -29,9 +29,7 @@ async def has_started(kube: Kube, job: Key) -> bool:
     """Whether, by a live read, a pod of the Job that has not failed has started a container."""
     selector = {"labelSelector": f"job-name={job.name}"}
     page = await kube.send("GET", PODS.path(job.namespace), wire.Page[wire.Pod], params=selector)
-    return any(
-        pod.phase != "Failed" and pod.started_at is not None for pod in map(pod_record, page.items)
-    )
+    return any(pod.phase != "Failed" and pod.any_started for pod in map(pod_record, page.items))
 
 
 async def post_warning(

@@ -41,7 +41,9 @@ class PodRecord(Struct, frozen=True, gc=False):
     requests: Resources
     phase: str
     started_at: float | None
-    """When the last of its containers that have started did so, for the present or final run."""
+    """When the last of its containers started, once all have."""
+    any_started: bool
+    any_exited: bool
     crash: Crash | None
     restarting: bool
 
@@ -51,6 +53,8 @@ class JobRecord(Struct, frozen=True, gc=False):
     uid: str
     generation: int
     created_at: float
+    changed_at: float
+    """When it was created, or last lost a pod."""
     pod_requests: Resources
     pods_at_once: int
     deleting: bool
@@ -99,11 +103,13 @@ def job_record(job: wire.Job, known: JobRecord | None, seen_at: float | None) ->
     if ends and finished_at is None:
         finished_at = seen_at or _seconds(ends[0].last_transition_time or meta.creation_timestamp)
     generation = meta.annotations.generation
+    created_at = known.created_at if known else seen_at or _seconds(meta.creation_timestamp)
     return JobRecord(
         name=meta.name,
         uid=meta.uid,
         generation=int(generation) if generation.isdecimal() and len(generation) < 19 else 0,
-        created_at=known.created_at if known else seen_at or _seconds(meta.creation_timestamp),
+        created_at=created_at,
+        changed_at=known.changed_at if known else created_at,
         pod_requests=pod_requests(job.spec.template.spec),
         pods_at_once=pods_at_once(job.spec),
         deleting=meta.deletion_timestamp is not None,
@@ -114,27 +120,28 @@ def job_record(job: wire.Job, known: JobRecord | None, seen_at: float | None) ->
 
 def pod_record(pod: wire.Pod) -> PodRecord:
     status, created_at = pod.status, _seconds(pod.metadata.creation_timestamp)
-    runs = [
-        s.state.running or s.state.terminated or s.last_state.terminated
-        for s in status.container_statuses
-    ]
+    main = status.container_statuses
+    runs = [s.state.running or s.state.terminated or s.last_state.terminated for s in main]
     started_at = max((_seconds(run.started_at) or created_at for run in runs if run), default=None)
     if started_at is None and status.phase in ("Running", "Succeeded"):
         started_at = _seconds(status.start_time) or created_at
     crashes, restarting = [], False
-    for container in status.container_statuses + status.init_container_statuses:
-        now_ended = container.state.terminated
-        ended = now_ended or container.last_state.terminated
+    for number, container in enumerate(main + status.init_container_statuses):
+        ended = container.state.terminated or container.last_state.terminated
         if ended and ended.exit_code:
             at = _seconds(ended.finished_at) or created_at
-            crashes.append(Crash(at, at - (_seconds(ended.started_at) or at)))
+            # However long an init container ran, the Job had not started by then.
+            ran = at - (_seconds(ended.started_at) or at) if number < len(main) else 0
+            crashes.append(Crash(at, ran))
             restarting |= container.state.running is None
     return PodRecord(
         name=pod.metadata.name,
         created_at=created_at,
         requests=pod_requests(pod.spec),
         phase=status.phase,
-        started_at=started_at,
+        started_at=started_at if all(runs) else None,
+        any_started=started_at is not None,
+        any_exited=any(s.state.terminated and not s.state.terminated.exit_code for s in main),
         crash=max(crashes, key=lambda crash: crash.at, default=None),
         restarting=restarting,
     )
@@ -143,17 +150,14 @@ def pod_record(pod: wire.Pod) -> PodRecord:
 def with_pods(record: JobRecord, pods: Collection[PodRecord]) -> Job:
     live = [pod for pod in pods if pod.phase not in ("Succeeded", "Failed")]
     done = [pod for pod in pods if pod.phase == "Succeeded"]
-    running = (
-        pods if record.finished_at is not None else [pod for pod in live if not pod.restarting]
-    )
+    unfinished = record.finished_at is None
+    running = [pod for pod in live if not pod.restarting] if unfinished else pods
     crashes = [pod.crash for pod in pods if pod.crash and pod.phase != "Succeeded"]
     pending_since = None
-    if record.finished_at is None and not done and all(pod.started_at is None for pod in live):
-        # A pod that replaces one which had started gets the full time to start, too.
-        again = any(pod.started_at is not None for pod in pods)
-        pending_since = (
-            min((pod.created_at for pod in live), default=None) if again else record.created_at
-        )
+    if unfinished and not done and all(pod.started_at is None for pod in live):
+        # A pod that replaces another gets the full time to start.
+        no_pod_since = max([record.changed_at, *(crash.at for crash in crashes)])
+        pending_since = min((pod.created_at for pod in live), default=no_pod_since)
     return Job(
         name=record.name,
         uid=record.uid,
@@ -169,7 +173,8 @@ def with_pods(record: JobRecord, pods: Collection[PodRecord]) -> Job:
         crash=max(crashes, key=lambda crash: crash.at, default=None),
         finished_at=record.finished_at,
         succeeded=record.succeeded,
-        ending=record.finished_at is None and (record.deleting or bool(done and not live)),
+        ending=unfinished and (record.deleting or bool(done and not live)),
+        partly_exited=any(pod.any_exited for pod in live),
     )
 
 

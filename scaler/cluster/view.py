@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scaler.clock import Clock
 from scaler.cluster import records, wire
 from scaler.cluster.records import JobRecord, PodRecord, ScaledJob
@@ -79,11 +81,8 @@ class View:
     def put_pod(self, key: Key, item: wire.Pod | None, *, listed: bool = False) -> None:
         del listed
         if item is None:
-            job = self._job_of_pod.get(key.name)
-            # A finished Job keeps its pods, which tell how it ended.
-            if job and not (job in self._records and self._records[job][1].finished_at is not None):
-                del self._job_of_pod[key.name], self._pods[job][key.name]
-                self._rebuild(job)
+            if job := self._job_of_pod.get(key.name):
+                self._lose_pod(job, key.name)
             return
         for owner in item.metadata.owner_references:
             if owner.kind == "Job":
@@ -105,6 +104,15 @@ class View:
                 self._forget(key)
         for key in self.created.keys() - self.scaled_jobs.keys():
             del self.created[key]
+
+    def _lose_pod(self, job: Key, pod: str) -> None:
+        if job in self._records:
+            owner, record = self._records[job]
+            if record.finished_at is not None:
+                return  # A finished Job keeps its pods, which tell how it ended.
+            self._records[job] = (owner, replace(record, changed_at=self._clock.now()))
+        del self._job_of_pod[pod], self._pods[job][pod]
+        self._rebuild(job)
 
     def _rebuild(self, key: Key) -> None:
         if key not in self._records:

@@ -1,5 +1,6 @@
 """What is known of one ScaledJob between plans: its triggers, their readings and its promises."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from scaler.control.promises import Promises
 from scaler.failure import Failure
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Fleet, PoolTrigger, QueueTrigger
-from scaler.plan.policy import budget_of
+from scaler.plan.policy import Resources, budget_of
 from scaler.plan.snapshot import Memory, Outcome
 from scaler.plan.work import Messages, Pool
 
@@ -48,9 +49,12 @@ class Member:
         self.heard_at = now
         self.unheard = True
         self.slots: list[Slot] = []
+        self.spec, self._size = spec, spec.size
         self.declare(spec)
 
     def declare(self, spec: ScaledJob) -> None:
+        if spec.generation != self.spec.generation:
+            self._size = spec.size
         self.spec, namespace, before = spec, spec.key.namespace, self.slots
         self.slots = []
         for declared in spec.triggers:
@@ -149,11 +153,11 @@ class Member:
         return Fleet(
             key=spec.key,
             generation=spec.generation,
-            minimum=spec.minimum,
+            minimum=min(spec.minimum, len(jobs.unfinished)) if spec.paused else spec.minimum,
             maximum=spec.maximum,
             polling_interval=spec.polling_interval,
             rule=self.rule,
-            size=self._size(jobs),
+            size=self._learn_size(jobs),
             pools=tuple(in_pools),
             queues=tuple(queues),
             jobs=jobs.unfinished,
@@ -164,12 +168,12 @@ class Member:
             blocked=blocked,
         )
 
-    def _size(self, jobs: Jobs) -> dict[str, int]:
-        size = dict(self.spec.size)
+    def _learn_size(self, jobs: Jobs) -> Resources:
+        """Admission can enlarge pods. What they show is remembered, for the next burst from zero."""
         for job in jobs.unfinished if self.rule.share else ():
-            if job.generation == self.spec.generation and job.size != size:
-                size |= {name: max(amount, size.get(name, 0)) for name, amount in job.size.items()}
-        return size
+            if job.generation in (self.spec.generation, 0) and job.size != self._size:
+                self._size = Counter(self._size) | Counter(job.size)
+        return self._size
 
     def _pool_of(self, slot: Slot, source: PipelinesSource, pools: Iterable[Pool]) -> Pool | None:
         if slot.work and isinstance(slot.work.value, Pool):

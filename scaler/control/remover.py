@@ -80,17 +80,24 @@ class Remover:
 
     async def finish(self, pool: PoolId, pools: Pools) -> None:
         """Close the pool's stored intents: an agent follows its Job out, or is enabled again."""
-        pending = self.unfinished(pool)
-        for removal in pending:
-            job = Key(removal.namespace, removal.job)
-            keep = not self._may_delete or await actions.job_exists(
-                self._kube, job, removal.job_uid
-            )
-            if keep or await _is_busy(pools, removal):
-                await pools.set_enabled(removal.pool, removal.agent, enabled=True)
-            else:
-                await pools.delete(removal.pool, removal.agent)
-        await self._drop(pending)
+        done, failures = [], []
+        for removal in self.unfinished(pool):
+            try:
+                await self._finish(removal, pools)
+                done.append(removal)
+            except Failure as failure:
+                failures.append(failure)
+        await self._drop(done)
+        if failures:
+            raise failures[0]
+
+    async def _finish(self, removal: Removal, pools: Pools) -> None:
+        job = Key(removal.namespace, removal.job)
+        keep = not self._may_delete or await actions.job_exists(self._kube, job, removal.job_uid)
+        if keep or await _is_busy(pools, removal):
+            await pools.set_enabled(removal.pool, removal.agent, enabled=True)
+        else:
+            await pools.delete(removal.pool, removal.agent)
 
     async def abandon_old(self) -> None:
         """Drop old intents whose Job is gone, and whose pool no trigger reads any more."""

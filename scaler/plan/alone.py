@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from scaler.plan.decision import Decision
 from scaler.plan.rules import AgentRule, FleetRule, Load, WorkerRule
-from scaler.plan.sizing import jobs_for, jobs_wanted
+from scaler.plan.sizing import jobs_for, jobs_wanted, within_threshold
 from scaler.plan.work import Messages, Pool, Running
 
 # Kubernetes draws suffixes from these characters alone, which tells a pod from "build-linux-agent".
@@ -43,7 +43,7 @@ def _decide(
 ) -> Decision:
     need = jobs_for(in_progress + waiting, load)
     if waiting and not need:
-        notes += (f"the work is within the activation threshold of {load.activation}",)
+        notes += (within_threshold(load),)
     wanted = jobs_wanted(need, minimum, fleet)
     return Decision(
         wanted=wanted,

@@ -16,7 +16,7 @@ RETRY_SECONDS = 900
 """A guess can look wrong because Azure's parallel jobs were used up, so it is not held for ever."""
 
 Tried: TypeAlias = Mapping[Needs, float]
-"""The classes that a ScaledJob's idle agents did not take, and when that was last seen."""
+"""The classes that a ScaledJob's agents did not take, and when that was last seen."""
 
 
 class Seat(Struct, frozen=True):
@@ -26,6 +26,8 @@ class Seat(Struct, frozen=True):
     room: int = 0
     idle_since: float | None = None
     """Of the Job that has been idle longest."""
+    newest_taken: float = 0
+    """When the newest job that its agents run was queued. They have passed over any older one."""
     startup_seconds: int = 20
     tried: Tried = {}
     turns: Turns | None = None
@@ -113,8 +115,9 @@ def _untried(
     """The guesses that are still open. Those that proved wrong are noted in their portions."""
     untried = []
     for number in group.guesses:
-        seat = seats[number]
-        if idled_beside(seat.idle_since, group.jobs[0].queued_at, at, seat.startup_seconds):
+        seat, queued_at = seats[number], group.jobs[0].queued_at
+        idled = idled_beside(seat.idle_since, queued_at, at, seat.startup_seconds)
+        if idled or seat.newest_taken > queued_at + seat.startup_seconds:
             portions[number].tried[group.needs] = at
         elif seat.tried and at - seat.tried.get(group.needs, -RETRY_SECONDS) < RETRY_SECONDS:
             portions[number].tried[group.needs] = seat.tried[group.needs]

@@ -55,8 +55,10 @@ def judge(
     )
     for job in jobs:
         failed_at = failures[job.name]
-        # A Job that was already on its way when this one failed may yet show that the spec is fine.
-        if failed_at is None or undecided_since <= failed_at:
+        # A Job that was already on its way when this one failed may yet show that the spec is
+        # fine. A stuck one has waited long enough, and may be deleted before that is known.
+        stuck = never_started(job, now, rules.pods_ready_timeout_seconds)
+        if failed_at is None or (undecided_since <= failed_at and not stuck):
             continue
         if job.created_at >= round_start and job.created_at > good_at:
             count = strikes.count + 1 if strikes else 1
@@ -83,7 +85,7 @@ def may_try(fleet: Fleet, strikes: Strikes, rules: Backoff, now: float) -> bool:
 
 
 def _current(fleet: Fleet) -> list[Job]:
-    return [job for job in fleet.jobs + fleet.finished if job.generation == fleet.generation]
+    return [job for job in fleet.jobs + fleet.finished if fleet.is_current(job)]
 
 
 def _failed_at(job: Job, fleet: Fleet, rules: Backoff, now: float) -> float | None:

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scaler.plan import backoff, reasons
 from scaler.plan.assign import assign, candidates
 from scaler.plan.budget import Allowance, Claim, ShareUse, allot, limits_of, misfit, usage
@@ -50,17 +52,27 @@ def _assign(reading: PoolReading, standings: list[Standing], cluster: str | None
     pool = reading.pool.id
     members = sorted((s for s in standings if pool in s.rules), key=lambda s: s.cost(pool))
     groups = candidates(reading.pool.waiting, [[r.matcher for r in s.rules[pool]] for s in members])
-    aging = {
-        n
-        for n, s in enumerate(members)
-        if any(j.generation != s.fleet.generation for j in s.fleet.jobs)
+    curious = {
+        number
+        for number, member in enumerate(members)
+        if member.on_trial or not all(map(member.fleet.is_current, member.fleet.jobs))
     }
     for group in groups:
-        if aging:
-            for number in aging.intersection(group.known + group.guesses):
-                members[number].note_waiting(group.jobs[0].queued_at)
-                aging.remove(number)
-    portions = assign(groups, [member.seat(reading, cluster) for member in members], reading.at)
+        for number in curious.intersection(group.known + group.guesses) if curious else ():
+            members[number].note_waiting(group.jobs[0].queued_at)
+            curious.remove(number)
+    seats = [member.seat(reading, cluster) for member in members]
+    portions = assign(groups, seats, reading.at)
+    # A ScaledJob that stays within its activation threshold starts nothing, so others may.
+    dormant = [
+        m.is_dormant(pool, portion.jobs) for m, portion in zip(members, portions, strict=True)
+    ]
+    if any(dormant):
+        seats = [
+            replace(seat, room=0) if is_so else seat
+            for seat, is_so in zip(seats, dormant, strict=True)
+        ]
+        portions = assign(groups, seats, reading.at)
     for member, portion in zip(members, portions, strict=True):
         member.portions[pool] = portion
 

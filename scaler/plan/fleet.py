@@ -29,10 +29,11 @@ class Job(Struct, frozen=True):
     created_at: float
     uid: str = ""
     generation: int = 1
+    """That of the ScaledJob when it was created, or 0 if KEDA is too old to say."""
     size: Resources = {}
     pods: tuple[str, ...] = ()
     pending_since: float | None = None
-    """Set while no container of its present pod has started, or it has no pod."""
+    """Set while a container of its present pod has yet to start, or it has no pod."""
     running_since: float | None = None
     crash: Crash | None = None
     """Its latest failure."""
@@ -40,6 +41,8 @@ class Job(Struct, frozen=True):
     succeeded: bool = False
     ending: bool = False
     """Its pod has succeeded, or it is being deleted, but KEDA still counts it."""
+    partly_exited: bool = False
+    """A container has exited while another, such as a sidecar, keeps the pod running."""
 
 
 class State(Enum):
@@ -95,6 +98,9 @@ class Fleet(Struct, frozen=True):
     """It has not called since this server began to answer."""
     blocked: str | None = None
     """Why KEDA will start no Job for it."""
+
+    def is_current(self, job: Job) -> bool:
+        return job.generation in (self.generation, 0)
 
     @property
     def count(self) -> int:

@@ -15,6 +15,8 @@ class Owned:
     jobs: set[str] = field(default_factory=set)
     """The Jobs that the readings show with an item, finished ones too."""
     requests: set[int] = field(default_factory=set)
+    newest_taken: float = 0
+    """When the newest job in progress was queued."""
 
 
 def find_owners(fleets: Sequence[Fleet], readings: Sequence[PoolReading]) -> dict[Key, Owned]:
@@ -32,9 +34,12 @@ def find_owners(fleets: Sequence[Fleet], readings: Sequence[PoolReading]) -> dic
         for running in reading.pool.running:
             if found := pods.get(running.agent) or pods.get(running.host):
                 fleet, job = found
-                owners[fleet.key].jobs.add(job.name)
-                owners[fleet.key].requests.add(running.id)
-                owners[fleet.key].in_progress[reading.pool.id] += job.finished_at is None
+                owned = owners[fleet.key]
+                owned.jobs.add(job.name)
+                owned.requests.add(running.id)
+                if fleet.is_current(job):
+                    owned.newest_taken = max(owned.newest_taken, running.queued_at)
+                owned.in_progress[reading.pool.id] += job.finished_at is None
             else:
                 strangers[reading.pool.id].append(running.agent)
     for fleet in fleets:

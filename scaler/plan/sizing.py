@@ -8,6 +8,10 @@ def jobs_for(items: int, load: Load) -> int:
     return -(-items // load.items_per_job) if items > load.activation else 0
 
 
+def within_threshold(load: Load) -> str:
+    return f"the work is within the activation threshold of {load.activation}"
+
+
 def jobs_wanted(need: int, minimum: int, rule: FleetRule) -> int:
     warm = max(minimum, rule.warm_jobs)
     return max(warm, need) if rule.warm_strategy is WarmStrategy.ABSORB else warm + need

@@ -44,6 +44,7 @@ class Standing:
         self.read_at = read_at
         self.in_progress = owned.in_progress
         self._requests = owned.requests
+        self._newest_taken = owned.newest_taken
         self.rules: dict[PoolId, list[AgentRule]] = {}
         for trigger in fleet.pools:
             self.rules.setdefault(trigger.pool, []).append(trigger.rule)
@@ -52,6 +53,7 @@ class Standing:
         self.outdated: list[Job] = []
         """Idle Jobs of an older generation that have left a job waiting."""
         self.misfit: str | None = None
+        self.matches_waiting = False
         self._sort_jobs(owned, policy.stuck_after, now)
         self.good_at, self.strikes, self.on_trial = before.good_at, None, False
         if policy.backoff:
@@ -67,15 +69,17 @@ class Standing:
         self.stuck: list[Job] = []
         self.idle_since: dict[str, float] = {}
         self.exited = 0
-        """Agents' Jobs whose build and pod are over, though KEDA still counts them."""
-        workers = self.workers.busy
+        """Agents' Jobs whose agent has exited, though KEDA still counts them."""
+        workers, seen = self.workers.busy, self.before.worked | owned.jobs
         for job in fleet.jobs:
             state = State.BUSY
             if job.name not in owned.jobs:
                 state = state_without_item(job, now, startup, stuck_after)
             if state is State.STUCK:
                 self.stuck.append(job)
-            elif state is not State.BUSY and job.ending:
+            elif state is not State.BUSY and (
+                job.ending or (job.partly_exited and job.name in seen)
+            ):
                 self.exited += not fleet.queues
             elif state is not State.BUSY and job.running_since is not None:
                 if workers:
@@ -84,7 +88,6 @@ class Standing:
                     first_seen = max(self.read_at, job.running_since + startup)
                     self.idle_since[job.name] = self.before.idle_since.get(job.name, first_seen)
             self.states[state] += 1
-        seen = self.before.worked | owned.jobs
         self.worked = frozenset(j.name for j in fleet.jobs + fleet.finished if j.name in seen)
         # Such a Job took a job that the reading still shows as waiting.
         self.done_unseen = sum(
@@ -94,11 +97,11 @@ class Standing:
 
     def note_waiting(self, queued_at: float) -> None:
         """Take in the age of the oldest waiting job that this ScaledJob matches."""
-        startup = self.fleet.rule.startup_seconds
+        startup, self.matches_waiting = self.fleet.rule.startup_seconds, True
         self.outdated = [
             job
             for job in self.fleet.jobs
-            if job.generation != self.fleet.generation
+            if not self.fleet.is_current(job)
             and idled_beside(self.idle_since.get(job.name), queued_at, self.read_at, startup)
         ]
 
@@ -116,7 +119,7 @@ class Standing:
     @property
     def failing(self) -> int:
         """Stuck Jobs of the present spec. Making up for these would have no end."""
-        return sum(job.generation == self.fleet.generation for job in self.stuck)
+        return sum(self.fleet.is_current(job) for job in self.stuck)
 
     def cost(self, pool: PoolId) -> int:
         return min(rule.cost for rule in self.rules[pool])
@@ -136,13 +139,15 @@ class Standing:
             max(0, jobs * rules[0].load.items_per_job - self.in_progress[pool])
             for jobs in (free, free + addable)
         )
-        current = (
-            self.idle_since.get(j.name) for j in fleet.jobs if j.generation == fleet.generation
-        )
+        if self.strikes:
+            # No build is made to wait for a trial that has so far always failed.
+            spare = total = 0
+        current = (self.idle_since.get(j.name) for j in fleet.jobs if fleet.is_current(j))
         return Seat(
             spare=spare,
             room=total - spare,
             idle_since=min((since for since in current if since is not None), default=None),
+            newest_taken=self._newest_taken,
             startup_seconds=fleet.rule.startup_seconds,
             tried=self.before.tried.get(pool, {}),
             turns=turns,
@@ -152,6 +157,9 @@ class Standing:
     @property
     def need(self) -> int:
         return self.workers.need + sum(map(self._need_in, self.rules))
+
+    def is_dormant(self, pool: PoolId, waiting: int) -> bool:
+        return 0 < waiting <= self.rules[pool][0].load.activation - self.in_progress[pool]
 
     def waiting_in(self, pool: PoolId) -> int:
         portion = self.portions.get(pool)
@@ -167,4 +175,7 @@ class Standing:
         counted = self.usable + self.failing
         made_up = fleet.count - counted if wanted > counted else 0
         for_items = max(fleet.minimum, need + made_up * (need > counted))
-        return Sizes(min(for_items, fleet.maximum), min(wanted + made_up, fleet.maximum), made_up)
+        if self.on_trial and self.matches_waiting and not self.failing:
+            for_items = max(for_items, fleet.count + 1)
+        wanted = max(wanted + made_up, for_items)
+        return Sizes(min(for_items, fleet.maximum), min(wanted, fleet.maximum), made_up)

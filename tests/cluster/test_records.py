@@ -4,9 +4,10 @@ import pytest
 from scaler.cluster import records, wire
 from scaler.cluster.requests import pod_requests
 from scaler.cluster.store import Kept, Removal, State, decode_state
+from scaler.cluster.view import View
 from scaler.plan.backoff import Strikes
+from scaler.plan.fleet import Key, state_without_item
 from scaler.plan.fleet import State as JobState
-from scaler.plan.fleet import state_without_item
 
 
 def cpu(amount, kind="requests", **more):
@@ -57,12 +58,13 @@ CRASH = {"terminated": {"startedAt": at(5), "finishedAt": at(6), "exitCode": 1}}
 
 
 @pytest.mark.parametrize(
-    ("pods", "state", "may_be_deleted"),
+    ("pods", "state", "timed_out"),
     [
         ([], JobState.STUCK, True),
         ([pod("Pending", WAITING)], JobState.STUCK, True),
         ([pod("Running", RUNNING | {"ready": False})], JobState.IDLE, False),
-        ([pod("Pending", RUNNING, WAITING)], JobState.IDLE, False),
+        ([pod("Pending", RUNNING, WAITING)], JobState.STUCK, True),
+        ([pod("Pending", WAITING, created=990)], JobState.STARTING, False),
         ([pod("Running", WAITING | {"lastState": CRASH})], JobState.STUCK, False),
         ([pod("Running", RUNNING | {"lastState": CRASH})], JobState.IDLE, False),
         (
@@ -73,13 +75,13 @@ CRASH = {"terminated": {"startedAt": at(5), "finishedAt": at(6), "exitCode": 1}}
         ([pod("Succeeded")], JobState.IDLE, False),
     ],
 )
-def test_what_its_pods_say_of_a_job(pods, state, may_be_deleted):
+def test_what_its_pods_say_of_a_job(pods, state, timed_out):
     record = records.job_record(wire.Job(), None, 1)
     job = records.with_pods(
         record, [records.pod_record(msgspec.convert(each, wire.Pod)) for each in pods]
     )
     assert state_without_item(job, 1000, 20, 900) is state
-    assert (job.pending_since == 1) is may_be_deleted
+    assert (job.pending_since == 1) is timed_out
 
 
 @pytest.mark.parametrize(
@@ -102,3 +104,25 @@ def test_a_stored_state_of_format_1_opens_whole():
         "pool": 7, "agent": 8, "since": 9.0}]}"""
     kept = {"ci/a": Kept("u", 2, 1.5, Strikes(3, 4, 44, 2))}
     assert decode_state(stored) == State(1, kept, (Removal("ci", "a-1", "j", "o", 7, 8, 9),))
+
+
+def test_a_pod_with_one_running_container_counts_as_started_for_deletion():
+    assert records.pod_record(
+        msgspec.convert(pod("Pending", RUNNING, WAITING), wire.Pod)
+    ).any_started
+
+
+def test_a_slow_init_container_that_fails_is_no_good_start():
+    slow = {"state": {"terminated": CRASH["terminated"] | {"finishedAt": at(500)}}}
+    failed = {"status": {"phase": "Failed", "initContainerStatuses": [slow]}}
+    assert records.pod_record(msgspec.convert(failed, wire.Pod)).crash.ran == 0
+
+
+def test_a_job_whose_pod_was_evicted_gets_the_full_time_for_the_next(clock):
+    view, key = View(clock), Key("ci", "a-1")
+    view.put_job(key, wire.Job(metadata=wire.Meta(name="a-1", labels=wire.Labels(scaled_job="a"))))
+    owned = wire.Meta(name="p", owner_references=(wire.Owner(kind="Job", name="a-1"),))
+    view.put_pod(Key("ci", "p"), wire.Pod(metadata=owned, status=wire.PodStatus(phase="Running")))
+    clock.time += 5000
+    view.put_pod(Key("ci", "p"), None)
+    assert view.jobs(Key("ci", "a")).unfinished[0].pending_since == clock.now()

@@ -97,7 +97,7 @@ def test_a_job_that_no_guess_can_run_costs_one_job_each_and_says_so():
     simulation.run(2000)
     assert simulation.counts() == [1, 1]
     assert (
-        "its idle agents did not take 1 kind of waiting job"
+        "its agents did not take 1 kind of waiting job"
         in simulation.decision(simulation.kinds[0]).notes
     )
 
@@ -155,3 +155,12 @@ def test_scaled_jobs_that_share_nothing_are_planned_apart(monkeypatch):
     )
     Simulation([Kind(f"k{n}", messages=1) for n in range(5)]).run(2)
     assert sizes == {1}
+
+
+def test_a_wrong_guess_is_found_though_its_agents_are_never_idle():
+    simulation = Simulation([Kind("a"), Kind("b", has=("gpu",))])
+    build = simulation.pool.queue("gpu")
+    for _ in range(5):
+        simulation.pool.queue()
+        simulation.run(4)
+    assert build.agent.name.startswith("b-")

@@ -120,6 +120,7 @@ def test_no_limit_is_exceeded_every_share_is_served_and_no_room_is_wasted(seed):
         ({}, [4, 4]),
         ({"maximum": 1}, [1, 7]),
         ({"paused": True}, [0, 8]),
+        ({"paused": True, "minimum": 4}, [0, 8]),
         ({"fault": "azure"}, [0, 8]),
         ({"fault": "silent"}, [0, 8]),
         ({"fault": "quota"}, [0, 8]),
@@ -227,7 +228,7 @@ def test_at_the_limit_it_stays_off_until_its_spec_changes():
     assert simulation.run(2).counts() == [1]
 
 
-@pytest.mark.parametrize(("timestamp", "waited"), [("Eviction", 9), ("Creation", 69)])
+@pytest.mark.parametrize(("timestamp", "waited"), [("Eviction", 10), ("Creation", 69)])
 def test_a_strike_restarts_the_wait_or_keeps_it(timestamp, waited):
     kind = endless("a", fault="image", messages=1)
     backoff = {"podsReadyTimeoutSeconds": "60", "requeuingTimestamp": timestamp}
@@ -241,3 +242,31 @@ def test_a_stuck_job_stays_charged_to_its_budget():
     simulation = Simulation(kinds, slots(2, backoff={"podsReadyTimeoutSeconds": "10"})).run(30)
     kinds[1].messages = ENDLESS
     assert simulation.run(10).counts() == [1, 1]
+
+
+def test_stuck_jobs_that_are_deleted_one_by_one_still_strike():
+    kind = Kind("a", messages=1, fault="image")
+    simulation = Simulation(
+        [kind], {"backoff": {"podsReadyTimeoutSeconds": "60", "limitCount": "2"}}
+    )
+    simulation.run(30)
+    kind.messages = 2
+    simulation.run(600, simulation.delete_stuck)
+    assert (len(kind.created), simulation.counts()) == (3, [0])
+
+
+@pytest.mark.parametrize("phase", [0, 10, 20])
+def test_a_trial_job_does_not_take_a_build_back_from_a_healthy_scaled_job(phase):
+    kinds = [Kind("a", fault="image"), Kind("b", {"cost": 1}, interval=30, phase=phase)]
+    simulation = Simulation(kinds, {"backoff": {"podsReadyTimeoutSeconds": "100"}})
+    build = simulation.pool.queue()
+    simulation.run(135, simulation.delete_stuck)
+    assert build.agent.name.startswith("b-")
+
+
+def test_what_admission_adds_to_a_pod_is_remembered_between_bursts():
+    kind = endless("a", messages=1, admitted={"cpu": "2"}, work_seconds=(5, 5))
+    simulation = Simulation([kind], config_of({"cpu": "4"}, [])).run(20)
+    assert simulation.counts() == [0]
+    kind.messages = ENDLESS
+    assert simulation.run(2).counts() == [2]

@@ -8,7 +8,7 @@ from scaler.plan.cycle import plan
 from scaler.plan.fleet import Crash, Fleet, Job, Key, PoolTrigger, QueueTrigger
 from scaler.plan.policy import Policy
 from scaler.plan.rules import Load, WorkerRule
-from scaler.plan.snapshot import PoolReading, Snapshot
+from scaler.plan.snapshot import Memory, PoolReading, Snapshot
 from scaler.plan.work import Messages, Pool, PoolId, Running, Waiting, classify
 
 NOW = 10_000
@@ -114,6 +114,16 @@ CASES = {
         [""],
         [1],
     ),
+    "work within a threshold goes to one without": (
+        [fleet("a", {"activationTargetPipelinesQueueLength": "2"}), fleet("b", GO)],
+        [""],
+        [0, 1],
+    ),
+    "a Job of no known generation is current": (
+        [fleet("a", jobs=(job("a1", generation=0, running_since=None, pending_since=0),))],
+        [""],
+        [1],
+    ),
     "a job that matches nobody starts nothing": ([fleet("a", GO)], ["zip"], [0]),
 }
 
@@ -189,3 +199,11 @@ def test_an_agent_that_took_another_clusters_job_is_not_replaced_at_once(
         Snapshot(NOW, (east,), (PoolReading(pool, NOW),), Policy(cluster_name="east"))
     ).outcomes
     assert outcomes[east.key].decision.level == expected
+
+
+@pytest.mark.parametrize(("worked", "expected"), [(frozenset(), 1), (frozenset(["a1"]), 2)])
+def test_a_sidecar_that_outlives_its_agent_covers_nothing(worked, expected):
+    agents = fleet("a", jobs=(job("a1", partly_exited=True),))
+    reading = PoolReading(Pool(POOL, "builds", classify([(Needs(), Waiting(NOW, 1))])), NOW)
+    snapshot = Snapshot(NOW, (agents,), (reading,), memories={agents.key: Memory(worked=worked)})
+    assert plan(snapshot).outcomes[agents.key].decision.level == expected

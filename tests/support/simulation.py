@@ -43,6 +43,8 @@ class Kind:
     interval: int = 1
     phase: int = 0
     requests: dict = field(default_factory=lambda: {"cpu": "1"})
+    admitted: dict | None = None
+    """What its pods request, where admission changes that."""
     start_delay: tuple = (1, 1)
     work_seconds: tuple = (30, 30)
     fault: str | None = None
@@ -123,7 +125,7 @@ class Simulation:
             annotations=paused,
         )
         spec = wire.ScaledSpec(
-            job_target_ref=_job_spec(kind),
+            job_target_ref=_job_spec(kind.requests),
             polling_interval=kind.interval,
             min_replica_count=kind.minimum,
             max_replica_count=kind.maximum,
@@ -181,6 +183,12 @@ class Simulation:
         ):
             self._removal = self._remove(kind).__await__()
 
+    def delete_stuck(self):
+        for kind in self.kinds:
+            for job in self.planner.outcome(kind.key).stuck_to_remove:
+                del self.jobs[job.name]
+                self.view.put_job(Key("ci", job.name), None)
+
     def _work(self, kind):
         if kind.messages is not None:
             removed = kind.keys.get("receiveMode") == "receiveAndDelete"
@@ -194,7 +202,11 @@ class Simulation:
             POOL,
             "builds",
             waiting,
-            tuple(Running(r.id, needs, r.agent.name) for r, needs in rows if r.agent),
+            tuple(
+                Running(r.id, needs, r.agent.name, queued_at=r.queued_at)
+                for r, needs in rows
+                if r.agent
+            ),
         )
 
     def _create(self, kind):
@@ -244,13 +256,17 @@ class Simulation:
             wire.Annotations(generation=str(job.generation)),
         )
         meta = wire.Meta(name=job.name, uid=job.name, labels=labels, annotations=marks)
-        spec = _job_spec(job.kind)
+        spec = _job_spec(job.kind.requests)
         item = wire.Job(metadata=meta, spec=spec, status=wire.JobStatus(conditions=conditions))
         owner = (wire.Owner(kind="Job", name=job.name),)
         pod_meta = wire.Meta(
             name=f"{job.name}-pod", owner_references=owner, creation_timestamp=_moment(self.time)
         )
-        pod = wire.Pod(metadata=pod_meta, spec=spec.template.spec, status=status)
+        pod = wire.Pod(
+            metadata=pod_meta,
+            spec=_job_spec(job.kind.admitted or job.kind.requests).template.spec,
+            status=status,
+        )
         self._tell(lambda: self.view.put_pod(Key("ci", pod_meta.name), pod))
         self._tell(lambda: self.view.put_job(Key("ci", job.name), item))
 
@@ -310,8 +326,8 @@ def _moment(seconds):
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def _job_spec(kind):
-    container = wire.Container(resources=wire.Requirements(requests=kind.requests))
+def _job_spec(requests):
+    container = wire.Container(resources=wire.Requirements(requests=requests))
     return wire.JobSpec(template=wire.Template(spec=wire.PodSpec(containers=(container,))))
 
 
