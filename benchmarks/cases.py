@@ -6,19 +6,34 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from tests.rig.control_plane import OPERATOR
 from tests.rig.site import Site
 
 POD = {"start": 2, "work": 5}
 """Seconds that a pod takes to start, and that an item takes."""
 
 
+class Contestant(NamedTuple):
+    name: str
+    ours: bool
+    keys: dict[str, object] = {}
+    spec: dict[str, object] = {}
+
+
+BUILT_IN = Contestant("built-in" if OPERATOR else "built-in's rule", ours=False)
+ACCURATE = Contestant(
+    "built-in, accurate", ours=False, spec={"scalingStrategy": {"strategy": "accurate"}}
+)
+OURS = Contestant("ours", ours=True)
+WARM = [Contestant(f"ours, warmJobs: {n}", ours=True, keys={"warmJobs": n}) for n in (1, 2)]
+
+
 class Side:
     """The sites of one contestant. The built-in side gets only the keys that it knows."""
 
-    def __init__(
-        self, sites: list[Site], *, ours: bool, keys: dict[str, object], seed: int
-    ) -> None:
-        self.sites, self.ours, self.keys, self.seed = sites, ours, keys, seed
+    def __init__(self, sites: list[Site], contestant: Contestant, seed: int) -> None:
+        self.sites, self.seed = sites, seed
+        _, self.ours, self.keys, self.spec = contestant
         self.site = sites[0]
         self.sent: list[float] = []
         self.began = 0.0
@@ -39,7 +54,9 @@ class Side:
             del trigger["metadata"]["scalerAddress"]
             trigger["type"] = "azure-servicebus" if "queueName" in shared else "azure-pipelines"
         pod = POD | {"has": shared.get("demands", "")} if "queueName" not in shared else POD
-        await site.api.apply(site.manifest(name, trigger, pod=pod | spec.pop("pod", {}), **spec))
+        await site.api.apply(
+            site.manifest(name, trigger, pod=pod | spec.pop("pod", {}), **spec | self.spec)
+        )
 
     async def start(self, warm_up: float = 8) -> None:
         """Let the polls and any warm Jobs begin, and then start to measure."""
@@ -128,7 +145,7 @@ class Case(NamedTuple):
     play: Callable[[Side], Awaitable[None]]
     clusters: tuple[str, ...] = ("",)
     seeds: int = 1
-    variants: tuple[dict[str, object], ...] = ()
+    contestants: tuple[Contestant, ...] = (BUILT_IN, OURS)
 
 
 CASES = [
@@ -138,7 +155,10 @@ CASES = [
     Case("3 cancelled builds", cancelled),
     Case("1 message, crashing worker", crash_loop),
     Case(
-        "40 builds in a random stream", steady, seeds=3, variants=({"warmJobs": 1}, {"warmJobs": 2})
+        "40 builds in a random stream",
+        steady,
+        seeds=3,
+        contestants=(BUILT_IN, *([ACCURATE] if OPERATOR else []), OURS, *WARM),
     ),
     Case("5 builds, 50 ScaledJobs", many),
 ]

@@ -9,7 +9,7 @@ from statistics import mean
 from typing import NamedTuple
 
 from benchmarks import chart
-from benchmarks.cases import CASES, Case, Side
+from benchmarks.cases import BUILT_IN, CASES, OURS, Case, Contestant, Side
 from benchmarks.figures import markdown, percentile
 from scaler.clock import Clock
 from scaler.demo.pipelines import Pipelines
@@ -17,8 +17,6 @@ from scaler.demo.service_bus import ServiceBus
 from tests.rig.control_plane import OPERATOR, ControlPlane
 from tests.rig.site import Site
 from tests.support.trust import AUTHORITY
-
-BUILT_IN = "built-in" if OPERATOR else "built-in's rule"
 
 
 class Result(NamedTuple):
@@ -29,7 +27,7 @@ class Result(NamedTuple):
 
 
 async def _side(
-    stack: AsyncExitStack, plane: ControlPlane, case: Case, keys: dict | None, seed: int
+    stack: AsyncExitStack, plane: ControlPlane, case: Case, contestant: Contestant, seed: int
 ) -> Side:
     clock = Clock()
     pipelines = await stack.enter_async_context(Pipelines(clock))
@@ -37,15 +35,13 @@ async def _side(
         ServiceBus(clock, AUTHORITY.issue("bus").server_context())
     )
     pool, sites = pipelines.add_pool("builds"), []
-    # The pods here begin a job at once, so the built-in trigger must not go on counting it.
-    pipelines.receive_seconds = 0
     for cluster in case.clusters:
         sites.append(await stack.enter_async_context(Site(plane, pipelines, pool, bus)))
-        if keys is not None:
+        if contestant.ours:
             await sites[-1].install(
                 clusterName=cluster, allowJobDeletion=True, config={"backoff": {}}
             )
-    return Side(sites, ours=keys is not None, keys=keys or {}, seed=seed)
+    return Side(sites, contestant, seed)
 
 
 async def _play(case: Case, side: Side) -> Result:
@@ -67,20 +63,13 @@ async def _play(case: Case, side: Side) -> Result:
 
 
 async def run_case(plane: ControlPlane, case: Case) -> dict[str, list[Result]]:
-    contestants = {BUILT_IN: None, "ours": {}}
-    contestants |= {
-        f"ours, {key}: {value}": keys for keys in case.variants for key, value in keys.items()
-    }
-    results = {name: [] for name in contestants}
+    results = {contestant.name: [] for contestant in case.contestants}
     for seed in range(case.seeds):
         async with AsyncExitStack() as stack:
-            sides = [await _side(stack, plane, case, keys, seed) for keys in contestants.values()]
-            for name, result in zip(
-                contestants,
-                await asyncio.gather(*(_play(case, side) for side in sides)),
-                strict=True,
-            ):
-                results[name].append(result)
+            sides = [await _side(stack, plane, case, each, seed) for each in case.contestants]
+            played = await asyncio.gather(*(_play(case, side) for side in sides))
+        for runs, result in zip(results.values(), played, strict=True):
+            runs.append(result)
     return results
 
 
@@ -101,7 +90,7 @@ async def measure(chart_file: Path | None) -> str:
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
         results = {case.title: await run_case(plane, case) for case in CASES}
     if chart_file:
-        chart.draw(chart_file, results, [BUILT_IN, "ours"])
+        chart.draw(chart_file, results, [BUILT_IN.name, OURS.name])
     rows = [
         row("" if number else title, side, runs)
         for title, sides in results.items()

@@ -47,6 +47,7 @@ class Call:
     failure: Failure | None = None
     in_cluster: bool = False
     heard_at: float = 0
+    read_at: float | None = None
 
     @property
     def trigger(self) -> Trigger:

@@ -30,12 +30,19 @@ class Reader:
         self._files = Shared(clock, _FILES, "the file system", _read_secret)
 
     async def read(self, call: Call, granter: Granter | None) -> Work:
+        work = await self._read(call, granter)
+        call.read_at = work.at
+        return work
+
+    async def _read(self, call: Call, granter: Granter | None) -> Work:
         source = call.trigger.source
         match source, call.access or await self._access(call, granter):
             case PipelinesSource(pool=pool), PipelinesAccess() as access:
-                return await self.azure.organization(access).read(pool)
+                return await self.azure.organization(access).read(pool, call.read_at)
             case BusSource() as bus, BusAccess() as access:
-                reading = await self.azure.namespace(access).readings.get(bus.entities)
+                reading = await self.azure.namespace(access).readings.get(
+                    bus.entities, call.read_at
+                )
                 return Reading(
                     count_messages(reading.value, bus), reading.at, reading.stale_because
                 )

@@ -49,8 +49,8 @@ class Organization:
         self.readings = Shared(clock, freshness, _NAME, self._fetch)
         self._hosts: Recent[int, dict[int, str]] = Recent(clock)
 
-    async def read(self, pool: str | int) -> Reading[Pool]:
-        return await self.readings.get((await self._ids.get(pool)).value)
+    async def read(self, pool: str | int, had: float | None) -> Reading[Pool]:
+        return await self.readings.get((await self._ids.get(pool)).value, had)
 
     def sweep(self) -> None:
         self._ids.sweep()

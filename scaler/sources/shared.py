@@ -19,6 +19,7 @@ from scaler.recent import Recent
 FETCH_SECONDS = 20
 """Longer than a caller waits, so that a reply which Azure delays still serves the next call."""
 WAIT_SECONDS = 8
+_JITTER = 0.1
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -63,10 +64,15 @@ class Shared(Generic[K, T]):
         self._silence = Failure(Cause.TIMEOUT, f"{upstream} did not answer in time")
         self._slots: Recent[K, _Slot[T]] = Recent(clock)
 
-    async def get(self, key: K) -> Reading[T]:
+    async def get(self, key: K, had: float | None = None) -> Reading[T]:
+        """`had` is the time of the reading that this caller got last."""
         slot = self._slots.use(key, lambda _: _Slot())
         now = self._clock.now()
-        if slot.fetching is None and now >= slot.due:
+        # A caller that polls once per refresh comes a hair early half the time. Giving it the
+        # same reading again would keep new work waiting for a whole poll more.
+        repeats = slot.last is not None and slot.last.at == had and slot.failure is None
+        early = _JITTER * self._freshness.refresh if repeats else 0
+        if slot.fetching is None and now >= slot.due - early:
             slot.started = now
             slot.fetching = asyncio.create_task(self._refresh(key, slot))
         late = slot.fetching is not None and not await self._wait(slot, slot.fetching)

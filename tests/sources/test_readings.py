@@ -161,3 +161,13 @@ async def test_what_nobody_uses_is_dropped(client, bus, pool, clock):
     await client.metric(client.queue("a"))
     await clock.advance(120)
     await until(kept, (1, 1, 1))
+
+
+async def test_a_poll_that_comes_a_hair_early_does_not_get_the_same_reading_twice(
+    client, bus, clock
+):
+    queue = bus.queues["orders"] = Entity(waiting=1)
+    await client.metric(client.queue())
+    queue.waiting = 2
+    await clock.advance(0.99)
+    assert [await client.metric(client.queue(), name) for name in ("other", "agents")] == [1, 2]
