@@ -33,6 +33,9 @@ async def measure() -> str:
             pool.queue(f"tool{number % TRIGGERS}", "git")
         for name, metadata in triggers.items():
             await servers.add_scaled_job(api, name, metadata, 1)
+        await servers.a_few_at_once(
+            servers.add_running_job(api, f"kind{n % TRIGGERS}", f"job{n}") for n in range(JOBS)
+        )
         sides = {
             "grpc.aio, answering constants": await stack.enter_async_context(
                 servers.constant_server()

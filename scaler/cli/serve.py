@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import math
 import os
 import re
@@ -111,6 +112,8 @@ def run(arguments: argparse.Namespace) -> int:
             await stop.wait()
 
     logs.configure(arguments.log_level)
+    # The SDKs' modules live for ever. Scanning them in each full collection would stall calls.
+    gc.freeze()
     asyncio.run(serve())
     structlog.get_logger().info("stopped")
     return 0

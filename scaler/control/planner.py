@@ -71,7 +71,7 @@ class Planner:
 
     def hear(self, member: Member, slot: Slot, call: Call) -> None:
         key, now = member.spec.key, self._clock.now()
-        if member.unheard or member.blocked(self._view.created[key], now):
+        if member.unheard or member.is_silent(now):
             self._invalidate(key)
         member.hear(slot, call, now)
 

@@ -87,7 +87,7 @@ class Filling:
         for node in reversed(self._nodes):
             if node.line and node.parent:
                 heapq.heappush(node.parent.line, self._share_entry(node))
-        root = self._nodes[0]
+        root, smallest = self._nodes[0], tuple(map(min, zip(*self._sizes, strict=True)))
         while root.line:
             taker, entry = root.line[0][-1], None
             # Room only shrinks, so a taker whose Job does not fit leaves the line for good.
@@ -96,6 +96,10 @@ class Filling:
                 self.given[taker] += 1
                 if self.given[taker] < goals[taker]:
                     entry = self._taker_entry(taker, rank)
+            elif self._is_full(smallest):
+                for node in self._nodes:
+                    node.line.clear()
+                return
             for node in self._paths[taker]:
                 if entry is None:
                     heapq.heappop(node.line)
@@ -113,6 +117,14 @@ class Filling:
                 if part and used + part > most:
                     return Shortage(node.path, name, (used + part - most) // self._scale[name])
         return None
+
+    def _is_full(self, smallest: Vector) -> bool:
+        """Whether some resource that every Job uses has too little left for any."""
+        root, limit = self._limits[0][-1]
+        return any(
+            part and used + part > most
+            for used, part, most in zip(root.used, smallest, limit, strict=True)
+        )
 
     def _scaled(self, amounts: Resources) -> Vector:
         return tuple([amounts.get(name, 0) * by for name, by in self._scale.items()])

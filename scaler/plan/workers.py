@@ -27,6 +27,8 @@ class Workers(NamedTuple):
 
 
 def size_workers(fleet: Fleet, before: Rounds | None, now: float) -> Workers:
+    if not fleet.queues:
+        return Workers(0, 0, 0, 0, None)
     locked = [queue for queue in fleet.queues if not queue.rule.receive_and_delete]
     removed = [queue for queue in fleet.queues if queue.rule.receive_and_delete]
     need = busy = in_progress = waiting = 0

@@ -142,7 +142,9 @@ def test_nothing_is_given_twice_while_the_watch_lags():
 def test_the_plan_runs_once_per_change_and_not_once_per_call(monkeypatch):
     plans, real = [], planner.plan
     monkeypatch.setattr(planner, "plan", lambda snapshot: plans.append(snapshot) or real(snapshot))
-    simulation = Simulation([Kind(f"k{n}") for n in range(50)]).run(2)
+    simulation = Simulation(
+        [Kind(f"k{n}", fault=None if n % 9 else "azure") for n in range(50)]
+    ).run(2)
     plans.clear()
     simulation.run(3)
     assert [len(snapshot.fleets) for snapshot in plans] == [50, 50, 50]
