@@ -4,6 +4,7 @@ import asyncio
 import random
 
 import httpx
+from aiohttp import web
 
 from benchmarks import servers
 from benchmarks.figures import markdown, percentile
@@ -12,9 +13,23 @@ from scaler.clock import Clock
 from scaler.demo.calls import pool_trigger
 from scaler.demo.pipelines import Pipelines
 from scaler.demo.service_bus import Entity, ServiceBus
+from scaler.demo.stand_in import StandIn
 from tests.support.trust import AUTHORITY
 
 POOLS, KINDS, QUEUES, JOBS_EACH, INTERVAL, ROUNDS = 10, 90, 100, 5, 5, 12
+
+
+def _render_once(stand_in: StandIn) -> None:
+    """The work does not change, and rendering it for each request would take a core from the server."""
+    render, replies = stand_in.reply, {}
+
+    async def reply(request: web.BaseRequest) -> web.Response:
+        if request.path_qs not in replies:
+            replies[request.path_qs] = await render(request)
+        known = replies[request.path_qs]
+        return web.Response(body=known.body, status=known.status, content_type=known.content_type)
+
+    stand_in.reply = reply
 
 
 async def _row(name: str, server: servers.Server, triggers: Triggers) -> list[object]:
@@ -72,6 +87,8 @@ async def measure() -> str:
                     pool.start(pool.queue(name), pool.register(pod, {}))
 
         await servers.a_few_at_once(map(populate, triggers))
+        _render_once(pipelines)
+        _render_once(bus)
         triggers = dict(random.Random(1).sample(list(triggers.items()), len(triggers)))
         async with servers.constant_server() as server:
             rows = [await _row("grpc.aio, answering constants", server, triggers)]

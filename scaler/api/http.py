@@ -1,6 +1,5 @@
 """The HTTP port: probes, metrics and the status."""
 
-import asyncio
 from collections.abc import Callable
 
 import msgspec
@@ -27,7 +26,7 @@ def http_app(
         return web.Response(body=msgspec.json.encode(status()), content_type="application/json")
 
     async def show_metrics(_: web.Request) -> web.Response:
-        body = generate_latest(registry) + await asyncio.to_thread(metrics.render, status())
+        body = generate_latest(registry) + await metrics.render(status())
         return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
 
     app = web.Application()

@@ -1,7 +1,10 @@
 """The status as Prometheus series. They are built anew for each scrape, so none outlives its ScaledJob."""
 
+import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import asdict
 from prometheus_client import generate_latest
@@ -34,19 +37,33 @@ _OF_SCALED_JOB: dict[str, tuple[str, Callable[[Report], float | None]]] = {
 _LABELS = ("scaledjob_namespace", "scaledjob")
 
 
-def render(status: Status) -> bytes:
-    return generate_latest(_Series(status))
+async def render(status: Status) -> bytes:
+    """A thousand ScaledJobs take a few hundred milliseconds, so calls get their turns in between."""
+    parts, began = [], time.perf_counter()
+    for family in _Series(status).families():
+        parts.append(generate_latest(_Family(family)))
+        await asyncio.sleep(3 * (time.perf_counter() - began))
+        began = time.perf_counter()
+    return b"".join(parts)
+
+
+@dataclass
+class _Family(Collector):
+    family: GaugeMetricFamily
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        return [self.family]
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"keda_azure_scaler_{name}", meaning, labels=labels)
 
 
-class _Series(Collector):
+class _Series:
     def __init__(self, status: Status) -> None:
         self._status = status
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def families(self) -> Iterator[GaugeMetricFamily]:
         status = self._status
         answering = _gauge("answering", "1 while this replica answers KEDA.")
         answering.add_metric((), status.not_answering is None)
@@ -60,7 +77,9 @@ class _Series(Collector):
             counts[entry.pool] += len(entry.jobs)
         for pool, count in counts.items():
             unmatched.add_metric((pool,), count)
-        yield from (answering, state, unmatched, *self._scaled_jobs(), *self._shares())
+        yield from (answering, state, unmatched)
+        yield from self._scaled_jobs()
+        yield from self._shares()
 
     def _scaled_jobs(self) -> Iterator[GaugeMetricFamily]:
         status = self._status

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any
 import structlog
 
 from scaler.api import logs
+from scaler.cli.collector import collect_rarely
 from scaler.cli.signals import stop_event
 from scaler.clock import Clock
 from scaler.config.fields import entries, flag
@@ -109,11 +109,11 @@ def run(arguments: argparse.Namespace) -> int:
     async def serve() -> None:
         stop = stop_event()
         async with running(settings, Clock()):
+            collecting = asyncio.create_task(collect_rarely())
             await stop.wait()
+            collecting.cancel()
 
     logs.configure(arguments.log_level)
-    # The SDKs' modules live for ever. Scanning them in each full collection would stall calls.
-    gc.freeze()
     asyncio.run(serve())
     structlog.get_logger().info("stopped")
     return 0

@@ -20,6 +20,8 @@ from scaler.plan.work import Pool, PoolId
 
 PLAN_SECONDS = 1
 """Time changes plans too, through timeouts and ages, so none is kept for longer."""
+_REST = 3
+"""A group rests this many times as long as its plan took, so that planning never starves calls."""
 
 
 @dataclass(slots=True)
@@ -28,6 +30,7 @@ class _Validity:
 
     made_at: float
     read_at: dict[PoolId, float]
+    took: float
     valid: bool = True
 
 
@@ -71,7 +74,7 @@ class Planner:
 
     def hear(self, member: Member, slot: Slot, call: Call) -> None:
         key, now = member.spec.key, self._clock.now()
-        if member.unheard or member.is_silent(now):
+        if member.is_silent(now):
             self._invalidate(key)
         member.hear(slot, call, now)
 
@@ -84,13 +87,31 @@ class Planner:
                 self._invalidate(key)
             return
         slot.work, slot.failure = result, None
-        if before is None or failed or self._is_news(key, before, result):
+        value, validity = result.value, self._validity.get(key)
+        if isinstance(value, Pool):
+            # The plan has the pool's newest reading, which another trigger may have brought.
+            planned = validity.read_at if validity else {}
+            news = planned.get(value.id, 0) < result.at
+            if before is None or value.id.number not in self._links.get(key, ()):
+                # A first call changes nothing for a trigger that stood in for its only pool.
+                self._relink(key, regroups=planned.keys() != {value.id})
+        else:
+            finished = (job.finished_at or 0 for job in self._view.jobs(key).finished)
+            news = (
+                not before
+                or before.value != value
+                or before.at < min(result.at, max(finished, default=0))
+            )
+        if news or failed:
             self._invalidate(key)
-        pool = result.value
-        if isinstance(pool, Pool) and (
-            before is None or pool.id.number not in self._links.get(key, ())
-        ):
-            self._relink(key)
+
+    def rest(self, key: Key) -> float:
+        """How long a caller should wait, so that changes which come in a flood share one plan."""
+        validity = self._validity.get(key)
+        if validity is None or validity.valid:
+            return 0
+        due = validity.made_at + min(PLAN_SECONDS, validity.took * (1 + _REST))
+        return max(0, due - self._clock.now())
 
     def answer(self, member: Member, slot: Slot, *, binding: bool) -> Answer:
         """A binding answer is one that KEDA will act on."""
@@ -130,18 +151,6 @@ class Planner:
             if (memory := member.memory).strikes or memory.waiting_since is not None
         }
 
-    def _is_news(self, key: Key, before: Work, after: Work) -> bool:
-        if before.at == after.at:
-            return False
-        if isinstance(after.value, Pool):
-            # The plan uses the newest reading of the pool, which another trigger may have brought.
-            validity = self._validity.get(key)
-            return validity is None or validity.read_at.get(after.value.id, 0) < after.at
-        finished = self._view.jobs(key).finished
-        return before.value != after.value or any(
-            (job.finished_at or 0) > before.at for job in finished
-        )
-
     def _plan(self, keys: set[Key]) -> Mapping[Key, Outcome]:
         now, view = self._clock.now(), self._view
         members = {key: self.members[key] for key in keys}
@@ -160,7 +169,9 @@ class Planner:
                 admitting=now >= self._admit_from,
             )
         )
-        validity = _Validity(now, {reading.pool.id: reading.at for reading in readings})
+        validity = _Validity(
+            now, {reading.pool.id: reading.at for reading in readings}, self._clock.now() - now
+        )
         for key, outcome in result.outcomes.items():
             member = members[key]
             if not member.unheard:
@@ -182,7 +193,7 @@ class Planner:
                 followed |= self._links[other]
         return group
 
-    def _relink(self, key: Key) -> None:
+    def _relink(self, key: Key, *, regroups: bool = True) -> None:
         before = self._links.pop(key, frozenset())
         after = self.members[key].links() if key in self.members else frozenset()
         if key in self.members:
@@ -192,10 +203,10 @@ class Planner:
             if not self._linked[link]:
                 del self._linked[link]
         for link in after - before:
-            for other in self._linked[link]:
+            for other in self._linked[link] if regroups else ():
                 self._invalidate(other)
             self._linked[link].add(key)
-        if before != after:
+        if regroups and before != after:
             self._invalidate(key)
             self.shares = {
                 p: use for p, use in self.shares.items() if ("budget", budget_of(p)) in self._linked

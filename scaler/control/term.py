@@ -77,6 +77,8 @@ class Term:
                 await self._read(member, slot, call)
             if slot.failure:
                 raise slot.failure.again()
+            if seconds := planner.rest(call.key):
+                await self._clock.sleep(seconds)
             if problem := self._problem():
                 raise Failure(Cause.UNAVAILABLE, problem)
             if planner.members.get(call.key) is not member or slot not in member.slots:

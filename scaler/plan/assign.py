@@ -19,7 +19,7 @@ Tried: TypeAlias = Mapping[Needs, float]
 """The classes that a ScaledJob's agents did not take, and when that was last seen."""
 
 
-class Seat(Struct, frozen=True):
+class Seat(Struct, frozen=True, gc=False):
     """One ScaledJob's place in a pool. `spare` and `room` count items."""
 
     spare: int = 0

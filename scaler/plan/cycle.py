@@ -9,7 +9,7 @@ from scaler.plan import backoff, reasons
 from scaler.plan.assign import assign, candidates
 from scaler.plan.budget import Allowance, Claim, ShareUse, allot, limits_of, misfit, usage
 from scaler.plan.decision import Decision, JobCounts
-from scaler.plan.fleet import Fleet, Key, State
+from scaler.plan.fleet import Fleet, Key
 from scaler.plan.ownership import find_owners
 from scaler.plan.policy import PriorityClass, Resources, budget_of
 from scaler.plan.snapshot import Memory, Outcome, Plan, PoolReading, Snapshot
@@ -161,14 +161,14 @@ def _decide(snapshot: Snapshot, standing: Standing, admission: _Admission | None
         level=level,
         minimum=fleet.minimum,
         has_work=standing.need > 0,
-        in_progress=standing.workers.in_progress + standing.in_progress.total(),
+        in_progress=standing.workers.in_progress + sum(standing.in_progress.values()),
         waiting=standing.workers.waiting + sum(map(standing.waiting_in, portions)),
         warm=max(fleet.minimum, fleet.rule.warm_jobs),
         warm_strategy=fleet.rule.warm_strategy,
         oldest_queued_at=min(
             (p.oldest for p in portions.values() if p.oldest is not None), default=None
         ),
-        jobs=JobCounts(*(standing.states[state] for state in State)),
+        jobs=JobCounts(*standing.states),
         held_back=held_back,
         held_back_by=reason if held_back else None,
         notes=tuple(reasons.notes(standing, made_up)),

@@ -5,7 +5,7 @@ from msgspec import Struct
 from scaler.plan.rules import WarmStrategy
 
 
-class JobCounts(Struct, frozen=True):
+class JobCounts(Struct, frozen=True, gc=False):
     starting: int = 0
     idle: int = 0
     busy: int = 0

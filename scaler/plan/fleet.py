@@ -1,6 +1,6 @@
 """A ScaledJob and its Jobs, as one snapshot shows them."""
 
-from enum import Enum
+from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,13 +18,13 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-class Crash(Struct, frozen=True):
+class Crash(Struct, frozen=True, gc=False):
     at: float
     ran: float
     """How long the container had been running."""
 
 
-class Job(Struct, frozen=True):
+class Job(Struct, frozen=True, gc=False):
     name: str
     created_at: float
     uid: str = ""
@@ -45,11 +45,11 @@ class Job(Struct, frozen=True):
     """A container has exited while another, such as a sidecar, keeps the pod running."""
 
 
-class State(Enum):
-    STARTING = "starting"
-    IDLE = "idle"
-    BUSY = "busy"
-    STUCK = "stuck"
+class State(IntEnum):
+    STARTING = 0
+    IDLE = 1
+    BUSY = 2
+    STUCK = 3
     """It did not start in time, or is restarting. It covers no item."""
 
 
@@ -63,7 +63,7 @@ def state_without_item(job: Job, now: float, startup: float, stuck_after: float)
     return State.STUCK if job.crash or never_started(job, now, stuck_after) else State.STARTING
 
 
-class PoolTrigger(Struct, frozen=True):
+class PoolTrigger(Struct, frozen=True, gc=False):
     rule: AgentRule
     pool: PoolId
 
@@ -74,7 +74,7 @@ class QueueTrigger(Struct, frozen=True):
     read_at: float
 
 
-class Fleet(Struct, frozen=True):
+class Fleet(Struct, frozen=True, gc=False):
     key: Key
     generation: int = 1
     minimum: int = 0

@@ -1,6 +1,6 @@
 """Whose agent runs each job in progress. Azure hands out the jobs, so demands say nothing here."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from scaler.plan.work import PoolId
 
 @dataclass
 class Owned:
-    in_progress: Counter[PoolId] = field(default_factory=Counter)
+    in_progress: dict[PoolId, int] = field(default_factory=lambda: defaultdict(int))
     jobs: set[str] = field(default_factory=set)
     """The Jobs that the readings show with an item, finished ones too."""
     requests: set[int] = field(default_factory=set)

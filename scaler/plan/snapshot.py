@@ -19,7 +19,7 @@ class PoolReading(Struct, frozen=True):
     at: float
 
 
-class Memory(Struct, frozen=True):
+class Memory(Struct, frozen=True, gc=False):
     """What earlier cycles learnt about one ScaledJob."""
 
     generation: int = 0
@@ -45,7 +45,7 @@ class Snapshot(Struct, frozen=True):
     """False while the answers of an earlier Lease holder may still turn into Jobs."""
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct, frozen=True, gc=False):
     decision: Decision
     memory: Memory
     misfit: str | None = None

@@ -1,6 +1,5 @@
 """One ScaledJob on its way through a cycle: what its Jobs are good for, and what it may add."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from scaler.plan import backoff
@@ -65,23 +64,23 @@ class Standing:
 
     def _sort_jobs(self, owned: Owned, stuck_after: float, now: float) -> None:
         fleet, startup = self.fleet, self.fleet.rule.startup_seconds
-        self.states = Counter({State.STARTING: fleet.promised})
+        self.states = [fleet.promised, 0, 0, 0]
+        """Jobs by `State`."""
         self.stuck: list[Job] = []
         self.idle_since: dict[str, float] = {}
         self.exited = 0
         """Agents' Jobs whose agent has exited, though KEDA still counts them."""
         workers, seen = self.workers.busy, self.before.worked | owned.jobs
         for job in fleet.jobs:
-            state = State.BUSY
-            if job.name not in owned.jobs:
-                state = state_without_item(job, now, startup, stuck_after)
+            if job.name in owned.jobs:
+                self.states[State.BUSY] += 1
+                continue
+            state = state_without_item(job, now, startup, stuck_after)
             if state is State.STUCK:
                 self.stuck.append(job)
-            elif state is not State.BUSY and (
-                job.ending or (job.partly_exited and job.name in seen)
-            ):
+            elif job.ending or (job.partly_exited and job.name in seen):
                 self.exited += not fleet.queues
-            elif state is not State.BUSY and job.running_since is not None:
+            elif job.running_since is not None:
                 if workers:
                     state, workers = State.BUSY, workers - 1
                 elif state is State.IDLE and self.rules:

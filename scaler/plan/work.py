@@ -16,14 +16,14 @@ class Waiting(NamedTuple):
     id: int
 
 
-class JobClass(Struct, frozen=True):
+class JobClass(Struct, frozen=True, gc=False):
     """Waiting pipeline jobs with equal needs, oldest first."""
 
     needs: Needs
     jobs: tuple[Waiting, ...]
 
 
-class Running(Struct, frozen=True):
+class Running(Struct, frozen=True, gc=False):
     """A pipeline job in progress. Names are in folded case."""
 
     id: int

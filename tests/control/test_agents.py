@@ -166,3 +166,10 @@ def test_a_wrong_guess_is_found_though_its_agents_are_never_idle():
         simulation.pool.queue()
         simulation.run(4)
     assert build.agent.name.startswith("b-")
+
+
+def test_first_calls_after_a_restart_do_not_each_cause_a_plan(monkeypatch):
+    plans, real = [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda snapshot: plans.append(snapshot) or real(snapshot))
+    Simulation([Kind(f"k{n}") for n in range(50)]).run(1)
+    assert len(plans) == 1
