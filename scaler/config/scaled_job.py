@@ -6,6 +6,7 @@ from scaler.config.keys import Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
 from scaler.plan.rules import FleetRule
+from scaler.text import quoted
 
 CLUSTER_KEYS = ("share", "clusters", "idleTimeoutSeconds")
 """These act on a fleet or on other ScaledJobs, so they need a call that agrees with the cluster."""
@@ -60,4 +61,18 @@ def conflicts(
         problems.append(
             "idleTimeoutSeconds: one idle agent proves nothing for a Job with other sources"
         )
+    return problems
+
+
+def unmet_needs(trigger: Trigger, cluster_name: str | None, *, may_delete: bool) -> list[str]:
+    """The flags of the server that the trigger needs and does not get."""
+    problems = []
+    if trigger.fleet.idle_timeout_seconds and not may_delete:
+        problems.append(
+            "idleTimeoutSeconds: the server deletes nothing without --allow-job-deletion"
+        )
+    clusters = trigger.source.rule.clusters if isinstance(trigger.source, PipelinesSource) else ()
+    if clusters and cluster_name not in clusters:
+        ours = f"is {quoted(cluster_name)}" if cluster_name else "is not set"
+        problems.append(f"clusters: must list the server's --cluster-name, which {ours}")
     return problems

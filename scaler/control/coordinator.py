@@ -18,6 +18,8 @@ from scaler.control.lookups import Lookups
 from scaler.control.planner import Planner
 from scaler.control.promises import PROMISE_SECONDS
 from scaler.control.reader import Reader
+from scaler.control.removals import Removals
+from scaler.control.remover import Remover
 from scaler.control.settings import Settings
 from scaler.control.term import Term
 from scaler.failure import Cause, Failure
@@ -118,13 +120,18 @@ class Coordinator:
             settings.config,
             policy=replace(settings.config.policy, cluster_name=settings.cluster_name),
         )
+        planner = Planner(
+            self._clock, config, self.watched.view, store.state.scaled_jobs, admit_from
+        )
+        remover = Remover(self._clock, self._kube, store, may_delete=settings.allow_job_deletion)
         self.term = Term(
             clock=self._clock,
             settings=settings,
             kube=self._kube,
             store=store,
-            planner=Planner(
-                self._clock, config, self.watched.view, store.state.scaled_jobs, admit_from
+            planner=planner,
+            removals=Removals(
+                self._clock, remover, planner, self._reader, self.granter, self.problem
             ),
             calls=self._calls,
             reader=self._reader,
@@ -133,7 +140,7 @@ class Coordinator:
         )
         async with asyncio.TaskGroup() as group:
             group.create_task(self.term.run_upkeep())
-            group.create_task(self.term.run_chores())
+            group.create_task(self.term.removals.run())
             if settings.pod_name:
                 group.create_task(self._keep_label(Key(self._key.namespace, settings.pod_name)))
 

@@ -99,13 +99,8 @@ class Member:
             variables = {key: name for key, name in declared.items() if key.endswith(FROM_ENV)}
             known = all(name in self._environment for name in variables.values())
             if slot is not caller and slot.trigger and same_server and known:
-                yield (
-                    slot,
-                    {
-                        **declared,
-                        **{key: self._environment[name] for key, name in variables.items()},
-                    },
-                )
+                values = {key: self._environment[name] for key, name in variables.items()}
+                yield slot, {**declared, **values}
 
     def reports(self, caller: Slot, now: float) -> bool:
         """Whether no healthy trigger comes before this one."""

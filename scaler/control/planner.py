@@ -154,7 +154,7 @@ class Planner:
     def _plan(self, keys: set[Key]) -> Mapping[Key, Outcome]:
         now, view = self._clock.now(), self._view
         members = {key: self.members[key] for key in keys}
-        readings = newest_readings(members.values())
+        readings = newest_readings(slot.work for m in members.values() for slot in m.slots)
         pools = [reading.pool for reading in readings]
         result = plan(
             Snapshot(
@@ -217,13 +217,12 @@ class Planner:
             validity.valid = False
 
 
-def newest_readings(members: Iterable[Member]) -> tuple[PoolReading, ...]:
+def newest_readings(works: Iterable[Work | None]) -> tuple[PoolReading, ...]:
     """Triggers with different credentials read a pool apart, but must share one picture of it."""
     newest: dict[PoolId, PoolReading] = {}
-    for member in members:
-        for slot in member.slots:
-            if slot.work and isinstance(pool := slot.work.value, Pool):
-                known = newest.get(pool.id)
-                if known is None or known.at < slot.work.at:
-                    newest[pool.id] = PoolReading(pool, slot.work.at)
+    for work in works:
+        if work and isinstance(pool := work.value, Pool):
+            known = newest.get(pool.id)
+            if known is None or known.at < work.at:
+                newest[pool.id] = PoolReading(pool, work.at)
     return tuple(newest[pool] for pool in sorted(newest))

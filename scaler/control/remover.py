@@ -32,7 +32,7 @@ class Remover:
         self._clock = clock
         self._kube = kube
         self._store = store
-        self._may_delete = may_delete
+        self.may_delete = may_delete
 
     def unfinished(self, pool: PoolId) -> list[Removal]:
         return [r for r in self._store.state.removals if (r.organization, r.pool) == pool]
@@ -93,7 +93,7 @@ class Remover:
 
     async def _finish(self, removal: Removal, pools: Pools) -> None:
         job = Key(removal.namespace, removal.job)
-        keep = not self._may_delete or await actions.job_exists(self._kube, job, removal.job_uid)
+        keep = not self.may_delete or await actions.job_exists(self._kube, job, removal.job_uid)
         if keep or await _is_busy(pools, removal):
             await pools.set_enabled(removal.pool, removal.agent, enabled=True)
         else:

@@ -1,7 +1,7 @@
 """Gathers the status from the planner and from the calls that are answered alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,11 +10,12 @@ from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
 from scaler.control.calls import Call, Work
 from scaler.control.member import Member
+from scaler.control.planner import newest_readings
 from scaler.control.report import Report, Status, Unmatched
 from scaler.control.scaler import Scaler
 from scaler.plan import backoff
 from scaler.plan.fleet import Key
-from scaler.plan.policy import Policy, PriorityClass
+from scaler.plan.policy import Policy
 from scaler.plan.unmatched import unmatched
 from scaler.plan.work import Pool, PoolId
 
@@ -36,7 +37,7 @@ def gather_status(scaler: Scaler, policy: Policy) -> Status:
         not_answering=scaler.problem(),
         state_problem=term.store.problem if term else None,
         scaled_jobs=tuple(sorted(reports, key=lambda report: (report.namespace, report.name))),
-        unmatched=tuple(_unmatched(_triggers(members, calls))),
+        unmatched=tuple(_unmatched(list(_triggers(members, calls)))),
         shares=tuple(term.planner.shares.values()) if term else (),
     )
 
@@ -65,7 +66,7 @@ def _in_cluster(member: Member, policy: Policy, now: float) -> Report:
     errors = [slot.failure.message for slot in member.slots if slot.failure]
     errors += [outcome.misfit] if outcome and outcome.misfit else []
     wait = None if memory.waiting_since is None else max(0, now - memory.waiting_since)
-    priority = policy.priority_classes.get(rule.priority_class or "", PriorityClass())
+    priority = policy.priority(rule.priority_class)
     strikes = memory.strikes
     has_trial = strikes and policy.backoff and not backoff.is_off(strikes, policy.backoff)
     return replace(
@@ -89,14 +90,11 @@ def _triggers(members: list[Member], calls: list[Call]) -> Iterator[tuple[Trigge
     yield from ((call.trigger, call.alone[1]) for call in calls if call.alone)
 
 
-def _unmatched(triggers: Iterable[tuple[Trigger, Work]]) -> Iterator[Unmatched]:
-    newest: dict[PoolId, tuple[float, Pool]] = {}
+def _unmatched(triggers: list[tuple[Trigger, Work]]) -> Iterator[Unmatched]:
     matchers: dict[PoolId, set[Matcher]] = defaultdict(set)
     for trigger, work in triggers:
-        if isinstance(trigger.source, PipelinesSource) and isinstance(pool := work.value, Pool):
-            matchers[pool.id].add(trigger.source.rule.matcher)
-            if pool.id not in newest or newest[pool.id][0] < work.at:
-                newest[pool.id] = (work.at, pool)
-    for _, pool in newest.values():
-        for job_class, why in unmatched(pool, matchers[pool.id]):
-            yield Unmatched(pool.name, tuple(job.id for job in job_class.jobs), why)
+        if isinstance(trigger.source, PipelinesSource) and isinstance(work.value, Pool):
+            matchers[work.value.id].add(trigger.source.rule.matcher)
+    for reading in newest_readings(work for _, work in triggers):
+        for job_class, why in unmatched(reading.pool, matchers[reading.pool.id]):
+            yield Unmatched(reading.pool.name, tuple(job.id for job in job_class.jobs), why)

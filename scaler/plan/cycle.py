@@ -1,33 +1,25 @@
 """One planning cycle: survey the fleets, assign the waiting jobs, share the budgets, decide."""
 
-from collections import Counter, defaultdict
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from scaler.plan import backoff, reasons
+from scaler.plan.admission import Admission, admit
 from scaler.plan.assign import assign, candidates
-from scaler.plan.budget import Allowance, Claim, ShareUse, allot, limits_of, misfit, usage
+from scaler.plan.budget import limits_of, misfit
 from scaler.plan.decision import Decision, JobCounts
-from scaler.plan.fleet import Fleet, Key
 from scaler.plan.ownership import find_owners
-from scaler.plan.policy import PriorityClass, Resources, budget_of
+from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Memory, Outcome, Plan, PoolReading, Snapshot
 from scaler.plan.standing import Standing
 from scaler.plan.surplus import idle_surplus, stuck_surplus
-from scaler.plan.waits import waiting_on, waiting_so_far
-
-
-class _Admission(NamedTuple):
-    allowance: Allowance
-    waiting_since: float | None
 
 
 def plan(snapshot: Snapshot) -> Plan:
     standings = _survey(snapshot)
     for reading in snapshot.pools:
         _assign(reading, standings, snapshot.policy.cluster_name)
-    admissions, shares = _share(snapshot, standings)
+    admissions, shares = admit(snapshot, standings)
     outcomes = {s.fleet.key: _decide(snapshot, s, admissions.get(s.fleet.key)) for s in standings}
     return Plan(outcomes, tuple(shares))
 
@@ -52,6 +44,7 @@ def _assign(reading: PoolReading, standings: list[Standing], cluster: str | None
     pool = reading.pool.id
     members = sorted((s for s in standings if pool in s.rules), key=lambda s: s.cost(pool))
     groups = candidates(reading.pool.waiting, [[r.matcher for r in s.rules[pool]] for s in members])
+    # Only a trial, or Jobs of an older spec, depend on whether any job that matches is waiting.
     curious = {
         number
         for number, member in enumerate(members)
@@ -77,72 +70,7 @@ def _assign(reading: PoolReading, standings: list[Standing], cluster: str | None
         member.portions[pool] = portion
 
 
-def _share(
-    snapshot: Snapshot, standings: list[Standing]
-) -> tuple[dict[Key, _Admission], list[ShareUse]]:
-    by_budget: dict[str, list[Standing]] = defaultdict(list)
-    for standing in standings:
-        if standing.fleet.rule.share:
-            by_budget[budget_of(standing.fleet.rule.share)].append(standing)
-    admissions, shares, now = {}, [], snapshot.now
-    for name, members in by_budget.items():
-        budget = snapshot.policy.budgets[name]
-        starts = [waiting_so_far(member, snapshot.policy.backoff) for member in members]
-        claims = [
-            _claim(snapshot, member, since) for member, since in zip(members, starts, strict=True)
-        ]
-        allowances = allot(budget, claims)
-        shares += usage(budget, claims, allowances)
-        for member, since, claim, given in zip(members, starts, claims, allowances, strict=True):
-            allowance = given
-            if not snapshot.admitting and given.level > max(claim.held, claim.minimum):
-                why = "the answers of the previous Lease holder are being waited out"
-                allowance = Allowance(given.target, max(claim.held, claim.minimum), why)
-            short, refused = claim.for_items - member.fleet.count, claim.for_items - allowance.level
-            admissions[member.fleet.key] = _Admission(
-                allowance, waiting_on(member, since, short, refused, now)
-            )
-    return admissions, shares
-
-
-def _claim(snapshot: Snapshot, standing: Standing, since: float | None) -> Claim:
-    fleet = standing.fleet
-    for_items, wanted, _ = standing.sizes()
-    if fleet.unheard:
-        # Its work is unknown, but if it was waiting it still is.
-        for_items = max(for_items, fleet.count + (since is not None))
-    most = fleet.count + standing.may_add
-    if fleet.blocked or standing.misfit or (standing.strikes and not standing.on_trial):
-        for_items = wanted = fleet.count
-    held = max(fleet.count, fleet.refill_to)
-    return Claim(
-        share=fleet.rule.share or "",
-        size=fleet.size,
-        for_items=min(for_items, most),
-        wanted=min(max(wanted, for_items), most),
-        held=held,
-        holding=_holding(fleet, held),
-        minimum=fleet.minimum,
-        maximum=fleet.count if standing.misfit else fleet.maximum,
-        priority=snapshot.policy.priority_classes.get(
-            fleet.rule.priority_class or "", PriorityClass()
-        ),
-        wait=0 if since is None else snapshot.now - since,
-    )
-
-
-def _holding(fleet: Fleet, held: int) -> Resources | None:
-    if all(job.size == fleet.size for job in fleet.jobs):
-        return None
-    total = Counter(
-        {name: amount * (held - len(fleet.jobs)) for name, amount in fleet.size.items()}
-    )
-    for job in fleet.jobs:
-        total.update(job.size)
-    return total
-
-
-def _decide(snapshot: Snapshot, standing: Standing, admission: _Admission | None) -> Outcome:
+def _decide(snapshot: Snapshot, standing: Standing, admission: Admission | None) -> Outcome:
     fleet, rules = standing.fleet, snapshot.policy.backoff
     _, wanted, made_up = standing.sizes()
     level, keep, reason = wanted, wanted - made_up, None

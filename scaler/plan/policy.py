@@ -51,6 +51,9 @@ class Policy(Struct, frozen=True):
     backoff: Backoff | None = None
     cluster_name: str | None = None
 
+    def priority(self, name: str | None) -> PriorityClass:
+        return self.priority_classes[name] if name else PriorityClass()
+
     @property
     def stuck_after(self) -> int:
         """A Job can be stuck, and so cover nothing, even while backoff is off."""

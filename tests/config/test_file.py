@@ -1,10 +1,12 @@
 import codecs
+import re
 
 import pytest
 
 from scaler.config.file import InvalidConfig, load_config
 from scaler.config.quantity import quantity
 from scaler.plan.policy import Backoff
+from tests.support.commands import ROOT
 
 CLEAN = """\
 connections:
@@ -121,3 +123,9 @@ def test_a_share_admits_only_the_namespaces_that_every_level_above_admits(load):
 )
 def test_quantities(text, thousandths):
     assert quantity(text) == thousandths
+
+
+@pytest.mark.parametrize("page", ["capacity", "security"])
+def test_the_manuals_config_files_are_valid(load, page):
+    (block,) = re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert any(load(block).users.values())
