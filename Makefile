@@ -31,8 +31,8 @@ lint: .venv/.dev
 	diff -r -x __init__.py -x __pycache__ .venv/stubs/$(STUBS) $(STUBS) || { echo "Stale stubs: run make stubs."; exit 1; }
 
 format: .venv/.dev
+	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/ruff check --fix .
 
 stubs: .venv/.dev
 	$(call PROTOC,.)

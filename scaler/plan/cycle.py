@@ -1,6 +1,5 @@
 """One planning cycle: survey the fleets, assign the waiting jobs, share the budgets, decide."""
 
-
 from msgspec.structs import replace
 
 from scaler.plan import backoff, reasons
