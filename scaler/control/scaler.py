@@ -14,7 +14,7 @@ from scaler.plan.alone import decide_agents, decide_workers
 from scaler.plan.decision import Decision
 from scaler.plan.work import Messages, Pool
 
-DEADLINE_SECONDS = 9.5
+DEADLINE_SECONDS = 9
 """KEDA sets no deadline, and a call that is never answered stops that ScaledJob for good."""
 _SAME_POLL_SECONDS = 5
 _SWEEP_SECONDS = 30
