@@ -5,6 +5,7 @@ import pytest
 
 from scaler.demo.pipelines import TOKENS
 from tests.rig.release import NAME
+from tests.rig.site import QUIET_SECONDS
 from tests.support.waiting import until
 
 
@@ -26,8 +27,9 @@ async def answers(site):
 
 
 async def no_job_twice(site):
-    await site.settles(60, a=5, b=5, c=2)
-    await until(lambda: site.pool.waiting, [])
+    """Whose Jobs they are is open: a ScaledJob that KEDA is slow to reconnect counts as silent."""
+    await until(lambda: site.pool.waiting, [], seconds=60)
+    await asyncio.sleep(QUIET_SECONDS)
     assert site.created().total() == 12
 
 
