@@ -50,7 +50,7 @@ def _claim(snapshot: Snapshot, standing: Standing, since: float | None) -> Claim
         # Its work is unknown, but if it was waiting it still is.
         for_items = max(for_items, fleet.count + (since is not None))
     most = fleet.count + standing.may_add
-    if fleet.blocked or standing.misfit or (standing.strikes and not standing.on_trial):
+    if standing.is_halted:
         for_items = wanted = fleet.count
     held = max(fleet.count, fleet.refill_to)
     return Claim(

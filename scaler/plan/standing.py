@@ -105,9 +105,14 @@ class Standing:
         ]
 
     @property
+    def is_halted(self) -> bool:
+        """Whether it gets no new Job, however much room there is."""
+        return bool(self.fleet.blocked or self.misfit or (self.strikes and not self.on_trial))
+
+    @property
     def may_add(self) -> int:
         fleet = self.fleet
-        if fleet.blocked or self.misfit or (self.strikes and not self.on_trial):
+        if self.is_halted:
             return 0
         return max(0, min(fleet.maximum - fleet.count, 1 if self.strikes else fleet.maximum))
 
