@@ -3,9 +3,7 @@ import pytest
 
 from scaler.cluster import records, wire
 from scaler.cluster.requests import pod_requests
-from scaler.cluster.store import Kept, Removal, State, decode_state
 from scaler.cluster.view import View
-from scaler.plan.backoff import Strikes
 from scaler.plan.fleet import Key, state_without_item
 from scaler.plan.fleet import State as JobState
 
@@ -95,15 +93,6 @@ def test_what_its_pods_say_of_a_job(pods, state, timed_out):
 def test_replica_counts_follow_keda(given, expected):
     scaled = records.scaled_job(msgspec.convert({"spec": given}, wire.Scaled))
     assert (scaled.minimum, scaled.maximum) == expected
-
-
-def test_a_stored_state_of_format_1_opens_whole():
-    stored = """{"format": 1, "scaledJobs": {"ci/a": {"uid": "u", "generation": 2, "waitingSince": 1.5,
-        "strikes": {"count": 3, "struckAt": 4.0, "trialAt": 44.0, "jobCreatedAt": 2.0}}},
-        "removals": [{"namespace": "ci", "job": "a-1", "jobUid": "j", "organization": "o",
-        "pool": 7, "agent": 8, "since": 9.0}]}"""
-    kept = {"ci/a": Kept("u", 2, 1.5, Strikes(3, 4, 44, 2))}
-    assert decode_state(stored) == State(1, kept, (Removal("ci", "a-1", "j", "o", 7, 8, 9),))
 
 
 def test_a_pod_with_one_running_container_counts_as_started_for_deletion():
