@@ -14,7 +14,7 @@ demo: .venv/.run
 	@$(BIN)/keda-azure-scaler demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --ignore tests/e2e $(ARGS)
+	$(BIN)/pytest --ignore tests/e2e -n 2 $(ARGS)
 
 e2e: .venv/.dev .tools/.installed
 	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest tests/e2e -n 3 $(ARGS)

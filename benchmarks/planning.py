@@ -10,11 +10,12 @@ from benchmarks.figures import markdown
 from matchers import Needs, parse_demands
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
+from scaler.plan.backlog import Backlog, PoolId, Running, Waiting, classify
 from scaler.plan.cycle import plan
-from scaler.plan.fleet import Fleet, Job, Key, PoolTrigger
+from scaler.plan.fleet import Fleet, Job, Key
+from scaler.plan.memory import Memory
 from scaler.plan.policy import JOBS, ONE
-from scaler.plan.snapshot import PoolReading, Snapshot
-from scaler.plan.work import Pool, PoolId, Running, Waiting, classify
+from scaler.plan.snapshot import Snapshot
 
 POOL, NOW, REPEATS = PoolId("acme", 1), 10_000, 31
 SIZE = {"cpu": ONE, "memory": 2**30 * ONE, JOBS: ONE}
@@ -43,7 +44,8 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
         keys = {"demands": f"tool{n},team{n // 10},git", "share": f"root/team{n // 10}/s{n % 10}"}
         trigger = parse_trigger({"poolID": "1", **keys})
         jobs = tuple(
-            Job(f"k{n}-{j}", 0, size=SIZE, pods=(f"k{n}-{j}",), running_since=1) for j in range(5)
+            Job(f"k{n}-{j}", 0, size=SIZE, pods=(f"k{n}-{j}",), started_at=NOW - 60)
+            for j in range(5)
         )
         running += [Running(0, Needs(), job.name) for job in jobs[:4]]
         fleets.append(
@@ -51,7 +53,7 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
                 Key("ci", f"k{n}"),
                 rule=trigger.fleet,
                 size=SIZE,
-                pools=(PoolTrigger(trigger.source.rule, POOL),),
+                rules={POOL: (trigger.source.rule,)},
                 jobs=jobs,
             )
         )
@@ -62,9 +64,9 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
         waiting.append((Needs(parse_demands(demands)), Waiting(draw.uniform(0, NOW), number)))
 
     def run() -> int:
-        pool = Pool(POOL, "builds", classify(waiting), tuple(running))
-        outcomes = plan(Snapshot(NOW, tuple(fleets), (PoolReading(pool, NOW),), policy)).outcomes
-        return sum(max(5, outcome.decision.level) for outcome in outcomes.values())
+        pool = Backlog(POOL, NOW, classify(waiting), tuple(running))
+        outcomes, _ = plan(Snapshot(NOW, tuple(fleets), {POOL: pool}, policy), Memory())
+        return sum(max(5, outcome.decision.level) for outcome in outcomes.fleets.values())
 
     return run
 

@@ -69,9 +69,7 @@ class _Series:
         answering.add_metric((), status.not_answering is None)
         state = _gauge("state_problem", "1 while the stored state cannot be read or saved.")
         state.add_metric((), status.state_problem is not None)
-        unmatched = _gauge(
-            "unmatched_jobs", "Waiting pipeline jobs that no trigger matches.", "pool"
-        )
+        unmatched = _gauge("unmatched_jobs", "Waiting builds that no trigger matches.", "pool")
         counts = Counter({pool: 0 for report in status.scaled_jobs for pool in report.pools})
         for entry in status.unmatched:
             counts[entry.pool] += len(entry.jobs)
@@ -93,11 +91,9 @@ class _Series:
                 if (value := read(report)) is not None:
                     family.add_metric(labels, value)
             yield family
-        items = _gauge("items", "Messages or pipeline jobs, by state.", *_LABELS, "state")
+        items = _gauge("items", "Messages or builds, by state.", *_LABELS, "state")
         jobs = _gauge("jobs", "Unfinished Jobs, by state.", *_LABELS, "state")
-        oldest = _gauge(
-            "oldest_item_age_seconds", "Wait of the oldest waiting pipeline job.", *_LABELS
-        )
+        oldest = _gauge("oldest_item_age_seconds", "Wait of the oldest waiting build.", *_LABELS)
         for labels, report in reports.items():
             if decision := report.decision:
                 items.add_metric((*labels, "waiting"), decision.waiting)

@@ -19,17 +19,12 @@ from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
 from scaler.api.tls import rotating_credentials
 from scaler.clock import Clock
 from scaler.cluster.kube import Kube
-from scaler.cluster.watched import Watched
-from scaler.control.calls import Calls
-from scaler.control.coordinator import Coordinator
-from scaler.control.reader import Reader
+from scaler.control.answer import Scaler
 from scaler.control.report import Status
-from scaler.control.scaler import Scaler
 from scaler.control.settings import Settings
 from scaler.control.status import gather_status
 from scaler.failure import Cause, Failure
-from scaler.sources.azure import Azure
-from scaler.sources.shared import Freshness
+from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
 
 MAX_MESSAGE_BYTES = 2**20
@@ -52,13 +47,12 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     async with AsyncExitStack() as stack:
-        scaler = _scaler(settings, clock, registry)
-        stack.push_async_callback(scaler.reader.azure.close)
-        if scaler.cluster:
-            stack.push_async_callback(scaler.cluster.close)
+        kube = Kube(settings.kubeconfig) if settings.cluster_view else None
+        scaler = Scaler(settings, clock, Network(clock, Traffic(registry)), kube)
+        stack.push_async_callback(scaler.close)
 
         def status() -> Status:
-            return gather_status(scaler, settings.config.policy)
+            return gather_status(scaler)
 
         runner = web.AppRunner(
             http_app(scaler.unready, status, registry),
@@ -75,32 +69,13 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
         stack.push_async_callback(server.stop, _GRACE_SECONDS)
         log.info("listening", grpc=address, http=http_address, cluster_view=settings.cluster_view)
         async with asyncio.TaskGroup() as group:
-            duties = [scaler.run_sweeps(), _log_unmatched(clock, status)]
-            if scaler.cluster:
-                duties += [scaler.cluster.run(), _follow_health(checks, scaler)]
+            duties = [scaler.run(), _log_unmatched(clock, status)]
+            if scaler.leader:
+                duties.append(_follow_health(checks, scaler))
             tasks = [group.create_task(duty) for duty in duties]
             yield Server(address, http_address, scaler)
             for task in tasks:
                 task.cancel()
-
-
-def _scaler(settings: Settings, clock: Clock, registry: CollectorRegistry) -> Scaler:
-    kube = Kube(settings.kubeconfig) if settings.cluster_view else None
-    watched = Watched(kube, clock, settings.namespaces) if kube else None
-    freshness = Freshness(
-        settings.refresh_seconds, settings.refresh_seconds, settings.max_stale_seconds
-    )
-    azure = Azure(
-        clock,
-        freshness,
-        Traffic(registry),
-        lambda name: bool(watched and not watched.view.has_pod(name)),
-    )
-    calls, reader = Calls(clock, settings.config), Reader(clock, settings.config, azure)
-    cluster = (
-        Coordinator(clock, settings, kube, watched, calls, reader) if kube and watched else None
-    )
-    return Scaler(clock, calls, reader, cluster)
 
 
 def _grpc_server(

@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry, Histogram
 
 from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
+from scaler.control.answer import Scaler
 from scaler.control.calls import Call
-from scaler.control.scaler import Scaler
 from scaler.failure import Cause, Failure
 
 METRIC_NAME = "azure-jobs"

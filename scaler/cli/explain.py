@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 
 from scaler.control.report import Report, Status
 from scaler.failure import Cause, Failure
-from scaler.plan.budget import ShareUse, amount_text
+from scaler.plan.budget.allot import ShareUse, amount_text
 from scaler.plan.policy import budget_of
 from scaler.table import table
 from scaler.text import printable, quoted
@@ -133,7 +133,7 @@ def _details(report: Report, status: Status) -> Iterator[str]:
         ):
             yield f"Jobs: {', '.join(jobs)}"
         if decision.oldest_queued_at is not None:
-            yield f"its oldest job has waited since {_clock_time(decision.oldest_queued_at)}"
+            yield f"its oldest build has waited since {_clock_time(decision.oldest_queued_at)}"
         yield from decision.notes
     if report.share:
         waited = "not waiting" if report.wait is None else f"has waited {_duration(report.wait)}"

@@ -14,10 +14,17 @@ from scaler.config.credentials import check_address, check_connection, entry_ref
 from scaler.config.file import Config
 from scaler.config.keys import FROM_ENV, SOURCE_KEYS, read_keys, signature
 from scaler.config.pipelines_trigger import PipelinesSource
-from scaler.config.scaled_job import CLUSTER_KEYS, conflicts, fleet_rule
+from scaler.config.scaled_job import (
+    CLUSTER_KEYS,
+    conflicts,
+    fleet_rule,
+    pool_warnings,
+    removal_warning,
+    stated_backlog,
+)
 from scaler.config.trigger import Trigger, parse_trigger
 from scaler.failure import Failure
-from scaler.plan.budget import limits_of, misfit
+from scaler.plan.budget.allot import misfit
 from scaler.plan.policy import budget_of
 from scaler.text import printable, quoted
 
@@ -78,7 +85,12 @@ def check_object(
             Finding(where, problem) for problem in conflicts(triggers, signatures, strategy)
         ]
         findings += _scaled_job(where, scaled, triggers, config)
-        if len(ours) < len(scaled.triggers):
+        foreign, backlogs = len(ours) < len(scaled.triggers), list(map(stated_backlog, triggers))
+        findings += [warning(where, problem) for problem in pool_warnings(triggers, backlogs)]
+        rule = fleet_rule(triggers)
+        if why := removal_warning(rule, backlogs, may_delete=True, has_foreign_trigger=foreign):
+            findings.append(warning(where, why))
+        if foreign:
             findings.append(
                 warning(
                     where,
@@ -129,7 +141,7 @@ def _trigger(checked: Checked, node: yaml.Node, config: Config | None) -> Iterat
     if not scaled.is_job:
         yield from (
             Finding(where, f"{key}: works only in a ScaledJob")
-            for key in CLUSTER_KEYS
+            for key in (*CLUSTER_KEYS, "idleTimeoutSeconds")
             if key in trigger.keys
         )
     if config:
@@ -169,7 +181,5 @@ def _scaled_job(
             yield Finding(where, f"jobTargetRef: {error}")
             return
         size = job_size(pod_requests(spec.template.spec), pods_at_once(spec))
-        if problem := misfit(
-            size, rule.share, limits_of(config.policy.budgets[budget_of(rule.share)])
-        ):
+        if problem := misfit(size, rule.share, config.policy.budgets[budget_of(rule.share)]):
             yield Finding(where, f"share: {problem}")

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from scaler.cluster import wire
 from scaler.cluster.kube import EVENTS, JOBS, PODS, Kube, KubeError
-from scaler.cluster.records import ScaledJob, pod_record
-from scaler.plan.fleet import Key
+from scaler.cluster.records import ScaledJob, job_record, pod_record, with_pods
+from scaler.plan.fleet import Job, Key
 
 HOLDER_LABEL = "keda-azure-scaler/holder"
 
@@ -25,11 +25,15 @@ async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
     return found is not None and found.metadata.uid == uid and not found.metadata.deletion_timestamp
 
 
-async def has_started(kube: Kube, job: Key) -> bool:
-    """Whether, by a live read, a pod of the Job that has not failed has started a container."""
+async def live_job(kube: Kube, job: Key, uid: str, now: float) -> Job | None:
+    """The Job with its pods as they are now, and not as the watches last showed them."""
+    found = await kube.get(JOBS.path(*job), wire.Job)
+    if found is None or found.metadata.uid != uid:
+        return None
     selector = {"labelSelector": f"job-name={job.name}"}
     page = await kube.send("GET", PODS.path(job.namespace), wire.Page[wire.Pod], params=selector)
-    return any(pod.phase != "Failed" and pod.any_started for pod in map(pod_record, page.items))
+    record = job_record(found, None, now, listed=True)
+    return with_pods(record, [pod_record(pod) for pod in page.items])
 
 
 async def post_warning(

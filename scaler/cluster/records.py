@@ -12,6 +12,8 @@ from scaler.plan.fleet import Crash, Job, Key
 from scaler.plan.policy import Resources
 
 _KEDAS_DEFAULT_MAXIMUM = 100
+_WINDOWS_HOST_LENGTH = 15
+_ABOUT_TO_FINISH = ("FailureTarget", "SuccessCriteriaMet")
 
 
 class Declared(Struct, frozen=True):
@@ -33,19 +35,30 @@ class ScaledJob(Struct, frozen=True):
     strategy: str = "default"
     size: Resources = {}
     triggers: tuple[Declared, ...] = ()
+    has_built_in_trigger: bool = False
 
 
 class PodRecord(Struct, frozen=True, gc=False):
+    """Its fields mean what those of `Job` do."""
+
     name: str
-    created_at: float
+    hosts: tuple[str, ...]
     requests: Resources
     phase: str
+    deleting: bool
+    gated: bool
+    """Kueue holds single pods back with a scheduling gate, as it suspends Jobs."""
+    created_at: float
+    pending_since: float | None
     started_at: float | None
-    """When the last of its containers started, once all have."""
+    in_init: bool
     any_started: bool
-    any_exited: bool
+    exited_at: float | None
     crash: Crash | None
-    restarting: bool
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
 
 
 class JobRecord(Struct, frozen=True, gc=False):
@@ -54,10 +67,11 @@ class JobRecord(Struct, frozen=True, gc=False):
     generation: int
     created_at: float
     changed_at: float
-    """When it was created, or last lost a pod."""
+    """When it was created or resumed, or last lost a pod."""
     pod_requests: Resources
     pods_at_once: int
-    deleting: bool
+    suspended: bool
+    ending: bool
     finished_at: float | None
     succeeded: bool
 
@@ -75,7 +89,7 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
     minimum, maximum = max(0, spec.min_replica_count), spec.max_replica_count
     if maximum is None:
         maximum = minimum + _KEDAS_DEFAULT_MAXIMUM
-    paused = meta.annotations.paused
+    paused, external = meta.annotations.paused, declared(scaled)
     return ScaledJob(
         key=Key(meta.namespace, meta.name),
         uid=meta.uid,
@@ -89,13 +103,15 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
         size=job_size(
             pod_requests(spec.job_target_ref.template.spec), pods_at_once(spec.job_target_ref)
         ),
-        triggers=declared(scaled),
+        triggers=external,
+        has_built_in_trigger=len(external) < len(spec.triggers),
     )
 
 
-def job_record(job: wire.Job, known: JobRecord | None, seen_at: float | None) -> JobRecord:
-    """`seen_at` is the time of a watch event, which is finer than Kubernetes' whole seconds."""
-    meta = job.metadata
+def job_record(job: wire.Job, known: JobRecord | None, now: float, *, listed: bool) -> JobRecord:
+    """The time of a watch event is finer than Kubernetes' whole seconds. That of a list says nothing."""
+    meta, seen_at = job.metadata, None if listed else now
+    holding = {condition.type for condition in job.status.conditions if condition.status == "True"}
     ends = [
         c for c in job.status.conditions if c.type in ("Complete", "Failed") and c.status == "True"
     ]
@@ -104,15 +120,22 @@ def job_record(job: wire.Job, known: JobRecord | None, seen_at: float | None) ->
         finished_at = seen_at or _seconds(ends[0].last_transition_time or meta.creation_timestamp)
     generation = meta.annotations.generation
     created_at = known.created_at if known else seen_at or _seconds(meta.creation_timestamp)
+    if known is None:
+        changed_at = max(created_at, _seconds(job.status.start_time))
+    elif known.suspended and not job.spec.suspend:
+        changed_at = now
+    else:
+        changed_at = known.changed_at
     return JobRecord(
         name=meta.name,
         uid=meta.uid,
         generation=int(generation) if generation.isdecimal() and len(generation) < 19 else 0,
         created_at=created_at,
-        changed_at=known.changed_at if known else created_at,
+        changed_at=changed_at,
         pod_requests=pod_requests(job.spec.template.spec),
         pods_at_once=pods_at_once(job.spec),
-        deleting=meta.deletion_timestamp is not None,
+        suspended=job.spec.suspend,
+        ending=meta.deletion_timestamp is not None or not holding.isdisjoint(_ABOUT_TO_FINISH),
         finished_at=finished_at,
         succeeded=any(end.type == "Complete" for end in ends),
     )
@@ -120,61 +143,88 @@ def job_record(job: wire.Job, known: JobRecord | None, seen_at: float | None) ->
 
 def pod_record(pod: wire.Pod) -> PodRecord:
     status, created_at = pod.status, _seconds(pod.metadata.creation_timestamp)
-    main = status.container_statuses
+    main, inits = status.container_statuses, status.init_container_statuses
     runs = [s.state.running or s.state.terminated or s.last_state.terminated for s in main]
     started_at = max((_seconds(run.started_at) or created_at for run in runs if run), default=None)
     if started_at is None and status.phase in ("Running", "Succeeded"):
         started_at = _seconds(status.start_time) or created_at
-    crashes, restarting = [], False
-    for number, container in enumerate(main + status.init_container_statuses):
+    crashes, waits = [], []
+    for number, container in enumerate(main + inits):
         ended = container.state.terminated or container.last_state.terminated
         if ended and ended.exit_code:
             at = _seconds(ended.finished_at) or created_at
             # However long an init container ran, the Job had not started by then.
             ran = at - (_seconds(ended.started_at) or at) if number < len(main) else 0
             crashes.append(Crash(at, ran))
-            restarting |= container.state.running is None
+            if container.state.running is None:
+                waits.append(at)
+    if started_at is None or not all(runs):
+        # Each init container that succeeds gives the next one the full time.
+        steps = (s.state.terminated for s in inits)
+        waits = [created_at, *(_seconds(s.finished_at) for s in steps if s and not s.exit_code)]
+    exits = [_seconds(s.state.terminated.finished_at) for s in main if s.state.terminated]
+    has_exited = status.phase == "Succeeded" or any(s.state.running for s in main)
+    sidecars = {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
     return PodRecord(
         name=pod.metadata.name,
-        created_at=created_at,
+        hosts=_hosts(pod),
         requests=pod_requests(pod.spec),
         phase=status.phase,
+        deleting=pod.metadata.deletion_timestamp is not None,
+        gated=bool(pod.spec.scheduling_gates),
+        created_at=created_at,
+        pending_since=max(waits, default=None),
         started_at=started_at if all(runs) else None,
-        any_started=started_at is not None,
-        any_exited=any(s.state.terminated and not s.state.terminated.exit_code for s in main),
+        in_init=any(s.state.running and s.name not in sidecars for s in inits),
+        any_started=started_at is not None or any(s.state.running for s in inits),
+        exited_at=(max(exits) or created_at) if exits and has_exited else None,
         crash=max(crashes, key=lambda crash: crash.at, default=None),
-        restarting=restarting,
     )
 
 
+def _hosts(pod: wire.Pod) -> tuple[str, ...]:
+    name, spec = pod.metadata.name, pod.spec
+    host = (spec.node_name if spec.host_network else spec.hostname or name).partition(".")[0]
+    return tuple(sorted({host, host[:_WINDOWS_HOST_LENGTH]} - {name, ""}))
+
+
 def with_pods(record: JobRecord, pods: Collection[PodRecord]) -> Job:
-    live = [pod for pod in pods if pod.phase not in ("Succeeded", "Failed")]
-    done = [pod for pod in pods if pod.phase == "Succeeded"]
     unfinished = record.finished_at is None
-    running = [pod for pod in live if not pod.restarting] if unfinished else pods
+    live = [pod for pod in pods if unfinished and not pod.has_ended and not pod.deleting]
+    done = [pod for pod in pods if pod.phase == "Succeeded"]
     crashes = [pod.crash for pod in pods if pod.crash and pod.phase != "Succeeded"]
+    waits = [pod.pending_since for pod in live if pod.pending_since is not None]
+    last = live or done
+    exits = [pod.exited_at for pod in last if pod.exited_at is not None]
     pending_since = None
-    if unfinished and not done and all(pod.started_at is None for pod in live):
+    if unfinished and not done and len(waits) == len(live):
         # A pod that replaces another gets the full time to start.
-        no_pod_since = max([record.changed_at, *(crash.at for crash in crashes)])
-        pending_since = min((pod.created_at for pod in live), default=no_pod_since)
+        no_pod_since = max((crash.at for crash in crashes), default=0)
+        pending_since = max(record.changed_at, min(waits, default=no_pod_since))
+    starts = (pod.started_at for pod in (live if unfinished else pods))
     return Job(
         name=record.name,
         uid=record.uid,
         generation=record.generation,
         created_at=record.created_at,
         # A pod shows what admission added to the template, such as default requests and sidecars.
-        size=job_size(live[0].requests if live else record.pod_requests, record.pods_at_once),
-        pods=tuple(pod.name for pod in pods),
-        pending_since=pending_since,
-        running_since=max(
-            (p.started_at for p in running if p.started_at is not None), default=None
+        size=job_size(
+            next((pod.requests for pod in live or pods), record.pod_requests), record.pods_at_once
         ),
+        pods=tuple(pod.name for pod in live),
+        ended_pods=tuple(pod.name for pod in pods if pod not in live),
+        hosts=tuple(host for pod in live for host in pod.hosts),
+        lacks_pods=len(live) + len(done) < record.pods_at_once,
+        suspended=record.suspended or (bool(live) and all(pod.gated for pod in live)),
+        pending_since=pending_since,
+        started_at=max((at for at in starts if at is not None), default=None),
+        in_init=any(pod.in_init for pod in live),
+        any_started=any(pod.any_started and pod.phase != "Failed" for pod in pods),
+        exited_at=max(exits) if exits and len(exits) == len(last) else None,
         crash=max(crashes, key=lambda crash: crash.at, default=None),
+        ending=unfinished and (record.ending or bool(done and not live)),
         finished_at=record.finished_at,
         succeeded=record.succeeded,
-        ending=unfinished and (record.deleting or bool(done and not live)),
-        partly_exited=any(pod.any_exited for pod in live),
     )
 
 

@@ -12,6 +12,7 @@ from scaler.cluster.kube import CONFIG_MAPS, Kube, KubeError
 from scaler.failure import Cause, Failure
 from scaler.plan.backoff import Strikes
 from scaler.plan.fleet import Key
+from scaler.plan.upkeep.intents import Step
 
 FORMAT = 1
 DATA_KEY = "state.json"
@@ -38,6 +39,9 @@ class Removal(Struct, frozen=True, rename="camel"):
     pool: int
     agent: int
     since: float
+    """When `step` began."""
+    step: Step = Step.DELETING
+    """An intent that was stored without a step may have got as far as any."""
 
 
 class State(Struct, frozen=True, rename="camel"):

@@ -12,7 +12,7 @@ from scaler.cluster.records import JobRecord, PodRecord, ScaledJob
 from scaler.plan.fleet import Job, Key
 
 FINISHED_SECONDS = 300
-"""How long a finished Job is remembered, even if KEDA's history limit deletes it at once."""
+"""A finished Job is remembered for this long or two polls, even if KEDA deletes it at once."""
 
 
 class Jobs(NamedTuple):
@@ -35,6 +35,11 @@ class View:
 
     def has_pod(self, name: str) -> bool:
         return name in self._job_of_pod
+
+    def runs_pod(self, name: str) -> bool:
+        job = self._job_of_pod.get(name)
+        pod = self._pods[job].get(name) if job else None
+        return pod is not None and not pod.has_ended and pod.exited_at is None
 
     def jobs(self, owner: Key) -> Jobs:
         if owner not in self._sorted:
@@ -67,11 +72,11 @@ class View:
             self._forget(key)
             known = None
         now = self._clock.now()
-        record = records.job_record(item, known, None if listed else now)
+        record = records.job_record(item, known, now, listed=listed)
         if known is None and record.finished_at is not None:
             # The Job is history: its end, not this event, says how old.
-            record = records.job_record(item, None, None)
-        if record.finished_at is not None and now - record.finished_at > FINISHED_SECONDS:
+            record = records.job_record(item, None, now, listed=True)
+        if self._is_long_finished(new_owner, record):
             self._forget(key)
         elif record != known:
             self.created[new_owner] += known is None
@@ -87,32 +92,41 @@ class View:
         for owner in item.metadata.owner_references:
             if owner.kind == "Job":
                 job = self._job_of_pod[key.name] = Key(key.namespace, owner.name)
-                self._pods.setdefault(job, {})[key.name] = records.pod_record(item)
+                pods, pod = self._pods.setdefault(job, {}), records.pod_record(item)
+                if key.name in pods and pods[key.name].gated and not pod.gated:
+                    self._restart_clock(job)
+                pods[key.name] = pod
                 self._rebuild(job)
 
     def sweep(self) -> None:
         """Forget Jobs that finished long ago, and the pods of Jobs that are not known."""
         oldest = self._clock.now() - FINISHED_SECONDS
-        for key, (_, record) in list(self._records.items()):
-            if record.finished_at is not None and record.finished_at < oldest:
+        for key, (owner, record) in list(self._records.items()):
+            if self._is_long_finished(owner, record):
                 self._forget(key)
         for key in self._pods.keys() - self._records.keys():
-            if all(
-                p.phase in ("Succeeded", "Failed") and p.created_at < oldest
-                for p in self._pods[key].values()
-            ):
+            if all(pod.has_ended and pod.created_at < oldest for pod in self._pods[key].values()):
                 self._forget(key)
         for key in self.created.keys() - self.scaled_jobs.keys():
             del self.created[key]
 
+    def _is_long_finished(self, owner: Key, record: JobRecord) -> bool:
+        spec = self.scaled_jobs.get(owner)
+        kept = max(FINISHED_SECONDS, 2 * spec.polling_interval if spec else 0)
+        return record.finished_at is not None and self._clock.now() - record.finished_at > kept
+
     def _lose_pod(self, job: Key, pod: str) -> None:
-        if job in self._records:
-            owner, record = self._records[job]
-            if record.finished_at is not None:
-                return  # A finished Job keeps its pods, which tell how it ended.
-            self._records[job] = (owner, replace(record, changed_at=self._clock.now()))
+        if job in self._records and self._records[job][1].finished_at is not None:
+            return  # A finished Job keeps its pods, which tell how it ended.
+        self._restart_clock(job)
         del self._job_of_pod[pod], self._pods[job][pod]
         self._rebuild(job)
+
+    def _restart_clock(self, job: Key) -> None:
+        """Give the Job the full time to start, from now."""
+        if job in self._records:
+            owner, record = self._records[job]
+            self._records[job] = (owner, replace(record, changed_at=self._clock.now()))
 
     def _rebuild(self, key: Key) -> None:
         if key not in self._records:

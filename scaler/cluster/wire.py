@@ -63,6 +63,7 @@ class Requirements(Wire, frozen=True):
 
 
 class Container(Wire, frozen=True):
+    name: str = ""
     resources: Requirements | None = None
     restart_policy: str | None = None
 
@@ -72,6 +73,10 @@ class PodSpec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
     overhead: dict[str, str | float] | None = None
+    hostname: str = ""
+    host_network: bool = False
+    node_name: str = ""
+    scheduling_gates: tuple[Wire, ...] = ()
 
 
 class Run(Wire, frozen=True):
@@ -86,6 +91,7 @@ class ContainerState(Wire, frozen=True):
 
 
 class ContainerStatus(Wire, frozen=True):
+    name: str = ""
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
@@ -110,6 +116,7 @@ class JobSpec(Wire, frozen=True):
     template: Template = Template()
     parallelism: int | None = None
     completions: int | None = None
+    suspend: bool = False
 
 
 class Condition(Wire, frozen=True):
@@ -120,6 +127,7 @@ class Condition(Wire, frozen=True):
 
 class JobStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
+    start_time: datetime | None = None
 
 
 class Job(Object, frozen=True):

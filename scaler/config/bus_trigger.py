@@ -8,7 +8,7 @@ from msgspec import Struct
 from scaler.config.access import BUS_SUFFIXES, BusAccess, bus_host, connection_string
 from scaler.config.fields import Fields
 from scaler.config.pattern import whole_name
-from scaler.plan.rules import Load, WorkerRule
+from scaler.plan.rules import Load, Rule
 from scaler.text import quoted
 
 _NAME = re.compile(r"[\w$~-][\w.$~/-]{0,259}", re.ASCII)
@@ -32,7 +32,7 @@ class Entities(Struct, frozen=True):
 
 
 class BusSource(Struct, frozen=True):
-    rule: WorkerRule
+    rule: Rule
     entities: Entities
     selects: Callable[[str], bool] | None
     operation: str
@@ -54,7 +54,7 @@ def read_bus(fields: Fields, *, resolved: bool) -> BusSource:
     load = Load(fields.whole("messageCount", 5, least=1), fields.whole("activationMessageCount", 0))
     mode = fields.choice("receiveMode", ("peekLock", "receiveAndDelete"))
     return BusSource(
-        rule=WorkerRule(load, receive_and_delete=mode == "receiveAndDelete"),
+        rule=Rule(load, workers=True, receive_and_delete=mode == "receiveAndDelete"),
         entities=Entities(
             fields.parsed("topicName", _name), None if regex else fields.parsed(key, _name)
         ),

@@ -45,6 +45,7 @@ PIPELINES_KEYS = (
     "clusters",
     "takeoverSeconds",
     "idleTimeoutSeconds",
+    "agentTimeoutSeconds",
 )
 SOURCE_KEYS = (
     "connectionRef",

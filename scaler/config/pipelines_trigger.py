@@ -6,14 +6,14 @@ from matchers import Capability, EntryError, Matcher, Mode, parse_capabilities
 from scaler.config.access import Secret, organization_url, token
 from scaler.config.fields import Fields, entries
 from scaler.config.pattern import whole_name
-from scaler.plan.rules import AgentRule, Load
+from scaler.plan.rules import Load, Rule
 from scaler.text import quoted
 
 MAX_DEMANDS = 256
 
 
 class PipelinesSource(Struct, frozen=True):
-    rule: AgentRule
+    rule: Rule
     pool: str | int
     """The pool's name in folded case, or its id."""
     url: str | None
@@ -27,7 +27,7 @@ def read_pipelines(fields: Fields, *, resolved: bool) -> PipelinesSource:
     if "clusters" in fields and "agentNamePattern" in fields:
         fields.reject("agentNamePattern", "cannot tell the agents of several clusters apart")
     matcher = _matcher(fields)
-    rule = AgentRule(
+    rule = Rule(
         load=Load(
             fields.whole("targetPipelinesQueueLength", 1, least=1),
             fields.whole("activationTargetPipelinesQueueLength", 0),

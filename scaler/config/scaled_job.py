@@ -1,20 +1,22 @@
 """What must hold across the triggers of one ScaledJob, for the server and for `check` alike."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
 from scaler.config.keys import Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
-from scaler.plan.rules import FleetRule
+from scaler.plan.rules import FleetRule, Rule, joint_load
 from scaler.text import quoted
 
-CLUSTER_KEYS = ("share", "clusters", "idleTimeoutSeconds")
-"""These act on a fleet or on other ScaledJobs, so they need a call that agrees with the cluster."""
+CLUSTER_KEYS = ("share", "clusters")
+"""These act on other ScaledJobs, so they need a call that agrees with the cluster."""
 
 _FLEET_KEYS = {
     "warmStrategy": "warm_strategy",
     "warmJobs": "warm_jobs",
     "startupSeconds": "startup_seconds",
+    "agentTimeoutSeconds": "agent_timeout_seconds",
     "idleTimeoutSeconds": "idle_timeout_seconds",
     "share": "share",
     "priorityClass": "priority_class",
@@ -51,28 +53,67 @@ def conflicts(
     for key, field in _FLEET_KEYS.items():
         if len({getattr(trigger.fleet, field) for trigger in triggers if key in trigger.keys}) > 1:
             problems.append(f"{key}: holds for the whole ScaledJob, but its triggers disagree")
-    pools = {
-        (trigger.source.pool, trigger.source.url, trigger.connection)
-        if isinstance(trigger.source, PipelinesSource)
-        else None
-        for trigger in triggers
-    }
-    if len(pools) > 1 and fleet_rule(triggers).idle_timeout_seconds:
-        problems.append(
-            "idleTimeoutSeconds: one idle agent proves nothing for a Job with other sources"
-        )
     return problems
 
 
-def unmet_needs(trigger: Trigger, cluster_name: str | None, *, may_delete: bool) -> list[str]:
-    """The flags of the server that the trigger needs and does not get."""
-    problems = []
-    if trigger.fleet.idle_timeout_seconds and not may_delete:
-        problems.append(
-            "idleTimeoutSeconds: the server deletes nothing without --allow-job-deletion"
-        )
-    clusters = trigger.source.rule.clusters if isinstance(trigger.source, PipelinesSource) else ()
-    if clusters and cluster_name not in clusters:
-        ours = f"is {quoted(cluster_name)}" if cluster_name else "is not set"
-        problems.append(f"clusters: must list the server's --cluster-name, which {ours}")
-    return problems
+def cluster_refusal(trigger: Trigger, cluster_name: str | None) -> str | None:
+    clusters = trigger.source.rule.clusters
+    if not clusters or cluster_name in clusters:
+        return None
+    ours = f"is {quoted(cluster_name)}" if cluster_name else "is not set"
+    return f"clusters: must list the server's --cluster-name, which {ours}"
+
+
+def stated_backlog(trigger: Trigger) -> Hashable:
+    """What the trigger reads, as far as its keys tell. ScaledJobs do not share a queue."""
+    source = trigger.source
+    if isinstance(source, PipelinesSource):
+        return source.pool, source.url, trigger.connection
+    return id(trigger)
+
+
+def removal_warning(
+    rule: FleetRule, backlogs: Sequence[Hashable], *, may_delete: bool, has_foreign_trigger: bool
+) -> str | None:
+    """Why `idleTimeoutSeconds` is set and has no effect. The scaling goes on without it."""
+    if rule.idle_timeout_seconds is None:
+        return None
+    if not may_delete:
+        why = "the server deletes nothing without --allow-job-deletion"
+    elif has_foreign_trigger:
+        why = "another scaler's trigger may have started any Job, and would start it again"
+    elif len(set(backlogs)) > 1:
+        why = "one idle agent proves nothing for a Job with other sources"
+    else:
+        return None
+    return f"idleTimeoutSeconds: has no effect, as {why}"
+
+
+def pool_warnings(triggers: Sequence[Trigger], backlogs: Sequence[Hashable]) -> list[str]:
+    """A build in progress does not show which trigger it was for, so those of one pool act as one."""
+    rules: dict[Hashable, list[Rule]] = defaultdict(list)
+    for trigger, backlog in zip(triggers, backlogs, strict=True):
+        rules[backlog].append(trigger.source.rule)
+    warnings = []
+    for own in rules.values():
+        load = joint_load(own)
+        for key, values, used in (
+            (
+                "activationTargetPipelinesQueueLength",
+                {rule.load.threshold for rule in own},
+                f"the lowest, {load.threshold},",
+            ),
+            (
+                "targetPipelinesQueueLength",
+                {rule.load.items_per_job for rule in own},
+                f"the lowest, {load.items_per_job},",
+            ),
+            ("clusters", {rule.clusters for rule in own}, "the first trigger's"),
+            ("takeoverSeconds", {rule.takeover_seconds for rule in own}, "the first trigger's"),
+        ):
+            if len(values) > 1:
+                warnings.append(
+                    f"{key}: triggers on one pool cannot each keep their own, so {used} holds for "
+                    "all; use a ScaledJob for each"
+                )
+    return warnings

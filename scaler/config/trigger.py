@@ -79,6 +79,7 @@ def _fleet(fields: Fields) -> FleetRule:
         warm_strategy=WarmStrategy(strategy or WarmStrategy.BUFFER),
         warm_jobs=fields.whole("warmJobs", 0),
         startup_seconds=fields.whole("startupSeconds", 20),
+        agent_timeout_seconds=fields.optional_whole("agentTimeoutSeconds", least=1),
         idle_timeout_seconds=fields.optional_whole("idleTimeoutSeconds", least=1),
         share="/".join(filter(None, steps)) or None,
         priority_class=fields.text("priorityClass"),

@@ -1,1 +1,1 @@
-"""Gathers a snapshot, runs the plan, remembers answers and removes Jobs."""
+"""Feeds the plan and acts on it. Nothing here decides a number. Start at `answer.py`."""

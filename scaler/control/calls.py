@@ -2,24 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import structlog
 
 from scaler.clock import Clock
-from scaler.config.access import BusAccess, PipelinesAccess
 from scaler.config.credentials import entry_refusals
 from scaler.config.file import Config
 from scaler.config.keys import Signature, check_size, signature
 from scaler.config.trigger import Trigger, parse_trigger
+from scaler.control.reader import TriggerId
 from scaler.failure import Cause, Failure
+from scaler.plan.backlog import Backlog
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
-from scaler.plan.work import Messages, Pool
 from scaler.recent import Recent
-from scaler.sources.shared import Reading
-
-Work: TypeAlias = Reading[Pool] | Reading[Messages]
 
 _LONGEST_NAME = 253
 
@@ -35,19 +32,20 @@ class Answer(NamedTuple):
 class Call:
     """One trigger of one object, with what was last said to it."""
 
-    key: Key
+    id: TriggerId = field(repr=False)
     metadata: Mapping[str, str] = field(repr=False)
-    signature: Signature = field(repr=False)
     parsed: Trigger | Failure
-    access: BusAccess | PipelinesAccess | None = None
-    """Kept when the metadata alone settles it."""
     unconfirmed: tuple[Answer, float] | None = None
     """The answer to `GetMetrics`, and its time, until `IsActive` has followed."""
-    alone: tuple[Decision, Work] | None = None
+    alone: tuple[Decision, Backlog] | None = None
     failure: Failure | None = None
     in_cluster: bool = False
     heard_at: float = 0
     read_at: float | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.id.key
 
     @property
     def trigger(self) -> Trigger:
@@ -95,7 +93,7 @@ class Calls:
         parsed = admitted(metadata, namespace, self._config, resolved=True)
         if isinstance(parsed, Trigger) and parsed.unknown_keys:
             log.warning("ignoring unknown keys", scaled_job=str(key), keys=parsed.unknown_keys)
-        return Call(key, metadata, signature(metadata), parsed)
+        return Call(TriggerId(key, signature(metadata)), metadata, parsed)
 
 
 def log_decision(key: Key, before: Decision | None, decision: Decision) -> None:

@@ -1,7 +1,5 @@
 """Live reads from the API server for what is not watched, shared so that a poll costs none."""
 
-from typing import TypeAlias
-
 from scaler.clock import Clock
 from scaler.cluster import authentication, wire
 from scaler.cluster.kube import SCALED_JOBS, SCALED_OBJECTS, Kind, Kube
@@ -9,12 +7,10 @@ from scaler.cluster.records import Declared, declared
 from scaler.cluster.watched import Watched
 from scaler.config.credentials import Grant
 from scaler.config.keys import Signature
-from scaler.control.calls import Call
+from scaler.control.reader import TriggerId
 from scaler.failure import Cause, Failure
 from scaler.plan.fleet import Key
 from scaler.sources.shared import Freshness, Shared
-
-_Named: TypeAlias = tuple[Key, Signature]
 
 _NAME = "the Kubernetes API server"
 _FOR_EVER = float("inf")
@@ -33,25 +29,25 @@ class Lookups:
         self._scaled_objects = Shared(clock, _NOW_AND_THEN, _NAME, self._in_scaled_object)
         self._grants = Shared(clock, _NOW_AND_THEN, _NAME, self._resolve)
 
-    async def catch_up(self, call: Call) -> None:
+    async def catch_up(self, caller: TriggerId) -> None:
         """Return once the view has the caller's ScaledJob, or it is sure that there is none."""
-        if self._in_view(call.key, call.signature):
-            self._asked.forget((call.key, call.signature))
-        elif self._may_exist(call.key):
-            await self._asked.get((call.key, call.signature))
+        if self._in_view(*caller):
+            self._asked.forget(caller)
+        elif self._may_exist(caller.key):
+            await self._asked.get(caller)
 
-    async def grant(self, call: Call) -> Grant:
+    async def grant(self, caller: TriggerId) -> Grant:
         """What the `authenticationRef` gives. A call that agrees with no object has none."""
-        found = self._in_view(call.key, call.signature)
-        if not found and self._may_exist(call.key):
-            found = (await self._scaled_objects.get((call.key, call.signature))).value
+        found = self._in_view(*caller)
+        if not found and self._may_exist(caller.key):
+            found = (await self._scaled_objects.get(caller)).value
         refs = {trigger.authentication for trigger in found}
         if len(refs) > 1:
             raise Failure(
                 Cause.UNFIT, "two triggers differ only in authenticationRef, which no call names"
             )
         ref = refs.pop() if refs else None
-        return (await self._grants.get((call.key.namespace, ref))).value if ref else Grant()
+        return (await self._grants.get((caller.key.namespace, ref))).value if ref else Grant()
 
     def sweep(self) -> None:
         for shared in (self._asked, self._scaled_objects, self._grants):
@@ -78,17 +74,17 @@ class Lookups:
             else []
         )
 
-    async def _wait_for_watch(self, named: _Named) -> None:
-        if not await self._live(SCALED_JOBS, *named):
+    async def _wait_for_watch(self, caller: TriggerId) -> None:
+        if not await self._live(SCALED_JOBS, *caller):
             return
         for _ in range(_CATCH_UP_STEPS):
-            if self._in_view(*named):
+            if self._in_view(*caller):
                 return
             await self._clock.sleep(0.05)
         raise Failure(Cause.UNAVAILABLE, "the cluster view does not show this ScaledJob yet")
 
-    async def _in_scaled_object(self, named: _Named) -> list[Declared]:
-        return await self._live(SCALED_OBJECTS, *named)
+    async def _in_scaled_object(self, caller: TriggerId) -> list[Declared]:
+        return await self._live(SCALED_OBJECTS, *caller)
 
     async def _resolve(self, asked: tuple[str, wire.AuthenticationRef]) -> Grant:
         return await authentication.resolve(self._kube, asked[1], asked[0], self._keda_namespace)

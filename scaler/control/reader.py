@@ -1,70 +1,89 @@
-"""From a call to its reading: find the credential, then ask the client that holds it."""
+"""From a trigger to its reading: find the credential, then ask the client that holds it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.config.access import BusAccess, PipelinesAccess, Secret
+from scaler.config.access import BusAccess, PipelinesAccess, Secret, organization_of
 from scaler.config.bus_trigger import BusSource
 from scaler.config.credentials import Grant, connection_access, is_self_contained, trigger_access
 from scaler.config.file import Config
+from scaler.config.keys import Signature
 from scaler.config.pipelines_trigger import PipelinesSource
-from scaler.control.calls import Call, Work
+from scaler.config.trigger import Trigger
 from scaler.failure import Cause, Failure
+from scaler.plan.backlog import Backlog, PoolId, QueueId, messages
+from scaler.plan.fleet import Key
 from scaler.sources.atom import count_messages
 from scaler.sources.azure import Azure
-from scaler.sources.pools import Pools
-from scaler.sources.shared import Freshness, Reading, Shared
-
-Granter: TypeAlias = Callable[[Call], Awaitable[Grant]]
+from scaler.sources.clients import PoolsClient
+from scaler.sources.shared import Freshness, Shared
 
 _FILES = Freshness(refresh=1, retry=1, max_stale=30)
 
 
+class TriggerId(NamedTuple):
+    key: Key
+    signature: Signature
+
+
 class Reader:
-    def __init__(self, clock: Clock, config: Config, azure: Azure) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        config: Config,
+        azure: Azure,
+        grants: Callable[[TriggerId], Awaitable[Grant]] | None,
+    ) -> None:
+        """`grants` resolves a trigger's `authenticationRef`."""
         self._config = config
-        self.azure = azure
+        self._grants = grants
         self._files = Shared(clock, _FILES, "the file system", _read_secret)
+        self.azure = azure
 
-    async def read(self, call: Call, granter: Granter | None) -> Work:
-        work = await self._read(call, granter)
-        call.read_at = work.at
-        return work
-
-    async def _read(self, call: Call, granter: Granter | None) -> Work:
-        source = call.trigger.source
-        match source, call.access or await self._access(call, granter):
+    async def read(self, whose: TriggerId, trigger: Trigger, had: float | None = None) -> Backlog:
+        """`had` is the time of the reading that this trigger got last."""
+        match trigger.source, await self.access(whose, trigger):
             case PipelinesSource(pool=pool), PipelinesAccess() as access:
-                return await self.azure.organization(access).read(pool, call.read_at)
+                reading = await self.azure.organization(access).read(pool, had)
+                why = reading.stale_because
+                return replace(reading.value, stale_because=why) if why else reading.value
             case BusSource() as bus, BusAccess() as access:
-                reading = await self.azure.namespace(access).readings.get(
-                    bus.entities, call.read_at
-                )
-                return Reading(
-                    count_messages(reading.value, bus), reading.at, reading.stale_because
+                entities = await self.azure.namespace(access).readings.get(bus.entities, had)
+                count, notes = count_messages(entities.value, bus)
+                why = entities.stale_because
+                return Backlog(
+                    QueueId(whose), entities.at, messages(count), notes=notes, stale_because=why
                 )
         raise TypeError("the access does not belong to the source")
 
-    async def pools(self, call: Call, granter: Granter | None) -> Pools:
-        access = call.access or await self._access(call, granter)
-        if not isinstance(access, PipelinesAccess):
-            raise TypeError("a Service Bus trigger has no pools")
-        return self.azure.organization(access).pools
+    async def client(self, whose: TriggerId, trigger: Trigger, pool: PoolId) -> PoolsClient | None:
+        """The client with the trigger's credential, if the trigger reads this pool."""
+        if not isinstance(source := trigger.source, PipelinesSource):
+            return None
+        access = await self.access(whose, trigger)
+        if (
+            not isinstance(access, PipelinesAccess)
+            or organization_of(access.url) != pool.organization
+        ):
+            return None
+        organization = self.azure.organization(access)
+        return organization.client if await organization.find(source.pool) == pool else None
 
-    async def _access(self, call: Call, granter: Granter | None) -> BusAccess | PipelinesAccess:
-        trigger, hosts = call.trigger, self._config.allowed_hosts
+    async def access(self, whose: TriggerId, trigger: Trigger) -> BusAccess | PipelinesAccess:
         if trigger.connection:
             connection = self._config.connections[trigger.connection]
             file = connection.credential
             content = (await self._files.get(file)).value if isinstance(file, Path) else None
             return connection_access(trigger.source, connection, content)
-        if is_self_contained(trigger.source):
-            call.access = trigger_access(trigger.source, Grant(), hosts)
-            return call.access
-        return trigger_access(trigger.source, await granter(call) if granter else Grant(), hosts)
+        grant = Grant()
+        if self._grants and not is_self_contained(trigger.source):
+            grant = await self._grants(whose)
+        return trigger_access(trigger.source, grant, self._config.allowed_hosts)
 
 
 async def _read_secret(path: Path) -> Secret:

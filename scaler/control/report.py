@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from scaler.plan.budget import ShareUse
+from scaler.plan.budget.allot import ShareUse
 from scaler.plan.decision import Decision
 
 

@@ -14,6 +14,7 @@ class Agent:
     capabilities: Mapping[str, str] | None
     """None stands for an agent that has everything."""
     host: str
+    created_at: float
     online: bool = True
     enabled: bool = True
     once: bool = True
@@ -64,7 +65,9 @@ class AgentPool:
         host: str = "",
         online: bool = True,
     ) -> Agent:
-        agent = Agent(next(self._agent_ids), name, capabilities, host or name, online)
+        agent = Agent(
+            next(self._agent_ids), name, capabilities, host or name, self.clock.now(), online
+        )
         self.agents[agent.id] = agent
         return agent
 

@@ -151,7 +151,8 @@ class Pipelines(StandIn):
         self, pool: AgentPool, number: str | None, request: web.BaseRequest
     ) -> web.Response:
         def full(agent: Agent) -> dict[str, Any]:
-            row = _brief(agent)
+            created = azure_time(agent.created_at)
+            row = _brief(agent) | {"createdOn": created, "statusChangedOn": created}
             if request.query.get("includeCapabilities") == "true":
                 own = {"Agent.ComputerName": agent.host, "AZP_TOKEN": AGENT_SECRET}
                 row["systemCapabilities"] = own | dict(agent.capabilities or {})
@@ -168,6 +169,8 @@ class Pipelines(StandIn):
         agent = pool.agents.get(int(number))
         if agent is None:
             return _problem(404, f"No agent found with identifier {number}.")
+        if request.method == "DELETE" and agent.request:
+            return _problem(400, "The agent is running a job, and cannot be deleted.")
         if request.method == "DELETE":
             del pool.agents[agent.id]
             return web.Response(status=204)

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from matchers import Needs
 from scaler.config.file import parse_config
-from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import parse_trigger
 from scaler.demo import keda
 from scaler.demo.calls import Row
+from scaler.plan.backlog import Backlog, PoolId, QueueId, Waiting, classify, messages
 from scaler.plan.cycle import plan
-from scaler.plan.fleet import Fleet, Key, PoolTrigger, QueueTrigger
+from scaler.plan.fleet import Fleet, Key
+from scaler.plan.memory import Memory
 from scaler.plan.policy import ONE
-from scaler.plan.rules import FleetRule, Load, WorkerRule
-from scaler.plan.snapshot import PoolReading, Snapshot
-from scaler.plan.work import Messages, Pool, PoolId, Waiting, classify
+from scaler.plan.rules import FleetRule, Rule
+from scaler.plan.snapshot import Snapshot
 
 _POOL = PoolId("demo", 1)
 _SHARES = {"side": "root/alt/side", "big": "root/dev/big", "little": "root/dev/little"}
@@ -25,18 +25,17 @@ _TREE = {
 
 def one_build_one_agent() -> list[Row]:
     triggers = {"plain": {}, "go": {"demands": "go"}, "gpu": {"demands": "gpu,cuda"}}
-    fleets = []
-    for name, keys in triggers.items():
-        source = parse_trigger({"poolID": "1", **keys}).source
-        if isinstance(source, PipelinesSource):
-            fleets.append(Fleet(Key("demo", name), pools=(PoolTrigger(source.rule, _POOL),)))
+    fleets = tuple(
+        Fleet(
+            Key("demo", name), rules={_POOL: (parse_trigger({"poolID": "1", **keys}).source.rule,)}
+        )
+        for name, keys in triggers.items()
+    )
     rows = []
     for builds in (1, 4):
-        pool = Pool(
-            _POOL, "demo", classify((Needs(), Waiting(0, number)) for number in range(builds))
-        )
+        pool = Backlog(_POOL, 0, classify((Needs(), Waiting(0, n)) for n in range(builds)))
         counts = [keda.built_in_count([()] * builds, keys) for keys in triggers.values()]
-        ours = _new_jobs(Snapshot(0, tuple(fleets), (PoolReading(pool, 0),)))
+        ours = _new_jobs(Snapshot(0, fleets, {_POOL: pool}))
         rows.append(
             Row(
                 f"{builds} waiting without demands, over plain, go and gpu", _built_in(counts), ours
@@ -49,23 +48,27 @@ def shared_budget() -> list[Row]:
     policy = parse_config(
         {"budgets": {"root": {"resources": {"cpu": "12"}, "shares": _TREE}}}
     ).policy
-    queue = QueueTrigger(WorkerRule(Load(1)), Messages(12), 0)
+    count = 12
     fleets = tuple(
-        Fleet(Key("demo", name), rule=FleetRule(share=share), size={"cpu": ONE}, queues=(queue,))
+        Fleet(
+            Key("demo", name),
+            rule=FleetRule(share=share),
+            size={"cpu": ONE},
+            rules={QueueId(name): (Rule(workers=True),)},
+            workers=True,
+        )
         for name, share in _SHARES.items()
     )
-    case = "12 messages each for alt/side, dev/big (weight 100), dev/little"
-    return [
-        Row(
-            case,
-            _built_in([queue.messages.count] * len(fleets)),
-            _new_jobs(Snapshot(0, fleets, policy=policy)),
-        )
-    ]
+    queues = {
+        queue: Backlog(queue, 0, messages(count)) for fleet in fleets for queue in fleet.rules
+    }
+    case = f"{count} messages each for alt/side, dev/big (weight 100), dev/little"
+    ours = _new_jobs(Snapshot(0, fleets, queues, policy))
+    return [Row(case, _built_in([count] * len(fleets)), ours)]
 
 
 def _new_jobs(snapshot: Snapshot) -> str:
-    outcomes = plan(snapshot).outcomes
+    outcomes = plan(snapshot, Memory())[0].fleets
     decisions = [outcomes[fleet.key].decision for fleet in snapshot.fleets]
     return _added(keda.Metric(decision.metric, decision.active) for decision in decisions)
 

@@ -1,70 +1,53 @@
 """The decision for a trigger whose Jobs and siblings cannot be seen."""
 
+import math
 import re
 from functools import lru_cache
 
+from scaler.plan.backlog import Backlog, Running
 from scaler.plan.decision import Decision
-from scaler.plan.rules import AgentRule, FleetRule, Load, WorkerRule
-from scaler.plan.sizing import jobs_for, jobs_wanted, within_threshold
-from scaler.plan.work import Messages, Pool, Running
+from scaler.plan.evidence.ties import ANY_POD
+from scaler.plan.reasons import within_threshold
+from scaler.plan.rules import FleetRule, Rule
+from scaler.plan.want import Have, want
 
-# Kubernetes draws suffixes from these characters alone, which tells a pod from "build-linux-agent".
-_ANY_POD = re.compile(r".+(-[bcdfghjklmnpqrstvwxz2456789]{5}){2}")
 _LONGEST_PREFIX = 58
 
 
-def decide_agents(
-    name: str, rule: AgentRule, fleet: FleetRule, minimum: int, pool: Pool
+def decide_alone(
+    name: str, rule: Rule, fleet: FleetRule, minimum: int, backlog: Backlog
 ) -> Decision:
-    matched = [job_class.jobs for job_class in pool.waiting if rule.matcher.fit(job_class.needs)]
-    in_progress = sum(_counts_here(job, name, rule) for job in pool.running)
-    oldest = matched[0][0].queued_at if matched else None
-    return _decide(in_progress, sum(map(len, matched)), rule.load, fleet, minimum, oldest=oldest)
-
-
-def decide_workers(
-    rule: WorkerRule, fleet: FleetRule, minimum: int, messages: Messages
-) -> Decision:
-    notes = messages.notes
+    matched = [items for items in backlog.waiting if rule.matcher.fit(items.needs)]
+    waiting = sum(items.count for items in matched)
+    in_progress = sum(_counts_here(build, name, rule) for build in backlog.running)
+    wants = want([(in_progress + waiting, rule.load)], Have(), fleet, minimum, math.inf)
+    notes = list(backlog.notes)
     if rule.receive_and_delete:
-        notes += ("receiveAndDelete needs a cluster view to count the busy Jobs",)
-    return _decide(0, messages.count, rule.load, fleet, minimum, notes=notes)
-
-
-def _decide(
-    in_progress: int,
-    waiting: int,
-    load: Load,
-    fleet: FleetRule,
-    minimum: int,
-    *,
-    oldest: float | None = None,
-    notes: tuple[str, ...] = (),
-) -> Decision:
-    need = jobs_for(in_progress + waiting, load)
-    if waiting and not need:
-        notes += (within_threshold(load),)
-    wanted = jobs_wanted(need, minimum, fleet)
+        notes.append("receiveAndDelete needs a cluster view to count the busy Jobs")
+    if fleet.idle_timeout_seconds:
+        notes.append("idleTimeoutSeconds: has no effect on a call that is answered alone")
+    if waiting and not wants.need:
+        notes.append(within_threshold(rule.load))
     return Decision(
-        wanted=wanted,
-        level=wanted,
+        wanted=wants.wanted,
+        level=wants.level,
         minimum=minimum,
-        has_work=need > 0,
+        has_work=wants.need > 0,
         in_progress=in_progress,
         waiting=waiting,
         warm=max(minimum, fleet.warm_jobs),
         warm_strategy=fleet.warm_strategy,
-        oldest_queued_at=oldest,
-        notes=notes,
+        oldest_queued_at=matched[0].builds[0].queued_at if matched and matched[0].builds else None,
+        notes=tuple(notes),
     )
 
 
-def _counts_here(job: Running, name: str, rule: AgentRule) -> bool:
+def _counts_here(build: Running, name: str, rule: Rule) -> bool:
     if rule.is_our_agent:
-        return rule.is_our_agent(job.agent)
-    if _pods_of(name).fullmatch(job.agent):
+        return rule.is_our_agent(build.agent)
+    if _pods_of(name).fullmatch(build.agent):
         return True
-    return not _ANY_POD.fullmatch(job.agent) and rule.matcher.could_match_running(job.needs)
+    return not ANY_POD.fullmatch(build.agent) and rule.matcher.could_match_running(build.needs)
 
 
 @lru_cache(maxsize=2048)

@@ -1,11 +1,15 @@
-"""Strikes for a ScaledJob whose Jobs do not start, and when it may try again."""
+"""Strikes for a ScaledJob whose Jobs do not start, and when it may try again.
 
-from collections.abc import Container
+Each function is given the Jobs of the present spec, the recently finished ones included.
+"""
+
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from scaler.plan.fleet import Fleet, Job, never_started
+from scaler.plan.fleet import Fleet
 from scaler.plan.policy import Backoff
+from scaler.plan.states import Cause, Observed, State
 from scaler.text import counted
 
 
@@ -17,58 +21,91 @@ class Strikes(Struct, frozen=True, rename="camel"):
     """Of the Job that caused the last strike."""
 
 
-def last_good_start(fleet: Fleet, busy: Container[str], now: float) -> float:
-    """When a Job of the present spec last proved that it can start, or 0."""
-    startup = fleet.rule.startup_seconds
-    proofs = [0.0]
-    for job in _current(fleet):
-        if job.crash and job.crash.ran >= startup:
-            proofs.append(job.crash.at - job.crash.ran + startup)
-        if job.succeeded and job.finished_at is not None:
-            proofs.append(min(job.finished_at, (job.running_since or job.finished_at) + startup))
-        elif job.running_since is not None:
-            if job.running_since + startup <= (job.finished_at or now):
-                proofs.append(job.running_since + startup)
-            elif job.name in busy:
-                proofs.append(now)
-    return max(proofs)
+class GoodStart(Struct, frozen=True, gc=False):
+    at: float = 0
+    """When a Job last started well."""
+    job_created_at: float = 0
+    """Of the newest Job that has."""
+
+
+def last_good_start(before: GoodStart, jobs: Sequence[Observed]) -> GoodStart:
+    at, created_at = before.at, before.job_created_at
+    for each in jobs:
+        if each.good_at is not None:
+            at, created_at = max(at, each.good_at), max(created_at, each.job.created_at)
+    return GoodStart(at, created_at)
 
 
 def judge(
-    fleet: Fleet, strikes: Strikes | None, good_at: float, rules: Backoff, now: float
+    fleet: Fleet,
+    jobs: Sequence[Observed],
+    strikes: Strikes | None,
+    good_start: GoodStart,
+    rules: Backoff,
+    now: float,
 ) -> Strikes | None:
-    """The strikes after a look at the fleet. `good_at` is its last good start."""
+    """A failed start is a strike, unless some Job has started well since that one was created."""
+    if strikes and good_start.at >= strikes.job_created_at:
+        strikes = None
     if strikes and is_off(strikes, rules):
         return strikes
-    if strikes and good_at > strikes.struck_at:
-        strikes = None
+    # The Jobs that were created before the last trial was due are one round, and one strike.
     round_start = strikes.trial_at if strikes else 0
-    jobs = _current(fleet)
-    failures = {job.name: _failed_at(job, fleet, rules, now) for job in jobs}
-    undecided_since = min(
-        (
-            job.created_at
-            for job in jobs
-            if failures[job.name] is None and _on_probation(job, fleet, now)
-        ),
-        default=float("inf"),
-    )
-    for job in jobs:
-        failed_at = failures[job.name]
-        # A Job that was already on its way when this one failed may yet show that the spec is
-        # fine. A stuck one has waited long enough, and may be deleted before that is known.
-        stuck = never_started(job, now, rules.pods_ready_timeout_seconds)
-        if failed_at is None or (undecided_since <= failed_at and not stuck):
+    for each in jobs:
+        created_at = each.job.created_at
+        if each.failed_at is None or created_at < round_start or created_at <= good_start.at:
             continue
-        if job.created_at >= round_start and job.created_at > good_at:
-            count = strikes.count + 1 if strikes else 1
-            delay = min(rules.max_seconds, rules.base_seconds << min(count - 1, 32))
-            return Strikes(count, now, now + delay, job.created_at)
+        if (
+            fleet.workers
+            and each.cause is not Cause.NOT_STARTED
+            and _undecided(jobs, each.failed_at)
+        ):
+            continue
+        count = strikes.count + 1 if strikes else 1
+        delay = min(rules.max_seconds, rules.base_seconds << min(count - 1, 32))
+        return Strikes(count, now, now + delay, created_at)
     return strikes
+
+
+def _undecided(jobs: Sequence[Observed], failed_at: float) -> bool:
+    """A worker may fail on one bad message. Those that were on their way then will tell."""
+    return any(
+        each.job.created_at <= failed_at and each.failed_at is None and each.good_at is None
+        for each in jobs
+        if each.job.finished_at is None and not each.job.suspended
+    )
+
+
+def is_in_doubt(fleet: Fleet, job: Observed, good_start: GoodStart) -> bool:
+    """Whether the Job is stuck, and nothing shows that a new one would fare better.
+
+    A Job from a later poll that has started well shows that. One from the same poll does not: when
+    4 of 10 pods find a node, 6 more would only join the 6 that wait.
+    """
+    if job.state is not State.STUCK or job.good_at is not None:
+        return False
+    return good_start.job_created_at < job.job.created_at + fleet.polling_interval / 2
+
+
+def may_try(jobs: Sequence[Observed], strikes: Strikes | None, rules: Backoff, now: float) -> bool:
+    """Whether the one trial Job is due, and not under way yet."""
+    if strikes is None:
+        return not any(each.state is State.STARTING for each in jobs)
+    under_way = any(
+        each.job.created_at >= strikes.trial_at and each.cause is not Cause.EXITED for each in jobs
+    )
+    return now >= strikes.trial_at and not under_way and not is_off(strikes, rules)
 
 
 def is_off(strikes: Strikes, rules: Backoff) -> bool:
     return rules.limit_count is not None and strikes.count >= rules.limit_count
+
+
+def announcement(strikes: Strikes, rules: Backoff) -> str:
+    message = f"Jobs do not start: {describe(strikes, rules)}"
+    if is_off(strikes, rules):
+        return message
+    return f"{message}; one trial Job follows in {strikes.trial_at - strikes.struck_at:.0f} s"
 
 
 def describe(strikes: Strikes, rules: Backoff) -> str:
@@ -76,32 +113,3 @@ def describe(strikes: Strikes, rules: Backoff) -> str:
     if is_off(strikes, rules):
         return f"off after {failed}, until its spec changes"
     return f"backing off after {failed}"
-
-
-def may_try(fleet: Fleet, strikes: Strikes, rules: Backoff, now: float) -> bool:
-    """Whether the one trial Job is due, and not under way yet."""
-    under_way = fleet.promised or any(job.created_at >= strikes.trial_at for job in _current(fleet))
-    return now >= strikes.trial_at and not under_way and not is_off(strikes, rules)
-
-
-def _current(fleet: Fleet) -> list[Job]:
-    return [job for job in fleet.jobs + fleet.finished if fleet.is_current(job)]
-
-
-def _failed_at(job: Job, fleet: Fleet, rules: Backoff, now: float) -> float | None:
-    if job.succeeded or job.ending:
-        return None
-    startup = fleet.rule.startup_seconds
-    if job.crash and job.crash.ran < startup:
-        return job.crash.at
-    if job.pending_since is not None and never_started(job, now, rules.pods_ready_timeout_seconds):
-        return job.pending_since + rules.pods_ready_timeout_seconds
-    if job.finished_at is not None and not job.crash:
-        ran = 0 if job.running_since is None else job.finished_at - job.running_since
-        return job.finished_at if ran < startup or job.running_since is None else None
-    return None
-
-
-def _on_probation(job: Job, fleet: Fleet, now: float) -> bool:
-    young = job.running_since is None or now - job.running_since < fleet.rule.startup_seconds
-    return job.finished_at is None and young

@@ -1,114 +1,118 @@
-"""One planning cycle: survey the fleets, assign the waiting jobs, share the budgets, decide."""
+"""One cycle: observe → assign → want → admit → decide. No step changes what it is given."""
 
-from msgspec.structs import replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
 
 from scaler.plan import backoff, reasons
-from scaler.plan.admission import Admission, admit
-from scaler.plan.assign import assign, candidates
-from scaler.plan.budget import limits_of, misfit
+from scaler.plan.assign.backlogs import Assigned, assign
+from scaler.plan.budget.admit import Admission, admit
+from scaler.plan.budget.allot import ShareUse
 from scaler.plan.decision import Decision, JobCounts
-from scaler.plan.ownership import find_owners
-from scaler.plan.policy import budget_of
-from scaler.plan.snapshot import Memory, Outcome, Plan, PoolReading, Snapshot
-from scaler.plan.standing import Standing
-from scaler.plan.surplus import idle_surplus, stuck_surplus
+from scaler.plan.fleet import Key
+from scaler.plan.memory import FleetMemory, Memory
+from scaler.plan.observe import Observation, observe
+from scaler.plan.snapshot import Snapshot
+from scaler.plan.states import State
+from scaler.plan.upkeep.removable import Removable, removable
+from scaler.plan.want import Have, Want, want
 
 
-def plan(snapshot: Snapshot) -> Plan:
-    standings = _survey(snapshot)
-    for reading in snapshot.pools:
-        _assign(reading, standings, snapshot.policy.cluster_name)
-    admissions, shares = admit(snapshot, standings)
-    outcomes = {s.fleet.key: _decide(snapshot, s, admissions.get(s.fleet.key)) for s in standings}
-    return Plan(outcomes, tuple(shares))
+class Outcome(Struct, frozen=True, gc=False):
+    decision: Decision
+    error: str | None = None
+    """Why its calls get no answer."""
+    removable: tuple[Removable, ...] = ()
 
 
-def _survey(snapshot: Snapshot) -> list[Standing]:
-    owners = find_owners(snapshot.fleets, snapshot.pools)
-    read_at = {reading.pool.id: reading.at for reading in snapshot.pools}
-    roots = {budget_of(fleet.rule.share) for fleet in snapshot.fleets if fleet.rule.share}
-    limits = {root: limits_of(snapshot.policy.budgets[root]) for root in roots}
-    standings = []
-    for fleet in sorted(snapshot.fleets, key=lambda fleet: (fleet.key.name, fleet.key.namespace)):
-        at = min((read_at[trigger.pool] for trigger in fleet.pools), default=snapshot.now)
-        before = snapshot.memories.get(fleet.key) or Memory()
-        standing = Standing(fleet, before, owners[fleet.key], at, snapshot.policy, snapshot.now)
-        if share := fleet.rule.share:
-            standing.misfit = misfit(fleet.size, share, limits[budget_of(share)])
-        standings.append(standing)
-    return standings
+class Outcomes(Struct, frozen=True):
+    fleets: Mapping[Key, Outcome]
+    shares: tuple[ShareUse, ...] = ()
 
 
-def _assign(reading: PoolReading, standings: list[Standing], cluster: str | None) -> None:
-    pool = reading.pool.id
-    members = sorted((s for s in standings if pool in s.rules), key=lambda s: s.cost(pool))
-    groups = candidates(reading.pool.waiting, [[r.matcher for r in s.rules[pool]] for s in members])
-    # Only a trial, or Jobs of an older spec, depend on whether any job that matches is waiting.
-    curious = {
-        number
-        for number, member in enumerate(members)
-        if member.on_trial or not all(map(member.fleet.is_current, member.fleet.jobs))
-    }
-    for group in groups:
-        for number in curious.intersection(group.known + group.guesses) if curious else ():
-            members[number].note_waiting(group.jobs[0].queued_at)
-            curious.remove(number)
-    seats = [member.seat(reading, cluster) for member in members]
-    portions = assign(groups, seats, reading.at)
-    # A ScaledJob that stays within its activation threshold starts nothing, so others may.
-    dormant = [
-        m.is_dormant(pool, portion.jobs) for m, portion in zip(members, portions, strict=True)
-    ]
-    if any(dormant):
-        seats = [
-            replace(seat, room=0) if is_so else seat
-            for seat, is_so in zip(seats, dormant, strict=True)
-        ]
-        portions = assign(groups, seats, reading.at)
-    for member, portion in zip(members, portions, strict=True):
-        member.portions[pool] = portion
+def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
+    """The memory that comes back has only this snapshot's ScaledJobs and pools."""
+    observations, departures = observe(snapshot, memory)
+    assigned = assign(snapshot, observations)
+    wants = {seen.fleet.key: _want(seen, assigned[seen.fleet.key]) for seen in observations}
+    admissions, shares = admit(snapshot, observations, wants)
+    outcomes, memories = {}, {}
+    for seen in observations:
+        key = seen.fleet.key
+        outcomes[key] = _decide(snapshot, seen, assigned[key], wants[key], admissions.get(key))
+        memories[key] = _remember(seen, assigned[key], admissions.get(key))
+    return Outcomes(outcomes, shares), Memory(memories, departures)
 
 
-def _decide(snapshot: Snapshot, standing: Standing, admission: Admission | None) -> Outcome:
-    fleet, rules = standing.fleet, snapshot.policy.backoff
-    _, wanted, made_up = standing.sizes()
-    level, keep, reason = wanted, wanted - made_up, None
+def _want(seen: Observation, assigned: Sequence[Assigned]) -> Want:
+    fleet, room = seen.fleet, seen.room
+    stuck = [fleet.is_current(each.job) for each in seen.jobs if each.state is State.STUCK]
+    have = Have(
+        jobs=seen.count,
+        dead=sum(each.state is State.SPENT for each in seen.jobs) + stuck.count(False),
+        set_aside=stuck.count(True) - room.doubts + len(_unable_jobs(assigned)),
+        in_doubt=room.doubts,
+        holding=seen.workers.holding,
+        backing_off=room.strikes is not None,
+        trial_due=room.trial_due,
+        has_trial_work=any(part.has_trial_work for part in assigned),
+    )
+    work = [(part.items, part.load) for part in assigned]
+    return want(work, have, fleet.rule, fleet.minimum, fleet.maximum)
+
+
+def _unable_jobs(assigned: Sequence[Assigned]) -> set[str]:
+    return {name for part in assigned for name in part.unable_jobs}
+
+
+def _decide(
+    snapshot: Snapshot,
+    seen: Observation,
+    assigned: Sequence[Assigned],
+    wants: Want,
+    admission: Admission | None,
+) -> Outcome:
+    fleet, room, workers = seen.fleet, seen.room, seen.workers
+    level, keep, reason = wants.level, wants.goal, None
     if admission:
-        level, keep = min(level, admission.allowance.level), min(keep, admission.allowance.target)
-        reason = admission.allowance.held_back_by
-    if standing.strikes and rules:
-        # Any level at all would have KEDA replace the next Job that fails.
-        level = min(level, fleet.count + 1) if standing.on_trial else 0
-        reason = backoff.describe(standing.strikes, rules)
-    level = max(level, fleet.minimum)
-    held_back = max(0, wanted - max(level, fleet.count))
-    portions = standing.portions
+        level = max(fleet.minimum, min(level, admission.allowance.level))
+        keep, reason = min(keep, admission.allowance.target), admission.allowance.held_back_by
+    if room.strikes:
+        reason = backoff.describe(room.strikes, snapshot.policy.pace)
+    held_back = max(0, wants.wanted - max(level, seen.count))
+    states = Counter(each.state.value for each in seen.jobs) + Counter(starting=room.promised)
+    waiting = sum(part.waiting + part.unrunnable for part in assigned)
+    locked = min(workers.locking, waiting)
     decision = Decision(
-        wanted=wanted,
+        wanted=wants.wanted,
         level=level,
         minimum=fleet.minimum,
-        has_work=standing.need > 0,
-        in_progress=standing.workers.in_progress + sum(standing.in_progress.values()),
-        waiting=standing.workers.waiting + sum(map(standing.waiting_in, portions)),
+        has_work=wants.need > 0,
+        in_progress=sum(part.in_progress for part in assigned) + locked + workers.holding,
+        waiting=waiting - locked,
         warm=max(fleet.minimum, fleet.rule.warm_jobs),
         warm_strategy=fleet.rule.warm_strategy,
-        oldest_queued_at=min(
-            (p.oldest for p in portions.values() if p.oldest is not None), default=None
-        ),
-        jobs=JobCounts(*standing.states),
+        oldest_queued_at=min((p.oldest for p in assigned if p.oldest is not None), default=None),
+        jobs=JobCounts(**states),
         held_back=held_back,
         held_back_by=reason if held_back else None,
-        notes=tuple(reasons.notes(standing, made_up)),
+        notes=tuple(reasons.notes(seen, assigned, wants, snapshot)),
     )
-    memory = Memory(
-        generation=fleet.generation,
+    return Outcome(decision, room.misfit, removable(seen, keep, _unable_jobs(assigned), snapshot))
+
+
+def _remember(
+    seen: Observation, assigned: Sequence[Assigned], admission: Admission | None
+) -> FleetMemory:
+    return FleetMemory(
+        generation=seen.fleet.generation,
         waiting_since=admission.waiting_since if admission else None,
-        strikes=standing.strikes,
-        good_at=standing.good_at,
-        idle_since=standing.idle_since,
-        worked=standing.worked,
-        tried={pool: portion.tried for pool, portion in portions.items() if portion.tried},
-        rounds=standing.workers.rounds,
+        strikes=seen.room.strikes,
+        good_start=seen.room.good_start,
+        unable={**seen.before.unable, **{part.backlog: part.unable for part in assigned}},
+        size=seen.room.size,
+        jobs={each.job.name: each for each in seen.jobs + seen.finished},
+        rounds=seen.workers.rounds,
+        promises=seen.before.promises,
     )
-    idle, stuck = idle_surplus(standing, keep), stuck_surplus(standing, rules, snapshot.now)
-    return Outcome(decision, memory, standing.misfit, idle, stuck)

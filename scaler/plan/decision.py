@@ -10,6 +10,7 @@ class JobCounts(Struct, frozen=True, gc=False):
     idle: int = 0
     busy: int = 0
     stuck: int = 0
+    spent: int = 0
 
 
 class Decision(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -1,13 +1,15 @@
-"""A ScaledJob and its Jobs, as one snapshot shows them."""
+"""A ScaledJob and its Jobs, as Kubernetes shows them."""
 
-from enum import IntEnum
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from scaler.plan.backlog import BacklogId
 from scaler.plan.policy import Resources
-from scaler.plan.rules import AgentRule, FleetRule, WorkerRule
-from scaler.plan.work import Messages, PoolId
+from scaler.plan.rules import FleetRule, Rule
+
+SILENT_POLLS = 3
 
 
 class Key(NamedTuple):
@@ -32,46 +34,33 @@ class Job(Struct, frozen=True, gc=False):
     """That of the ScaledJob when it was created, or 0 if KEDA is too old to say."""
     size: Resources = {}
     pods: tuple[str, ...] = ()
+    """Those that have not ended."""
+    ended_pods: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """Other host names that its pods may have, and that they may share with other pods."""
+    lacks_pods: bool = False
+    """It runs several pods at once, and not all of them exist."""
+    suspended: bool = False
     pending_since: float | None = None
-    """Set while a container of its present pod has yet to start, or it has no pod."""
-    running_since: float | None = None
+    """Set while it waits for a pod, or for a container to start or restart."""
+    started_at: float | None = None
+    """When the last container of its newest pod started, once all have."""
+    in_init: bool = False
+    """An init container runs, which is no sidecar."""
+    any_started: bool = False
+    """A container runs, or one that is no init container has run."""
+    exited_at: float | None = None
+    """When a container of each pod exited, while a sidecar runs on or the Job has yet to finish."""
     crash: Crash | None = None
     """Its latest failure."""
-    finished_at: float | None = None
-    succeeded: bool = False
     ending: bool = False
     """Its pod has succeeded, or it is being deleted, but KEDA still counts it."""
-    partly_exited: bool = False
-    """A container has exited while another, such as a sidecar, keeps the pod running."""
+    finished_at: float | None = None
+    succeeded: bool = False
 
-
-class State(IntEnum):
-    STARTING = 0
-    IDLE = 1
-    BUSY = 2
-    STUCK = 3
-    """It did not start in time, or is restarting. It covers no item."""
-
-
-def never_started(job: Job, now: float, stuck_after: float) -> bool:
-    return job.pending_since is not None and now - job.pending_since >= stuck_after
-
-
-def state_without_item(job: Job, now: float, startup: float, stuck_after: float) -> State:
-    if job.ending or (job.running_since is not None and now - job.running_since >= startup):
-        return State.IDLE
-    return State.STUCK if job.crash or never_started(job, now, stuck_after) else State.STARTING
-
-
-class PoolTrigger(Struct, frozen=True, gc=False):
-    rule: AgentRule
-    pool: PoolId
-
-
-class QueueTrigger(Struct, frozen=True):
-    rule: WorkerRule
-    messages: Messages
-    read_at: float
+    @property
+    def running_since(self) -> float | None:
+        return self.started_at if self.pending_since is None else None
 
 
 class Fleet(Struct, frozen=True, gc=False):
@@ -83,25 +72,33 @@ class Fleet(Struct, frozen=True, gc=False):
     polling_interval: int = 30
     rule: FleetRule = FleetRule()
     size: Resources = {}
-    """What a new Job will request."""
-    pools: tuple[PoolTrigger, ...] = ()
-    queues: tuple[QueueTrigger, ...] = ()
+    """What a Job requests, by the pod template."""
+    rules: Mapping[BacklogId, tuple[Rule, ...]] = {}
+    """Its triggers, by the backlog that they read, where the snapshot has that."""
+    workers: bool = False
+    """Some trigger reads a queue, so a Job needs no agent to be of use."""
     jobs: tuple[Job, ...] = ()
     """Unfinished, oldest first."""
     finished: tuple[Job, ...] = ()
     """Finished in the last few minutes."""
-    promised: int = 0
-    """New Jobs that an answer implies and the watch has not shown yet."""
-    refill_to: int = 0
-    """The level of an answer so recent that KEDA may still replace a Job that has just ended."""
-    unheard: bool = False
-    """It has not called since this server began to answer."""
-    blocked: str | None = None
-    """Why KEDA will start no Job for it."""
+    created: int = 0
+    """How many of its Jobs have ever appeared."""
+    paused: bool = False
+    in_error: bool = False
+    """None of its triggers gets an answer."""
+    silent: bool = False
+    has_called: bool = True
+    """Since this replica began to answer."""
+    may_remove: bool = False
+    """The server may delete Jobs, and no other scaler starts any for this ScaledJob."""
+    removing: frozenset[str] = frozenset()
+    """The uids of the Jobs whose agents we may have disabled."""
+    warnings: tuple[str, ...] = ()
 
     def is_current(self, job: Job) -> bool:
+        """Whether the Job is of the present spec."""
         return job.generation in (self.generation, 0)
 
-    @property
-    def count(self) -> int:
-        return len(self.jobs) + self.promised
+
+def is_silent(seconds_since_call: float, polling_interval: int) -> bool:
+    return seconds_since_call > SILENT_POLLS * max(1, polling_interval)

@@ -45,6 +45,9 @@ class Backoff(Struct, frozen=True):
     restarts_wait: bool = True
 
 
+_DEFAULT_PACE = Backoff()
+
+
 class Policy(Struct, frozen=True):
     budgets: Mapping[str, Share] = {}
     priority_classes: Mapping[str, PriorityClass] = {}
@@ -55,9 +58,9 @@ class Policy(Struct, frozen=True):
         return self.priority_classes[name] if name else PriorityClass()
 
     @property
-    def stuck_after(self) -> int:
-        """A Job can be stuck, and so cover nothing, even while backoff is off."""
-        return (self.backoff or Backoff()).pods_ready_timeout_seconds
+    def pace(self) -> Backoff:
+        """Jobs get stuck, and agents back off, even without the config file's section."""
+        return self.backoff or _DEFAULT_PACE
 
 
 def budget_of(share: str) -> str:

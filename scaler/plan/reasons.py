@@ -1,34 +1,51 @@
 """The words for what a cycle did with one ScaledJob."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from scaler.plan.sizing import jobs_wanted, within_threshold
-from scaler.plan.standing import Standing
+from scaler.plan.assign.backlogs import Assigned
+from scaler.plan.observe import Observation
+from scaler.plan.rules import Load
+from scaler.plan.snapshot import Snapshot
+from scaler.plan.states import Cause, State
+from scaler.plan.want import Want
 from scaler.text import counted
 
+_HOW_TO_TIE = "; if one runs there, name it after its pod or set agentNamePattern"
 
-def notes(standing: Standing, made_up: int) -> Iterator[str]:
-    fleet = standing.fleet
-    if fleet.blocked:
-        yield f"takes no new work: {fleet.blocked}"
-    if jobs_wanted(standing.need, fleet.minimum, fleet.rule) > fleet.maximum:
+
+def within_threshold(load: Load) -> str:
+    return f"the work is within the activation threshold of {load.threshold}"
+
+
+def notes(
+    seen: Observation, assigned: Sequence[Assigned], want: Want, snapshot: Snapshot
+) -> Iterator[str]:
+    fleet, room = seen.fleet, seen.room
+    yield from fleet.warnings
+    if room.why_none:
+        yield f"takes no new work: {room.why_none}"
+    if want.goal > fleet.maximum:
         yield f"capped by maxReplicaCount at {fleet.maximum}"
-    if made_up:
-        yield f"makes up for {counted(made_up, 'Job')} whose agent has exited or whose spec is old"
-    if standing.failing:
-        yield f"{counted(standing.failing, 'Job')} stuck or restarting, and not replaced"
-    for queue in fleet.queues:
-        yield from queue.messages.notes
-        if 0 < queue.messages.count <= queue.rule.load.activation:
-            yield within_threshold(queue.rule.load)
-    for pool, portion in standing.portions.items():
-        if standing.is_dormant(pool, portion.jobs):
-            yield within_threshold(standing.rules[pool][0].load)
-        if portion.guessed:
-            yield f"{counted(portion.guessed, 'job')} on a guess: nothing shows that its agent is able"
-        if portion.tried:
-            yield f"its agents did not take {counted(len(portion.tried), 'kind')} of waiting job"
-        if portion.without_room:
-            yield f"{counted(portion.without_room, 'job')} for which no ScaledJob has room"
-        if portion.in_other_clusters:
-            yield f"{counted(portion.in_other_clusters, 'job')} left to another cluster for now"
+    if want.wanted > want.goal:
+        yield f"{counted(want.wanted - want.goal, 'Job')} more, as some that exist can take no work"
+    for cause, count in Counter(job.cause for job in seen.jobs).items():
+        if cause.state is State.STUCK or cause in (Cause.EXITED, Cause.DONE, Cause.SUSPENDED):
+            advice = _HOW_TO_TIE if cause is Cause.NOT_REGISTERED else ""
+            yield f"{counted(count, 'Job')} {cause.state}: {cause.text}{advice}"
+    if room.failing and not fleet.workers:
+        yield "other ScaledJobs come first for its builds, until one of its agents comes online"
+    for part in assigned:
+        yield from snapshot.backlogs[part.backlog].notes
+        if part.waiting and not part.load.jobs_for(part.items):
+            yield within_threshold(part.load)
+        elif part.without_room and not fleet.rules[part.backlog][0].workers:
+            yield f"{counted(part.without_room, 'build')} for which no ScaledJob has room"
+        if part.guessed:
+            yield f"{counted(part.guessed, 'build')} on a guess: nothing shows that its agent is able"
+        if part.unable:
+            yield f"Azure does not list its agents for {counted(len(part.unable), 'kind')} of build"
+        if part.unrunnable:
+            yield f"{counted(part.unrunnable, 'build')} that no ScaledJob's agent was able to run"
+        if part.in_other_clusters:
+            yield f"{counted(part.in_other_clusters, 'build')} left to another cluster for now"

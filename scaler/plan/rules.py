@@ -1,11 +1,13 @@
 """What a trigger asks of the plan, apart from where its work is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
 from matchers import Matcher
+
+AGENT_TIMEOUT_SECONDS = 300
 
 
 class WarmStrategy(StrEnum):
@@ -17,11 +19,14 @@ class Load(Struct, frozen=True):
     """How items become Jobs."""
 
     items_per_job: int = 1
-    activation: int = 0
+    threshold: int = 0
+
+    def jobs_for(self, items: int) -> int:
+        return -(-items // self.items_per_job) if items > self.threshold else 0
 
 
-class AgentRule(Struct, frozen=True):
-    """Which pipeline jobs and agents are a trigger's."""
+class Rule(Struct, frozen=True):
+    """Which items and agents are a trigger's. The default matcher matches every item."""
 
     load: Load = Load()
     matcher: Matcher = Matcher()
@@ -29,12 +34,8 @@ class AgentRule(Struct, frozen=True):
     is_our_agent: Callable[[str], bool] | None = None
     clusters: tuple[str, ...] = ()
     takeover_seconds: int = 120
-
-
-class WorkerRule(Struct, frozen=True):
-    """How a trigger's messages are received."""
-
-    load: Load = Load(5)
+    workers: bool = False
+    """Its Jobs are workers on a queue, and not agents."""
     receive_and_delete: bool = False
 
 
@@ -44,6 +45,19 @@ class FleetRule(Struct, frozen=True):
     warm_strategy: WarmStrategy = WarmStrategy.BUFFER
     warm_jobs: int = 0
     startup_seconds: int = 20
+    agent_timeout_seconds: int | None = None
     idle_timeout_seconds: int | None = None
     share: str | None = None
     priority_class: str | None = None
+
+    @property
+    def agent_timeout(self) -> int:
+        """Whoever has stated a longer `startupSeconds` has said that agents need that long."""
+        return self.agent_timeout_seconds or max(AGENT_TIMEOUT_SECONDS, self.startup_seconds)
+
+
+def joint_load(rules: Sequence[Rule]) -> Load:
+    """Of one ScaledJob's triggers on one backlog. The lowest numbers leave no item waiting."""
+    if len(rules) == 1:
+        return rules[0].load
+    return Load(min(r.load.items_per_job for r in rules), min(r.load.threshold for r in rules))

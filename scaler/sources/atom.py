@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 from scaler.config.bus_trigger import BusSource, Entities
 from scaler.failure import Cause, Failure
-from scaler.plan.work import Messages
 from scaler.text import quoted
 
 ATOM = "{http://www.w3.org/2005/Atom}"
@@ -72,10 +71,11 @@ def _entity(entry: ElementTree.Element, asked: Entities) -> Entity:
     )
 
 
-def count_messages(entities: Sequence[Entity], source: BusSource) -> Messages:
+def count_messages(entities: Sequence[Entity], source: BusSource) -> tuple[int, tuple[str, ...]]:
+    """The messages that a trigger counts, and why any were left out."""
     chosen = [entity for entity in entities if not source.selects or source.selects(entity.name)]
     if not chosen:
-        return Messages(0, ("the regular expression matches no name",))
+        return 0, ("the regular expression matches no name",)
     counts = [0 if entity.closed else entity.active for entity in chosen]
     notes = [
         f"{quoted(entity.name)} is {entity.closed}, so no worker can receive its messages"
@@ -83,4 +83,4 @@ def count_messages(entities: Sequence[Entity], source: BusSource) -> Messages:
         if entity.closed
     ]
     totals = {"sum": sum(counts), "max": max(counts), "avg": sum(counts) // len(counts)}
-    return Messages(totals[source.operation], tuple(notes[:_NOTES]))
+    return totals[source.operation], tuple(notes[:_NOTES])

@@ -1,52 +1,67 @@
-"""The clients for Azure: one for each address and credential, so that no two share a reading."""
-
-import ssl
-from collections.abc import Callable
+"""Azure's readings: apart for each address and credential, so that no two share one."""
 
 from scaler.clock import Clock
-from scaler.config.access import BusAccess, PipelinesAccess
+from scaler.config.access import BusAccess, PipelinesAccess, organization_of
 from scaler.recent import Recent
+from scaler.sources import service_bus
+from scaler.sources.agents import Pods
+from scaler.sources.clients import BusClient, Clients
 from scaler.sources.pipelines import Organization
-from scaler.sources.service_bus import Namespace
-from scaler.sources.shared import Freshness
-from scaler.sources.upstream import Traffic
+from scaler.sources.shared import Freshness, Shared
+
+
+class Namespace:
+    def __init__(self, client: BusClient, clock: Clock, freshness: Freshness) -> None:
+        self.client = client
+        self.readings = Shared(clock, freshness, service_bus.NAME, client.entities)
+
+    def sweep(self) -> None:
+        self.readings.sweep()
+
+    async def close(self) -> None:
+        await self.readings.close()
+        await self.client.close()
 
 
 class Azure:
     def __init__(
-        self,
-        clock: Clock,
-        freshness: Freshness,
-        traffic: Traffic,
-        needs_host: Callable[[str], bool],
+        self, clock: Clock, freshness: Freshness, clients: Clients, pods: Pods | None
     ) -> None:
-        self._parts = (clock, freshness, traffic, ssl.create_default_context())
-        self._needs_host = needs_host
+        """Without `pods`, as without a cluster view, no agents are listed."""
+        self._clock = clock
+        self._freshness = freshness
+        self._clients = clients
+        self._pods = pods
         self.organizations: Recent[PipelinesAccess, Organization] = Recent(clock)
         self.namespaces: Recent[BusAccess, Namespace] = Recent(clock)
 
     def organization(self, access: PipelinesAccess) -> Organization:
-        return self.organizations.use(
-            access, lambda _: Organization(access, *self._parts, self._needs_host)
-        )
+        return self.organizations.use(access, self._new_organization)
 
     def namespace(self, access: BusAccess) -> Namespace:
-        return self.namespaces.use(access, lambda _: Namespace(access, *self._parts))
+        return self.namespaces.use(access, self._new_namespace)
 
     async def sweep(self) -> None:
-        for client in self._clients():
-            client.sweep()
+        for source in self._sources():
+            source.sweep()
         for unused in self.organizations.sweep(_must_wait) + self.namespaces.sweep(_must_wait):
             await unused.close()
 
     async def close(self) -> None:
-        for client in self._clients():
-            await client.close()
+        for source in self._sources():
+            await source.close()
 
-    def _clients(self) -> list[Organization | Namespace]:
+    def _new_organization(self, access: PipelinesAccess) -> Organization:
+        client, name = self._clients.pools(access), organization_of(access.url)
+        return Organization(name, client, self._clock, self._freshness, self._pods)
+
+    def _new_namespace(self, access: BusAccess) -> Namespace:
+        return Namespace(self._clients.bus(access), self._clock, self._freshness)
+
+    def _sources(self) -> list[Organization | Namespace]:
         return [*self.organizations, *self.namespaces]
 
 
-def _must_wait(client: Organization | Namespace) -> bool:
+def _must_wait(source: Organization | Namespace) -> bool:
     """A new client would not know of the Retry-After."""
-    return client.upstream.throttled
+    return source.client.throttled

@@ -1,18 +1,25 @@
 """The replies of Azure Pipelines: what each status means, and the list of job requests."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from matchers import Needs, parse_demands
 from scaler.failure import Cause, Failure
-from scaler.plan.work import JobClass, Running, Waiting, classify
+from scaler.plan.backlog import ItemClass, Running, Waiting, classify
 
 _NEEDED = "the token needs the scope Agent Pools: Read, or Read & manage to remove agents"
 
 
+class Builds(NamedTuple):
+    waiting: tuple[ItemClass, ...]
+    running: tuple[Running, ...]
+
+
 class _Agent(Struct, frozen=True, gc=False):
+    id: int = 0
     name: str = ""
 
 
@@ -59,7 +66,7 @@ def cut_off() -> Failure:
     )
 
 
-def parse_job_requests(body: bytes) -> tuple[tuple[JobClass, ...], tuple[Running, ...]]:
+def parse_job_requests(body: bytes) -> Builds:
     try:
         requests = _decode(body).value
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -78,7 +85,7 @@ def parse_job_requests(body: bytes) -> tuple[tuple[JobClass, ...], tuple[Running
         if request.reserved_agent is None:
             waiting.append((needs, Waiting(queued_at, number)))
         else:
-            agent = request.reserved_agent.name.casefold()
+            agent, name = request.reserved_agent.id, request.reserved_agent.name.casefold()
             assigned_at = (request.assign_time or request.queue_time).timestamp()
-            running.append(Running(number, needs, agent, "", queued_at, assigned_at))
-    return classify(waiting), tuple(running)
+            running.append(Running(number, needs, name, "", queued_at, assigned_at, agent))
+    return Builds(classify(waiting), tuple(running))

@@ -1,24 +1,31 @@
-"""Pools and agents through azure-devops, which negotiates API versions with on-premises servers.
+"""Requests to one Azure DevOps organization, with one credential.
 
-The SDK blocks, so each call runs in a thread.
+Pools and agents go through azure-devops, which negotiates API versions with on-premises servers.
+It blocks, so each call runs in a thread. It lacks job requests, which httpx reads.
 """
 
 import asyncio
+import base64
 import os
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+import httpx
 import requests
 from msrest.authentication import Authentication
 from msrest.exceptions import ClientException, ClientRequestError
 
 from matchers import Capability, Matcher, Mode
+from scaler.clock import Clock
+from scaler.config.access import Identity, PipelinesAccess
 from scaler.failure import Cause, Failure
-from scaler.sources.job_requests import check_status, cut_off
+from scaler.plan.backlog import Agent
+from scaler.sources.identity import Tokens
+from scaler.sources.job_requests import Builds, check_status, cut_off, parse_job_requests
 from scaler.sources.shared import WAIT_SECONDS
-from scaler.sources.upstream import Upstream
+from scaler.sources.upstream import Traffic, Upstream
 from scaler.text import quoted
 
 # The SDK makes a cache folder when it is imported, which fails on a read-only root. It is shown a
@@ -29,7 +36,12 @@ from azure.devops.v7_1.task_agent import TaskAgent, TaskAgentClient
 
 OPTIONS_FILE_CACHE.file_name = ""
 
+NAME = "Azure Pipelines"
 MAX_REPLY_BYTES = 64 * 2**20
+
+_SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
+_HEADERS = {"Accept": "application/json", "X-TFS-FedAuthRedirect": "Suppress"}
+_IN_FULL = {"include_capabilities": True, "include_assigned_request": True}
 
 T = TypeVar("T")
 
@@ -37,24 +49,16 @@ T = TypeVar("T")
 _THREADS = ThreadPoolExecutor(32, "azure-devops")
 
 
-class Agent(NamedTuple):
-    """Names are in folded case. The other capabilities can hold secrets, and are dropped."""
-
-    id: int
-    name: str
-    host: str
-    enabled: bool
-    busy: bool
-
-
 class Pools:
     def __init__(
-        self, url: str, upstream: Upstream, authorize: Callable[[], Awaitable[str]]
+        self, access: PipelinesAccess, clock: Clock, traffic: Traffic, tls: ssl.SSLContext
     ) -> None:
-        self._upstream = upstream
-        self._authorize = authorize
+        self._url, given = access.url, access.credential
+        self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
+        self._upstream = Upstream(NAME, clock, traffic)
+        self._http = httpx.AsyncClient(verify=tls, headers=_HEADERS, timeout=None)  # noqa: S113 - see Shared
         self._header = _Header()
-        self._sdk = TaskAgentClient(url, self._header)
+        self._sdk = TaskAgentClient(access.url, self._header)
         config = self._sdk.config
         config.connection.timeout = WAIT_SECONDS
         config.connection.verify = ssl.get_default_verify_paths().cafile or True
@@ -63,6 +67,10 @@ class Pools:
         config.retry_policy.policy.status_forcelist = []
         config.retry_policy.policy.respect_retry_after_header = False
         config.hooks.append(self._inspect)
+
+    @property
+    def throttled(self) -> bool:
+        return self._upstream.throttled
 
     async def find(self, pool: str | int) -> tuple[int, str]:
         """The id and name of a pool. Job requests alone would not show that it is missing."""
@@ -78,12 +86,30 @@ class Pools:
             raise Failure(Cause.INVALID, f"{len(found)} agent pools have {label}; give poolID")
         return found[0].id, found[0].name or ""
 
-    async def agents(self, pool: int) -> list[Agent]:
-        details = {"include_capabilities": True, "include_assigned_request": True}
+    async def builds(self, pool: int) -> Builds:
+        # Without this parameter the pool's history comes too. `$top` would drop `matchedAgents`.
+        url = f"{self._url}/_apis/distributedtask/pools/{pool}/jobrequests?completedRequestCount=0"
+        headers = {"Authorization": await self._authorization()}
+        with self._upstream.exchange(httpx.HTTPError):
+            async with self._http.stream("GET", url, headers=headers) as reply:
+                self._upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
+                check_status(reply.status_code, reply.headers.get("Content-Type", ""))
+                body = await self._upstream.body(reply.aiter_bytes(), MAX_REPLY_BYTES)
+            return await asyncio.to_thread(parse_job_requests, body)
+
+    async def agents(self, pool: int, *, in_full: bool) -> list[Agent]:
+        details = _IN_FULL if in_full else {}
         return await self._call(lambda: list(map(_agent, self._sdk.get_agents(pool, **details))))
 
+    async def agent(self, pool: int, agent: int) -> Agent | None:
+        def read() -> list[Agent]:
+            return [_agent(self._sdk.get_agent(pool, agent, **_IN_FULL))]
+
+        found: list[Agent] = await self._call(read, if_missing=[])
+        return found[0] if found else None
+
     async def has_placeholder(self, pool: int, matcher: Matcher) -> bool:
-        """Whether an offline agent stands in for the trigger's. Without one, its jobs fail at zero Jobs."""
+        """Whether an offline agent stands in for the trigger's. Without one, its builds fail at zero Jobs."""
 
         def stands_in(agent: TaskAgent) -> bool:
             if matcher.mode is Mode.PARENT:
@@ -99,12 +125,6 @@ class Pools:
             lambda: any(map(stands_in, self._sdk.get_agents(pool, include_capabilities=True)))
         )
 
-    async def is_busy(self, pool: int, agent: int) -> bool:
-        def read() -> bool:
-            return _agent(self._sdk.get_agent(pool, agent, include_assigned_request=True)).busy
-
-        return await self._call(read)
-
     async def set_enabled(self, pool: int, agent: int, *, enabled: bool) -> None:
         """An agent that is gone needs no enabling, but cannot count as disabled."""
         change = TaskAgent(id=agent, enabled=enabled)
@@ -115,8 +135,18 @@ class Pools:
     async def delete(self, pool: int, agent: int) -> None:
         await self._call(lambda: self._sdk.delete_agent(pool, agent), if_missing=())
 
+    async def close(self) -> None:
+        await self._http.aclose()
+        if isinstance(self._credential, Tokens):
+            await self._credential.close()
+
+    async def _authorization(self) -> str:
+        if isinstance(self._credential, Tokens):
+            return await self._credential.header()
+        return f"Basic {base64.b64encode(f':{self._credential.value}'.encode()).decode()}"
+
     async def _call(self, call: Callable[[], T], if_missing: T | None = None) -> T:
-        self._header.value = await self._authorize()
+        self._header.value = await self._authorization()
         with self._upstream.exchange(ClientRequestError, requests.RequestException):
             try:
                 return await asyncio.get_running_loop().run_in_executor(_THREADS, call)
@@ -180,6 +210,14 @@ class _Bounded:
 
 
 def _agent(agent: TaskAgent) -> Agent:
+    """Its other capabilities can hold secrets, and are dropped."""
     host = (agent.system_capabilities or {}).get("Agent.ComputerName") or ""
-    busy = agent.assigned_request is not None
-    return Agent(agent.id, agent.name.casefold(), host.casefold(), bool(agent.enabled), busy)
+    return Agent(
+        id=agent.id,
+        name=agent.name.casefold(),
+        host=host.casefold(),
+        online=agent.status == "online",
+        enabled=bool(agent.enabled),
+        busy=agent.assigned_request is not None,
+        status_since=agent.status_changed_on.timestamp() if agent.status_changed_on else None,
+    )

@@ -27,29 +27,23 @@ from scaler.config.bus_trigger import Entities
 from scaler.failure import Cause, Failure
 from scaler.sources import atom
 from scaler.sources.identity import Tokens
-from scaler.sources.shared import Freshness, Shared
 from scaler.sources.upstream import Traffic, Upstream
 
 MAX_PAGE_BYTES = 8 * 2**20
 MAX_PAGES = 200
 
-_NAME = "Service Bus"
+NAME = "Service Bus"
 _SCOPE = "https://servicebus.azure.net/.default"
 _SIGNATURE_SECONDS = 3600
 _PARSE_IN_THREAD_BYTES = 16_384
 
 
-class Namespace:
+class Bus:
     def __init__(
-        self,
-        access: BusAccess,
-        clock: Clock,
-        freshness: Freshness,
-        traffic: Traffic,
-        tls: ssl.SSLContext,
+        self, access: BusAccess, clock: Clock, traffic: Traffic, tls: ssl.SSLContext
     ) -> None:
-        self.upstream = Upstream(_NAME, clock, traffic)
-        self._policy = _ReadReplies(access, clock, self.upstream)
+        self._upstream = Upstream(NAME, clock, traffic)
+        self._policy = _ReadReplies(access, clock, self._upstream)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -61,17 +55,16 @@ class Namespace:
             policies=[self._policy],
             transport=AioHttpTransport(session=self._session, session_owner=False),
         )
-        self.readings = Shared(clock, freshness, _NAME, self._fetch)
 
-    def sweep(self) -> None:
-        self.readings.sweep()
+    @property
+    def throttled(self) -> bool:
+        return self._upstream.throttled
 
     async def close(self) -> None:
-        await self.readings.close()
         await self._session.close()
         await self._policy.close()
 
-    async def _fetch(self, asked: Entities) -> tuple[atom.Entity, ...]:
+    async def entities(self, asked: Entities) -> tuple[atom.Entity, ...]:
         pages: list[atom.Page] = []
         options: dict[str, Any] = {"asked": asked, "pages": pages}
         if asked.name and asked.topic:

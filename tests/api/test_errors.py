@@ -8,7 +8,6 @@ import pytest
 
 from scaler.demo.service_bus import Entity
 from scaler.demo.stand_in import Fault
-from scaler.sources import pipelines as pipelines_source
 from scaler.sources import pools, service_bus
 from tests.support.client import assert_no_secret
 from tests.support.waiting import until
@@ -177,13 +176,16 @@ async def test_a_hang_is_answered_within_ten_seconds(client, bus, pipelines, poo
     assert (code, "did not answer in time" in message) == ("DEADLINE_EXCEEDED", True)
 
 
-@pytest.mark.parametrize("key", ["clusters", "idleTimeoutSeconds"])
-async def test_keys_that_need_a_cluster_view(client, key):
-    code, message = await client.error(client.agents(**{key: "1"}))
-    assert (code, message.startswith(f"{key}: needs a cluster view")) == (
-        "FAILED_PRECONDITION",
-        True,
-    )
+async def test_clusters_needs_a_cluster_view(client):
+    code, message = await client.error(client.agents(clusters="east"))
+    assert code == "FAILED_PRECONDITION"
+    assert message.startswith("clusters: needs a cluster view")
+
+
+async def test_idle_timeout_seconds_without_a_cluster_view_costs_only_a_note(client, pool, log):
+    pool.queue()
+    assert await client.metric(client.agents(idleTimeoutSeconds=60)) == 1
+    assert log("decision")[0]["notes"][0].startswith("idleTimeoutSeconds: has no effect")
 
 
 @pytest.mark.parametrize(
@@ -226,7 +228,6 @@ async def test_a_reply_past_its_limit_is_refused(
 ):
     monkeypatch.setattr(service_bus, "MAX_PAGE_BYTES", 2**20)
     monkeypatch.setattr(pools, "MAX_REPLY_BYTES", 2**20)
-    monkeypatch.setattr(pipelines_source, "MAX_REPLY_BYTES", 2**20)
     body, headers = b" " * (2**20 + 1), {"Content-Type": "application/json"}
     if packed:
         body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}

@@ -10,6 +10,7 @@ from tests.support.commands import COMMAND, ROOT, run
 
 CLEAN = (ROOT / "examples/two-clusters/scaledjob.yaml").read_text()
 VALUES = (ROOT / "examples/two-clusters/values.yaml").read_text()
+CRON = "    - {type: cron, metadata: {}}\n"
 TIMEOUT = 'idleTimeoutSeconds: "300"'
 
 
@@ -98,7 +99,7 @@ def test_an_error_names_file_object_and_key(check, old, new, expected):
             CLEAN + "---\n" + CLEAN.replace("name: linux", "name: other"),
             "cost: ties with ScaledJob ci/linux",
         ),
-        (CLEAN + "    - {type: cron, metadata: {}}\n", "a foreign trigger"),
+        (CLEAN.replace(TIMEOUT, "") + CRON, "a foreign trigger"),
         (CLEAN.replace(TIMEOUT, 'warmJobs: "1"'), "idleTimeoutSeconds: is not set"),
         (CLEAN.replace(TIMEOUT, 'queueLength: "1"'), "queueLength: unknown key"),
         ((ROOT / "examples/built-in.yaml").read_text(), "see migrate"),
@@ -112,6 +113,15 @@ def test_an_error_names_file_object_and_key(check, old, new, expected):
 def test_a_warning_does_not_fail_the_check(check, manifest, expected):
     code, (finding, _) = check(manifest)
     assert (code, finding.startswith("warning: 0.yaml: "), expected in finding) == (0, True, True)
+
+
+def test_it_warns_of_settings_that_the_server_will_ignore(check):
+    second = CLEAN[CLEAN.index("    - type: external") :]
+    second = second.replace(TIMEOUT, 'targetPipelinesQueueLength: "2"')
+    code, findings = check(CLEAN + second + CRON)
+    assert code == 0
+    assert "targetPipelinesQueueLength: triggers on one pool cannot each keep" in findings[0]
+    assert "idleTimeoutSeconds: has no effect, as another scaler's trigger" in findings[1]
 
 
 def test_another_vendors_scaler_is_left_alone(check):

@@ -4,8 +4,8 @@ import pytest
 from scaler.cluster import records, wire
 from scaler.cluster.requests import pod_requests
 from scaler.cluster.view import View
-from scaler.plan.fleet import Key, state_without_item
-from scaler.plan.fleet import State as JobState
+from scaler.plan.fleet import Key
+from scaler.plan.states import Cause, trouble_of_pod
 
 
 def cpu(amount, kind="requests", **more):
@@ -55,31 +55,72 @@ RUNNING = {"state": {"running": {"startedAt": at(10)}}}
 CRASH = {"terminated": {"startedAt": at(5), "finishedAt": at(6), "exitCode": 1}}
 
 
+def job_with(*pods, job=None):
+    record = records.job_record(msgspec.convert(job or {}, wire.Job), None, 1, listed=False)
+    return records.with_pods(
+        record, [records.pod_record(msgspec.convert(p, wire.Pod)) for p in pods]
+    )
+
+
+def with_init(*states, **spec):
+    statuses = [{"name": "init", "state": state} for state in states]
+    status = {"containerStatuses": [WAITING], "initContainerStatuses": statuses}
+    return pod("Pending") | {"status": status, "spec": spec}
+
+
 @pytest.mark.parametrize(
-    ("pods", "state", "timed_out"),
+    ("pods", "cause"),
     [
-        ([], JobState.STUCK, True),
-        ([pod("Pending", WAITING)], JobState.STUCK, True),
-        ([pod("Running", RUNNING | {"ready": False})], JobState.IDLE, False),
-        ([pod("Pending", RUNNING, WAITING)], JobState.STUCK, True),
-        ([pod("Pending", WAITING, created=990)], JobState.STARTING, False),
-        ([pod("Running", WAITING | {"lastState": CRASH})], JobState.STUCK, False),
-        ([pod("Running", RUNNING | {"lastState": CRASH})], JobState.IDLE, False),
-        (
-            [pod("Failed", {"state": CRASH}), pod("Pending", WAITING, created=990)],
-            JobState.STUCK,
-            False,
-        ),
-        ([pod("Succeeded")], JobState.IDLE, False),
+        ([], Cause.NOT_STARTED),
+        ([pod("Pending", WAITING)], Cause.NOT_STARTED),
+        ([pod("Running", RUNNING | {"ready": False})], None),
+        ([pod("Pending", RUNNING, WAITING)], Cause.NOT_STARTED),
+        ([pod("Pending", WAITING, created=990)], Cause.PENDING),
+        ([with_init({"terminated": {"finishedAt": at(990)}})], Cause.PENDING),
+        ([pod("Pending") | {"spec": {"schedulingGates": [{"name": "kueue"}]}}], Cause.SUSPENDED),
+        ([pod("Running", RUNNING | {"lastState": CRASH})], Cause.RESTARTING),
+        ([pod("Failed", {"state": CRASH}), pod("Pending", WAITING, created=990)], Cause.RESTARTING),
     ],
 )
-def test_what_its_pods_say_of_a_job(pods, state, timed_out):
-    record = records.job_record(wire.Job(), None, 1)
-    job = records.with_pods(
-        record, [records.pod_record(msgspec.convert(each, wire.Pod)) for each in pods]
-    )
-    assert state_without_item(job, 1000, 20, 900) is state
-    assert (job.pending_since == 1) is timed_out
+def test_what_its_pods_say_of_a_job(pods, cause):
+    assert trouble_of_pod(job_with(*pods), 900, 1000, ran_well=False) is cause
+
+
+@pytest.mark.parametrize(
+    ("given", "any_started", "in_init"),
+    [
+        (pod("Pending", WAITING), False, False),
+        (pod("Pending", RUNNING, WAITING), True, False),
+        (with_init(RUNNING["state"]), True, True),
+        (with_init({"terminated": {}}), False, False),
+        (
+            with_init(
+                RUNNING["state"], initContainers=[{"name": "init", "restartPolicy": "Always"}]
+            ),
+            True,
+            False,
+        ),
+    ],
+)
+def test_any_container_that_runs_may_be_at_work(given, any_started, in_init):
+    assert (job_with(given).any_started, job_with(given).in_init) == (any_started, in_init)
+
+
+@pytest.mark.parametrize(
+    ("spec", "hosts"),
+    [
+        ({}, ("windows-build-a",)),
+        ({"hostname": "builder"}, ("builder",)),
+        ({"hostNetwork": True, "nodeName": "node-1.example"}, ("node-1",)),
+    ],
+)
+def test_the_other_host_names_of_a_pod(spec, hosts):
+    assert job_with({"metadata": {"name": "windows-build-agents-x-y"}, "spec": spec}).hosts == hosts
+
+
+def test_a_job_that_waits_only_for_its_pod_to_stop_is_ending():
+    failing = {"status": {"conditions": [{"type": "FailureTarget", "status": "True"}]}}
+    assert job_with(pod("Running", RUNNING), job=failing).ending
 
 
 @pytest.mark.parametrize(
@@ -93,12 +134,6 @@ def test_what_its_pods_say_of_a_job(pods, state, timed_out):
 def test_replica_counts_follow_keda(given, expected):
     scaled = records.scaled_job(msgspec.convert({"spec": given}, wire.Scaled))
     assert (scaled.minimum, scaled.maximum) == expected
-
-
-def test_a_pod_with_one_running_container_counts_as_started_for_deletion():
-    assert records.pod_record(
-        msgspec.convert(pod("Pending", RUNNING, WAITING), wire.Pod)
-    ).any_started
 
 
 def test_a_slow_init_container_that_fails_is_no_good_start():

@@ -1,47 +1,54 @@
 """Budgets, aging and backoff over time, in the simulation."""
 
 import random
-from itertools import pairwise
+from dataclasses import replace
 
 import pytest
 
+from scaler.sim.workload import Program, ScaledJob
 from tests.support.budgets import ROWS, config_of, path_of
-from tests.support.simulation import Kind, Simulation
 
 ENDLESS = 10**6
+FOR_LONG = Program(work_seconds=(10_000, 10_000))
 
 
-def endless(name, share="root", **fields):
-    keys = {"share": share} | fields.pop("keys", {})
-    return Kind(name, keys, **({"messages": ENDLESS, "maximum": 300} | fields))
+def workers(name, share="root", program=FOR_LONG, keys=None, **fields):
+    keys = {"share": share, "startupSeconds": 5} | (keys or {})
+    return ScaledJob(name, keys, program, queue=name, **({"maximum": 300, "interval": 1} | fields))
+
+
+def flood(sim, *scaled_jobs):
+    for each in scaled_jobs or sim.scaled_jobs:
+        sim.send(each, ENDLESS)
+    return sim
 
 
 def slots(count, **sections):
     return {"budgets": {"root": {"resources": {"jobs": str(count)}}}} | sections
 
 
+def all_have_worked(sim):
+    return all(sim.azure.queues[each.queue].done for each in sim.scaled_jobs)
+
+
+def work_for_long(sim):
+    for each in sim.scaled_jobs:
+        each.program = replace(each.program, work_seconds=FOR_LONG.work_seconds)
+    return sim
+
+
 @pytest.mark.parametrize("row", ROWS)
-def test_targets_hold_after_one_scaled_job_had_it_all_and_jobs_kept_ending(row):
+def test_targets_hold_after_one_scaled_job_had_it_all_and_jobs_kept_ending(simulate, row):
     resources, leaves, expected = ROWS[row]
+    brief = Program(work_seconds=(5, 15))
     kinds = [
-        endless(
-            f"k{n}",
-            path_of(share),
-            requests=size,
-            work_seconds=(5, 15),
-            messages=ENDLESS * (n == 0),
-            interval=3,
-        )
+        workers(f"k{n}", path_of(share), brief, requests=size, interval=3)
         for n, (share, size) in enumerate(leaves)
     ]
-    simulation = Simulation(kinds, config_of(resources, leaves)).run(9)
-    for kind in kinds:
-        kind.messages = ENDLESS
-    simulation.run(45)
-    for kind in kinds:
-        kind.work_seconds = (1000, 1000)
-    assert simulation.run(30).counts() == expected
-    assert all(kind.done for kind in kinds)
+    sim = simulate(*kinds, config=config_of(resources, leaves))
+    flood(flood(sim, kinds[0]).run(9)).run(45)
+    assert work_for_long(sim).run(30).counts() == expected
+    assert all_have_worked(sim)
 
 
 def random_case(seed):
@@ -62,22 +69,24 @@ def random_case(seed):
                 node["max"] = {"cpu": "4"}
                 limits["/".join(steps[: depth + 1])] = {"cpu": 4}
     kinds = [
-        endless(
+        workers(
             f"k{n}",
             path,
+            Program(work_seconds=(2, 12)),
             requests={"cpu": draw.randint(1, 4), "memory": draw.randint(0, 4)},
             interval=draw.choice([2, 5, 11]),
             phase=draw.randint(0, 11),
             maximum=draw.choice([1, 300]),
-            work_seconds=(2, 12),
         )
         for n, path in enumerate(paths)
     ]
-    return draw, kinds, limits, Simulation(kinds, {"budgets": {"root": root}}, seed, lag=1)
+    return draw, kinds, limits, {"budgets": {"root": root}}
 
 
-def fits(simulation, limits, extra=None):
-    kinds = [job.kind for job in simulation.jobs.values()] + ([extra] if extra else [])
+def fits(sim, limits, extra=None):
+    kinds = [each for each in sim.scaled_jobs for _ in sim.unfinished(each)] + (
+        [extra] if extra else []
+    )
     return all(
         sum(kind.requests[name] for kind in kinds if kind.keys["share"].startswith(path)) <= most
         for path, amounts in limits.items()
@@ -86,32 +95,25 @@ def fits(simulation, limits, extra=None):
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_no_limit_is_exceeded_every_share_is_served_and_no_room_is_wasted(seed):
-    draw, kinds, limits, simulation = random_case(seed)
+def test_no_limit_is_exceeded_every_share_is_served_and_no_room_is_wasted(simulate, seed):
+    draw, kinds, limits, config = random_case(seed)
+    sim = flood(simulate(*kinds, config=config, seed=seed, lag=1))
 
-    def check():
-        assert fits(simulation, limits)
+    def run(seconds):
+        assert not sim.run_until(lambda: not fits(sim, limits), seconds, step=1)
 
     for _ in range(3):
-        simulation.run(draw.randint(20, 60), check)
-        simulation.restart()
-    while not all(kind.done for kind in kinds) and simulation.elapsed < 1500:
-        simulation.run(20, check)
-    assert all(kind.done for kind in kinds)
-    for kind in kinds:
-        kind.work_seconds = (10_000, 10_000)
-    simulation.run(90, check)
-    if any(
-        len(simulation.fleet(kind)) < kind.maximum and fits(simulation, limits, kind)
-        for kind in kinds
-    ):
-        shares = simulation.planner.shares
-        owed = [
-            k
-            for k in kinds
-            if shares[k.keys["share"]].target > 0 and simulation.decision(k).held_back
-        ]
-        assert any(not fits(simulation, limits, kind) for kind in owed)
+        run(draw.randint(20, 60))
+        sim.restart()
+    while not all_have_worked(sim) and sim.elapsed < 1500:
+        run(20)
+    assert all_have_worked(sim)
+    work_for_long(sim)
+    run(90)
+    if any(len(sim.unfinished(k)) < k.maximum and fits(sim, limits, k) for k in kinds):
+        targets = {share.path: share.target for share in sim.status().shares}
+        held_back = [k for k in kinds if targets[k.keys["share"]] and sim.decision(k).held_back]
+        assert any(not fits(sim, limits, kind) for kind in held_back)
 
 
 @pytest.mark.parametrize(
@@ -121,22 +123,18 @@ def test_no_limit_is_exceeded_every_share_is_served_and_no_room_is_wasted(seed):
         ({"maximum": 1}, [1, 7]),
         ({"paused": True}, [0, 8]),
         ({"paused": True, "minimum": 4}, [0, 8]),
-        ({"fault": "azure"}, [0, 8]),
-        ({"fault": "silent"}, [0, 8]),
-        ({"fault": "quota"}, [0, 8]),
+        ({"keys": {"connectionFromEnv": "wrong"}}, [0, 8]),
+        ({"keda_fault": "silent"}, [0, 8]),
+        ({"keda_fault": "quota"}, [0, 8]),
         ({"requests": {"cpu": "9"}}, [0, 8]),
         ({"requests": {"memory": "1Gi"}}, [0, 8]),
     ],
 )
-def test_a_scaled_job_in_trouble_takes_no_room_from_its_sibling(trouble, expected):
-    kinds = [
-        endless("a", "root/a", work_seconds=(999, 999), **trouble),
-        endless("b", "root/b", work_seconds=(999, 999)),
-    ]
+def test_a_scaled_job_in_trouble_takes_no_room_from_its_sibling(simulate, trouble, expected):
     config = config_of({"cpu": "8"}, [("root/a", None), ("root/b", None)])
-    simulation = Simulation(kinds, config)
-    simulation.restart()
-    assert simulation.run(60).counts() == expected
+    sim = simulate(workers("a", "root/a", **trouble), workers("b", "root/b"), config=config)
+    sim.run(0.2).restart()
+    assert flood(sim).run(60).counts() == expected
 
 
 @pytest.mark.parametrize(
@@ -146,18 +144,27 @@ def test_a_scaled_job_in_trouble_takes_no_room_from_its_sibling(trouble, expecte
         ({"memory": "1Gi"}, "its Jobs request none of the resources of the budget root (cpu)"),
     ],
 )
-def test_a_job_that_has_no_place_gets_a_clear_message(requests, message):
-    simulation = Simulation([endless("a", requests=requests)], config_of({"cpu": "8"}, [])).run(1)
-    assert simulation.errors["a"].startswith(message)
+def test_a_job_that_has_no_place_gets_a_clear_message(simulate, requests, message):
+    kind = workers("a", requests=requests)
+    sim = flood(simulate(kind, config=config_of({"cpu": "8"}, []))).run(1)
+    assert (sim.report(kind).errors[0].startswith(message), sim.counts()) == (True, [0])
 
 
-def test_idle_agents_beyond_their_target_give_way():
-    agents = Kind("a", {"share": "root", "warmJobs": 1, "idleTimeoutSeconds": 10})
-    workers = endless("w", messages=0)
-    simulation = Simulation([agents, workers], slots(2)).run(30)
-    assert simulation.counts() == [1, 0]
-    workers.messages = ENDLESS
-    assert simulation.run(20).counts() == [0, 2]
+def test_idle_agents_beyond_their_target_give_way(simulate):
+    agents = ScaledJob("a", {"share": "root", "warmJobs": 1, "idleTimeoutSeconds": 10}, interval=1)
+    sim = simulate(agents, workers("w"), config=slots(2)).run(30)
+    assert sim.counts() == [1, 0]
+    assert flood(sim, sim.scaled_jobs[1]).run(20).counts() == [0, 2]
+
+
+def test_trial_jobs_that_hang_leave_room_for_the_scaled_job_that_serves_the_builds(simulate):
+    cheap = ScaledJob("a", {"share": "root"}, Program(fault="hang"))
+    sim = simulate(cheap, ScaledJob("b", {"share": "root", "cost": 1}, phase=9), config=slots(2))
+    builds = []
+    for _ in range(8):
+        builds.append(sim.queue())
+        sim.run(600)
+    assert ({build.result for build in builds}, sim.counts()) == ({"succeeded"}, [1, 0])
 
 
 CLASSES = {
@@ -167,106 +174,52 @@ CLASSES = {
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_low_class_is_served_at_three_hours_and_not_before(restart):
-    high = endless("high", keys={"priorityClass": "high"}, interval=30, work_seconds=(100, 100))
-    low = endless("low", keys={"priorityClass": "low"}, interval=30, phase=7, messages=0)
-    simulation = Simulation([high, low], slots(1, priorityClasses=CLASSES)).run(30)
-    low.messages = ENDLESS
-    simulation.run(5400)
+def test_a_low_class_is_served_at_three_hours_and_not_before(simulate, restart):
+    program = Program(work_seconds=(100, 100))
+    high = workers("high", program=program, keys={"priorityClass": "high"}, interval=30)
+    low = workers("low", program=program, keys={"priorityClass": "low"}, interval=30, phase=7)
+    sim = simulate(high, low, config=slots(1, priorityClasses=CLASSES))
+    flood(flood(sim, high).run(30), low).run(5400)
     if restart:
-        simulation.restart()
-    simulation.run(6000)
-    (served,) = low.created
+        sim.restart()
+    (served,) = sim.run(6000).created(low)
     assert 3 * 3600 <= served - 30 <= 3 * 3600 + 180
-    assert high.created[-1] > served
+    assert sim.created(high)[-1] > served
 
 
-def gaps(kind):
-    return [later - earlier for earlier, later in pairwise(sorted(set(kind.created)))]
+def test_a_stuck_job_stays_charged_to_its_budget(simulate):
+    stuck, other = workers("a", program=Program(fault="image")), workers("b")
+    config = slots(2, backoff={"podsReadyTimeoutSeconds": "10"})
+    sim = simulate(stuck, other, config=config, allow_job_deletion=False)
+    sim.send(stuck, 1)
+    assert flood(sim.run(15), other).run(30).counts() == [1, 1]
 
 
-def test_pods_that_fail_at_once_get_one_trial_after_doubling_waits():
-    kind = Kind("a", messages=5, fault="crash")
-    simulation = Simulation([kind], {"backoff": {"maxSeconds": "60"}}).run(100)
-    simulation.restart()
-    simulation.run(110)
-    # Each gap is the wait plus the second that the pod takes to fail.
-    assert ([gap - 1 for gap in gaps(kind)], len(kind.created)) == ([10, 20, 40, 60, 60], 10)
-    assert simulation.decision(kind).held_back_by == "backing off after 6 failed starts"
+def sized(cpu):
+    return Program(work_seconds=(20, 20), requests={"cpu": str(cpu)})
 
 
-def test_without_the_section_there_is_no_backoff():
-    kind = Kind("a", messages=1, fault="crash")
-    Simulation([kind]).run(30)
-    assert len(kind.created) == 30
+def test_what_admission_adds_to_a_pod_is_remembered_between_bursts(simulate):
+    kind = workers("a", program=sized(2))
+    sim = simulate(kind, config=config_of({"cpu": "4"}, []))
+    sim.send(kind, 1)
+    assert sim.run(900).counts() == [0]
+    assert flood(sim).run(3).counts() == [2]
 
 
-def test_one_good_start_clears_the_count():
-    kind = Kind("a", messages=5, fault="crash")
-    simulation = Simulation([kind], {"backoff": None}).run(20)
-    kind.fault = None
-    assert simulation.run(17).counts() == [1]
-    assert simulation.run(5).counts() == [5]
-    assert simulation.planner.kept() == {}
+@pytest.mark.parametrize("enlarged", [3, 9])
+def test_a_size_that_was_learnt_from_one_enlarged_pod_shrinks_again(simulate, enlarged):
+    kind = workers("a", program=sized(enlarged))
+    sim = simulate(kind, config=config_of({"cpu": "4"}, []))
+    sim.send(kind, 1)
+    sim.run(900)
+    kind.program = sized(1)
+    assert flood(sim).run(10).counts() == [4]
 
 
-def test_one_bad_message_among_healthy_jobs_causes_no_backoff():
-    kind = Kind("a", messages=5)
-    simulation = Simulation([kind], {"backoff": None}).run(1)
-    simulation.fleet(kind)[0].fault = "crash"
-    simulation.run(60)
-    assert (simulation.planner.struck, kind.done, len(kind.created)) == (set(), 5, 6)
-
-
-def test_at_the_limit_it_stays_off_until_its_spec_changes():
-    kind = Kind("a", messages=1, fault="crash")
-    simulation = Simulation([kind], {"backoff": {"limitCount": "2"}}).run(900)
-    assert len(kind.created) == 2
-    assert "until its spec changes" in simulation.decision(kind).held_back_by
-    kind.generation, kind.fault = 2, None
-    simulation.apply(kind)
-    assert simulation.run(2).counts() == [1]
-
-
-@pytest.mark.parametrize(("timestamp", "waited"), [("Eviction", 10), ("Creation", 69)])
-def test_a_strike_restarts_the_wait_or_keeps_it(timestamp, waited):
-    kind = endless("a", fault="image", messages=1)
-    backoff = {"podsReadyTimeoutSeconds": "60", "requeuingTimestamp": timestamp}
-    simulation = Simulation([kind], slots(1, backoff=backoff)).run(71)
-    assert simulation.now() - simulation.planner.kept()["ci/a"].waiting_since == waited
-    assert len(simulation.planner.outcome(kind.key).stuck_to_remove) == 1
-
-
-def test_a_stuck_job_stays_charged_to_its_budget():
-    kinds = [endless("a", fault="image", messages=1), endless("b", messages=0)]
-    simulation = Simulation(kinds, slots(2, backoff={"podsReadyTimeoutSeconds": "10"})).run(30)
-    kinds[1].messages = ENDLESS
-    assert simulation.run(10).counts() == [1, 1]
-
-
-def test_stuck_jobs_that_are_deleted_one_by_one_still_strike():
-    kind = Kind("a", messages=1, fault="image")
-    simulation = Simulation(
-        [kind], {"backoff": {"podsReadyTimeoutSeconds": "60", "limitCount": "2"}}
-    )
-    simulation.run(30)
-    kind.messages = 2
-    simulation.run(600, simulation.delete_stuck)
-    assert (len(kind.created), simulation.counts()) == (3, [0])
-
-
-@pytest.mark.parametrize("phase", [0, 10, 20])
-def test_a_trial_job_does_not_take_a_build_back_from_a_healthy_scaled_job(phase):
-    kinds = [Kind("a", fault="image"), Kind("b", {"cost": 1}, interval=30, phase=phase)]
-    simulation = Simulation(kinds, {"backoff": {"podsReadyTimeoutSeconds": "100"}})
-    build = simulation.pool.queue()
-    simulation.run(135, simulation.delete_stuck)
-    assert build.agent.name.startswith("b-")
-
-
-def test_what_admission_adds_to_a_pod_is_remembered_between_bursts():
-    kind = endless("a", messages=1, admitted={"cpu": "2"}, work_seconds=(5, 5))
-    simulation = Simulation([kind], config_of({"cpu": "4"}, [])).run(20)
-    assert simulation.counts() == [0]
-    kind.messages = ENDLESS
-    assert simulation.run(2).counts() == [2]
+def test_jobs_of_an_older_spec_hold_what_they_really_request(simulate):
+    kind = workers("a", requests={"cpu": "3"})
+    sim = simulate(kind, config=config_of({"cpu": "8"}, []))
+    sim.send(kind, 2)
+    sim.run(5).edit(kind, requests={"cpu": "1"})
+    assert flood(sim).run(10).counts() == [4]

@@ -5,6 +5,7 @@ import asyncio
 import httpx
 import pytest
 from azure.core.exceptions import ClientAuthenticationError, ResourceNotFoundError
+from azure.devops.exceptions import AzureDevOpsServiceError
 from azure.servicebus.aio.management import ServiceBusAdministrationClient
 from msrest.authentication import BasicAuthentication
 
@@ -49,6 +50,9 @@ async def test_the_devops_sdk_works_unchanged(pipelines, pool):
         sdk.update_agent, TaskAgent(id=agent.id, enabled=False), pool.id, agent.id
     )
     assert not agent.enabled
+    with pytest.raises(AzureDevOpsServiceError, match="running a job"):
+        await asyncio.to_thread(sdk.delete_agent, pool.id, agent.id)
+    agent.request = None
     await asyncio.to_thread(sdk.delete_agent, pool.id, agent.id)
     assert agent.id not in pool.agents
 

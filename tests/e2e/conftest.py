@@ -4,6 +4,7 @@ import pytest
 
 from scaler.clock import Clock
 from tests.rig.control_plane import ControlPlane
+from tests.rig.proxy import SlowProxy
 from tests.rig.site import Site
 from tests.support.client import assert_no_secret
 
@@ -29,3 +30,11 @@ async def site(plane, pipelines, pool, bus):
         assert "Traceback" not in log
         assert "unexpectedly" not in log
         assert [pod.name for pod in started.pods.pods.values() if pod.killed and pod.busy_at] == []
+
+
+@pytest.fixture
+async def proxy(site, plane):
+    """Replicas that start from now on reach the API server through it."""
+    async with SlowProxy(plane) as started:
+        site.scaler.api_url = started.url
+        yield started

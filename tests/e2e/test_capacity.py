@@ -59,11 +59,8 @@ async def test_failing_pods_back_off_with_an_event(site):
     await site.install(config={"backoff": {"baseSeconds": 3, "limitCount": 3}})
     await site.add("workers", site.queue(waiting=1), pod={"fault": "crash"})
 
-    async def events():
-        listed = await site.api.list("Event", site.namespace, fieldSelector="reason=BackOff")
-        return sorted(
-            event["message"] for event in listed if event["involvedObject"]["name"] == "workers"
-        )
+    def events():
+        return site.events("BackOff")
 
     await until(events)
     assert (await site.report("workers"))["nextTrialAt"]

@@ -83,7 +83,7 @@ async def test_the_default_pod_meets_the_restricted_standard(plane):
 
 async def test_by_default_it_has_few_rights_and_only_keda_reaches_grpc():
     items = await render("scaler", {})
-    assert not granted(items) & {("jobs", "delete"), ("secrets", "get"), ("events", "create")}
+    assert not granted(items) & {("jobs", "delete"), ("secrets", "get")}
     assert granted(await render("scaler", VARIANTS["everything"])) >= {
         ("jobs", "delete"),
         ("secrets", "get"),

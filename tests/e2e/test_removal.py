@@ -41,16 +41,18 @@ async def test_the_agents_of_cancelled_builds_go_away_but_a_warm_one_stays(site)
     )
 
 
+def step_of(request):
+    """The remover reads agents in full, which a poll never does for one that is named after its pod."""
+    is_poll = request.method == "GET" and "includeAssignedRequest" not in request.query
+    return None if is_poll else f"{request.method} {request.path.rpartition('/')[2]}"
+
+
 @pytest.mark.parametrize("step", ["GET agents", "PATCH 2", "GET 2", "DELETE 2"])
 async def test_a_build_that_arrives_at_any_step_of_a_removal_is_finished(site, step):
     builds = []
 
     def arrive(request):
-        if (
-            not builds
-            and f"{request.method} {request.path.rpartition('/')[2]}" == step
-            and agents(site)
-        ):
+        if not builds and step_of(request) == step and agents(site):
             builds.append(site.pool.queue())
             # Up to the last read, Azure may complete an assignment that it had begun.
             if request.method != "DELETE":
@@ -69,10 +71,7 @@ async def test_a_crash_between_steps_leaves_no_agent_disabled(site, step):
     (replica,) = await site.scaler.selected()
 
     async def crash(request):
-        if (
-            replica.process.returncode is None
-            and f"{request.method} {request.path.rpartition('/')[2]}" == step
-        ):
+        if replica.process.returncode is None and step_of(request) == step:
             replica.process.kill()
             await asyncio.Event().wait()
 
@@ -91,8 +90,11 @@ async def test_without_the_flag_nothing_is_deleted(site):
     await site.add("workers", site.queue(waiting=1), pod={"fault": "image"})
     await cancelled_builds(site, 1)
     await site.add("agents", site.agents(startupSeconds=1, idleTimeoutSeconds=1))
-    assert "--allow-job-deletion" in await site.error("agents")
+    (warning,) = await until(lambda: site.events("SettingIgnored"))
+    assert "--allow-job-deletion" in warning
     await site.settles(agents=1, workers=1)
+    builds = [site.pool.queue(), site.pool.queue()]
+    await until(lambda: all(build.agent for build in builds))
     assert (await site.report("workers"))["decision"]["jobs"]["stuck"] == 1
     assert [event for event in site.scaler.requests() if event["verb"] == "delete"] == []
 

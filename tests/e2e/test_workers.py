@@ -50,7 +50,6 @@ async def test_the_first_healthy_trigger_reports(site):
     ("keys", "spec", "cause"),
     [
         ({}, {"scalingStrategy": {"strategy": "accurate"}}, 'set it to "default"'),
-        ({"idleTimeoutSeconds": 5}, {}, "deletes nothing without --allow-job-deletion"),
         ({"clusters": "east,west"}, {}, "--cluster-name, which is not set"),
     ],
 )

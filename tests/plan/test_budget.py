@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from scaler.config.file import parse_config
 from scaler.config.quantity import quantity
-from scaler.plan.budget import Claim, allot, lineage
+from scaler.plan.budget.allot import Claim, allot, lineage
 from scaler.plan.policy import PriorityClass, Share
 from tests.support.budgets import ROWS, config_of, path_of
 

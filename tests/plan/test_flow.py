@@ -3,8 +3,8 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scaler.plan.clusters import ranking
-from scaler.plan.flow import match
+from scaler.plan.assign.clusters import ranking
+from scaler.plan.assign.flow import match
 
 CLASSES = st.lists(
     st.tuples(st.integers(1, 2), st.lists(st.integers(0, 2), unique=True)), max_size=3

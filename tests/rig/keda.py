@@ -79,7 +79,7 @@ class KedaPlayer:
     async def _metric(self, scaled, trigger):
         if trigger["type"] != "external":
             return self._built_in(trigger)
-        (container,) = scaled["spec"]["jobTargetRef"]["template"]["spec"]["containers"]
+        container = scaled["spec"]["jobTargetRef"]["template"]["spec"]["containers"][0]
         variables = {entry["name"]: entry["value"] for entry in container.get("env", [])}
         sent = {
             k: variables.get(v) if k.endswith("FromEnv") else v

@@ -1,7 +1,8 @@
 """Plays the kubelet and the programs in the Jobs' pods. The real Job controller follows.
 
 A pod's annotations say what it is: `has` (an agent's capabilities) or `queue` (a worker), `agent`
-(a prefix for a name of its own), `start` and `work` (seconds), and `fault` (crash or image).
+(a prefix for a name of its own), `windows` (its host's name is cut), `start` and `work` (seconds),
+`fault` (crash, image, hang, or exit, which is with 0), `sidecar` and `init` (where it works).
 """
 
 import time
@@ -35,6 +36,8 @@ class PodPlayer:
         self._api, self._namespace, self._pool, self._bus = api, namespace, pool, bus
         self.pods = {}
         self.most_at_once = 0
+        self.mended = False
+        """While set, new pods have no fault."""
         self.frozen = False
         """While set, no pod starts and none finishes its work."""
 
@@ -57,10 +60,10 @@ class PodPlayer:
         self.most_at_once = max(self.most_at_once, len(present))
         for name, meta in present.items():
             if name not in self.pods:
-                labels = meta["labels"]
-                self.pods[name] = Pod(
-                    name, labels[LABEL], labels["job-name"], meta["annotations"], time.time()
-                )
+                labels, marks = meta["labels"], meta["annotations"]
+                if self.mended:
+                    marks.pop("fault", None)
+                self.pods[name] = Pod(name, labels[LABEL], labels["job-name"], marks, time.time())
         for pod in self.alive:
             if pod.name not in present:
                 pod.ended_at, pod.killed = time.time(), True
@@ -74,16 +77,19 @@ class PodPlayer:
         if pod.started_at is None:
             if now - pod.seen_at < float(marks.get("start", 0.3)) or marks.get("fault") == "image":
                 return
-            if marks.get("fault") == "crash":
-                await self._end(pod, now, code=1)
+            if marks.get("fault") in ("crash", "exit"):
+                await self._end(pod, now, code=int(marks["fault"] == "crash"))
                 return
             await self._set(pod, "Running", {"running": {"startedAt": _stamp(now)}})
             pod.started_at = now
-            if "has" in marks:
+            if "has" in marks and marks.get("fault") != "hang":
                 name = f"{marks['agent']}{len(self._pool.agents)}" if "agent" in marks else pod.name
+                host = pod.name[:15].upper() if "windows" in marks else pod.name
                 pod.agent = self._pool.register(
-                    name, dict.fromkeys(marks["has"].split(), ""), host=pod.name
+                    name, dict.fromkeys(marks["has"].split(), ""), host=host
                 )
+        if marks.get("fault") == "hang":
+            return
         if pod.busy_at is None:
             pod.busy_at = now if self._take(pod) else None
         elif now - pod.busy_at >= float(marks.get("work", 3600)):
@@ -122,4 +128,15 @@ class PodPlayer:
             "state": state,
         }
         status = {"phase": phase, "containerStatuses": [container]}
+        if "sidecar" in pod.marks:
+            running = {"running": {"startedAt": _stamp(pod.started_at or time.time())}}
+            sidecar = container | {"name": "sidecar", "state": running}
+            status = {"phase": "Running", "containerStatuses": [container, sidecar]}
+        elif "init" in pod.marks:
+            main = {"waiting": {"reason": "PodInitializing"}} if phase == "Running" else state
+            status = {
+                "phase": "Pending" if phase == "Running" else phase,
+                "initContainerStatuses": [container | {"name": "init"}],
+                "containerStatuses": [container | {"state": main}],
+            }
         await self._api.patch("Pod", self._namespace, f"{pod.name}/status", {"status": status})

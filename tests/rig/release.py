@@ -55,6 +55,7 @@ class Release:
         self.address = f"127.0.0.1:{self.port}"
         """The Service: each connection goes to a ready pod that its selector picks."""
         self.stopped = False
+        self.api_url = api.plane.url
         self._http = httpx.AsyncClient()
 
     async def install(self, values):
@@ -135,6 +136,7 @@ class Release:
             "ServiceAccount", self.namespace, request, f"{spec['serviceAccountName']}/token"
         )
         kubeconfig = self._api.plane.kubeconfig(name, token["status"]["token"], self.namespace)
+        kubeconfig.write_text(kubeconfig.read_text().replace(self._api.plane.url, self.api_url))
         ports = {":9090": free_port(), ":8080": free_port()}
         argv = [
             arg.replace("$(POD_NAME)", name).replace("=/", f"={self.folder}/")

@@ -76,7 +76,7 @@ class Site:
             "metadata": {key: str(value) for key, value in metadata.items() if value is not None},
         }
 
-    def manifest(self, name, *triggers, pod=None, **spec):
+    def manifest(self, name, *triggers, pod=None, job=None, **spec):
         queue = triggers[0]["metadata"].get("queueName")
         marks = ({"queue": queue} if queue else {"has": ""}) | (pod or {})
         variables = {
@@ -94,12 +94,17 @@ class Site:
             "metadata": {"annotations": {key: str(value) for key, value in marks.items()}},
             "spec": {"restartPolicy": "Never", "containers": [container]},
         }
+        if "sidecar" in marks:
+            template["spec"]["containers"].append({"name": "sidecar", "image": "sidecar"})
+        if "init" in marks:
+            template["spec"]["initContainers"] = [{"name": "init", "image": "init"}]
+        target = {"backoffLimit": 0, "template": template} | (job or {})
         fixed = {"pollingInterval": 1, "rollout": {"strategy": "gradual"}, "triggers": triggers}
         return {
             "apiVersion": "keda.sh/v1alpha1",
             "kind": "ScaledJob",
             "metadata": {"name": name, "namespace": self.namespace},
-            "spec": fixed | {"jobTargetRef": {"backoffLimit": 0, "template": template}} | spec,
+            "spec": fixed | {"jobTargetRef": target} | spec,
         }
 
     async def add(self, name, *triggers, **options):
@@ -134,6 +139,10 @@ class Site:
             (r for r in reports if (r["namespace"], r["name"]) == (self.namespace, name)), None
         )
 
+    async def events(self, reason):
+        listed = await self.api.list("Event", self.namespace, fieldSelector=f"reason={reason}")
+        return sorted(event["message"] for event in listed)
+
     async def error(self, name):
         async def errors():
             return (await self.report(name))["errors"]
@@ -155,6 +164,8 @@ class Site:
     def _built_in(self, trigger):
         """KEDA's own rule, for when there is no operator. Each poll would be one request."""
         metadata = trigger["metadata"]
+        if trigger["type"] == "cron":
+            return keda.Metric(int(metadata["desiredReplicas"]), True)
         if trigger["type"] == "azure-servicebus":
             self.bus.request_count += 1
             queue = self.bus.queues[metadata["queueName"]]

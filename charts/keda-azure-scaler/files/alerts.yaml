@@ -35,7 +35,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Jobs of {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} are stuck or fail at once."
+          summary: "Jobs of {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} are stuck or fail to start."
       - alert: KedaAzureScalerThrottled
         expr: rate(keda_azure_scaler_upstream_throttled_total{OURS}[5m]) > 0
         for: 15m

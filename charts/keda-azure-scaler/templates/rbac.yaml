@@ -13,9 +13,7 @@
 - {apiGroups: [keda.sh], resources: [scaledjobs], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch{{ if .Values.allowJobDeletion }}, delete{{ end }}]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-{{- if hasKey .Values.config "backoff" }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- end }}
 {{- if .Values.triggerAuthentication.enabled }}
 - {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: [get]}
 {{ include "scaler.rules.secrets" . }}

@@ -1,0 +1,1 @@
+"""What the holder of the Lease does between polls."""

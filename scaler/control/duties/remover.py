@@ -1,0 +1,187 @@
+"""Removes Jobs, and never one that has work.
+
+Azure can give an agent a build at any moment. So the agent is disabled first, and its Job is
+deleted only if a read after that shows no build. Each write is stored as an intent before it is
+sent, so that whoever holds the Lease next can finish or undo it.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
+
+import structlog
+from msgspec.structs import replace
+
+from scaler.clock import Clock
+from scaler.cluster import actions
+from scaler.cluster.kube import Kube, KubeError
+from scaler.cluster.store import Removal, Store
+from scaler.failure import Failure
+from scaler.plan.backlog import Agent, PoolId
+from scaler.plan.fleet import Key
+from scaler.plan.upkeep.intents import Next, Step, what_next
+from scaler.plan.upkeep.removable import Removable, has_no_work, is_unchanged, own_agents
+from scaler.sources.clients import PoolsClient
+
+SETTLE_SECONDS = 2
+"""For an assignment that Azure had begun before the agent was disabled."""
+ABANDON_SECONDS = 86_400
+
+Candidates: TypeAlias = Callable[[], Mapping[str, Removable]]
+"""What the plan would remove now, by the Job's uid. It is asked again before each deletion."""
+
+log = structlog.get_logger()
+
+
+class Remover:
+    """Its caller runs one operation at a time."""
+
+    def __init__(self, clock: Clock, kube: Kube, store: Store, *, may_delete: bool) -> None:
+        self._clock = clock
+        self._kube = kube
+        self._store = store
+        self._may_delete = may_delete
+
+    def unsettled(self) -> set[tuple[str, PoolId]]:
+        """The namespaces and pools that have stored intents."""
+        return {(r.namespace, PoolId(r.organization, r.pool)) for r in self._store.state.removals}
+
+    async def remove_stuck(self, namespace: str, candidates: Candidates) -> bool:
+        """Returns whether any Job went."""
+        removed = False
+        for entry in candidates().values():
+            job = Key(namespace, entry.job.name)
+            if await self._is_still(namespace, entry, candidates):
+                await actions.delete_job(self._kube, job, entry.job.uid)
+                log.info("removed a stuck Job", job=str(job))
+                removed = True
+        return removed
+
+    async def remove_agents(
+        self,
+        namespace: str,
+        pool: PoolId,
+        client: PoolsClient,
+        candidates: Candidates,
+        *,
+        may_start: bool,
+    ) -> bool:
+        """Returns whether any Job went."""
+        ready = await self._disable(namespace, pool, client, candidates) if may_start else []
+        ready += await self._settle(namespace, pool, client, candidates)
+        if not ready:
+            return False
+        await self._clock.sleep(SETTLE_SECONDS)
+        agents = await client.agents(pool.number, in_full=True)
+        removed = [await self._delete(namespace, entry, agents, candidates) for entry in ready]
+        await self._settle(namespace, pool, client, dict)
+        return any(removed)
+
+    async def abandon_old(self) -> None:
+        """Drop old intents whose Job is gone, and whose pool no trigger reads any more."""
+        for removal in self._store.state.removals:
+            is_old = self._clock.now() - removal.since > ABANDON_SECONDS
+            if is_old and not await self._job_exists(removal):
+                await self._replace([removal], [])
+
+    async def _disable(
+        self, namespace: str, pool: PoolId, client: PoolsClient, candidates: Candidates
+    ) -> list[Removable]:
+        """Begin new removals. Returns those that have no agent left to disable."""
+        entries = [entry for uid, entry in candidates().items() if not self._intents_of(uid)]
+        agents = await client.agents(pool.number, in_full=True) if entries else []
+        without_agent = []
+        for entry in entries:
+            job, own, now = entry.job, own_agents(entry.job, agents), self._clock.now()
+            # Somebody who disabled an agent by hand wants it kept.
+            if not has_no_work(entry, agents) or not all(agent.enabled for agent in own):
+                continue
+            if not own:
+                without_agent.append(entry)
+            for agent in own:
+                intent = Removal(namespace, job.name, job.uid, *pool, agent.id, now, Step.DISABLING)
+                await self._replace([], [intent])
+                try:
+                    await client.set_enabled(pool.number, agent.id, enabled=False)
+                except Failure as failure:
+                    if not failure.cause.passing:
+                        await self._replace([intent], [])
+                    raise
+        return without_agent
+
+    async def _settle(
+        self, namespace: str, pool: PoolId, client: PoolsClient, candidates: Candidates
+    ) -> list[Removable]:
+        """Take each stored intent one step on. Returns the Jobs whose agents are all disabled."""
+        steps: dict[str, set[Next]] = {}
+        failures = []
+        for intent in self._store.state.removals:
+            if (intent.namespace, intent.organization, intent.pool) == (namespace, *pool):
+                step = Next.WAIT
+                try:
+                    step = await self._take_on(intent, client, candidates)
+                except Failure as failure:
+                    failures.append(failure)
+                steps.setdefault(intent.job_uid, set()).add(step)
+        if failures:
+            raise failures[0]
+        return [entry for uid, entry in candidates().items() if steps.get(uid) == {Next.DELETE_JOB}]
+
+    async def _take_on(self, intent: Removal, client: PoolsClient, candidates: Candidates) -> Next:
+        age = self._clock.now() - intent.since
+        exists = not self._may_delete or await self._job_exists(intent)
+        agent = await client.agent(intent.pool, intent.agent)
+        removable = intent.job_uid in candidates()
+        step = what_next(intent.step, age, agent, job_exists=exists, removable=removable)
+        if step is Next.ENABLE:
+            (intent,) = await self._advance([intent], Step.ENABLING)
+            await client.set_enabled(intent.pool, intent.agent, enabled=True)
+        elif step is Next.DELETE_AGENT:
+            await client.delete(intent.pool, intent.agent)
+        if step not in (Next.WAIT, Next.DELETE_JOB):
+            await self._replace([intent], [])
+        return step
+
+    async def _delete(
+        self, namespace: str, entry: Removable, agents: Sequence[Agent], candidates: Candidates
+    ) -> bool:
+        """`agents` were read after the Job's own were disabled."""
+        job, intents = Key(namespace, entry.job.name), self._intents_of(entry.job.uid)
+        all_disabled = not any(agent.enabled for agent in own_agents(entry.job, agents))
+        if all_disabled and has_no_work(entry, agents):
+            intents = await self._advance(intents, Step.DELETING)
+            if await self._is_still(namespace, entry, candidates):
+                try:
+                    await actions.delete_job(self._kube, job, entry.job.uid)
+                except KubeError as error:
+                    if 400 <= error.status < 500:
+                        await self._advance(intents, Step.ENABLING)
+                    raise
+                log.info("removed an idle Job", job=str(job))
+                return True
+        await self._advance(intents, Step.ENABLING)
+        return False
+
+    async def _is_still(self, namespace: str, entry: Removable, candidates: Candidates) -> bool:
+        job, uid = Key(namespace, entry.job.name), entry.job.uid
+        live = await actions.live_job(self._kube, job, uid, self._clock.now())
+        return live is not None and is_unchanged(entry, live) and uid in candidates()
+
+    async def _job_exists(self, intent: Removal) -> bool:
+        job = Key(intent.namespace, intent.job)
+        return await actions.job_exists(self._kube, job, intent.job_uid)
+
+    def _intents_of(self, uid: str) -> list[Removal]:
+        return [intent for intent in self._store.state.removals if intent.job_uid == uid]
+
+    async def _advance(self, intents: Sequence[Removal], step: Step) -> list[Removal]:
+        now = self._clock.now()
+        later = [
+            each if each.step is step else replace(each, step=step, since=now) for each in intents
+        ]
+        await self._replace(intents, later)
+        return later
+
+    async def _replace(self, old: Collection[Removal], new: Sequence[Removal]) -> None:
+        if old or new:
+            others = (intent for intent in self._store.state.removals if intent not in old)
+            await self._store.save(removals=(*others, *new))

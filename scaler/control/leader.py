@@ -1,0 +1,131 @@
+"""The server's life with a cluster view: watch, take the Lease, run the duties, and start over."""
+
+import asyncio
+import secrets
+import socket
+
+import structlog
+
+from scaler.clock import Clock
+from scaler.cluster.kube import Kube
+from scaler.cluster.lease import Lease
+from scaler.cluster.store import Store
+from scaler.cluster.watched import Watched
+from scaler.control.duties import housekeeping
+from scaler.control.duties.removals import Removals
+from scaler.control.duties.remover import Remover
+from scaler.control.groups import Groups
+from scaler.control.lookups import Lookups
+from scaler.control.reader import Reader, TriggerId
+from scaler.control.registry import KnownScaledJob, KnownTrigger
+from scaler.control.settings import Settings
+from scaler.failure import Cause, Failure
+from scaler.plan.backlog import Backlog
+from scaler.plan.fleet import Key
+from scaler.plan.promises import PROMISE_SECONDS
+
+log = structlog.get_logger()
+
+
+class Leader:
+    def __init__(self, clock: Clock, settings: Settings, kube: Kube) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._kube = kube
+        self._key = Key(settings.state_namespace or kube.namespace, settings.state_name)
+        identity = f"{settings.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
+        self._lease = Lease(kube, clock, self._key, identity)
+        self.watched = Watched(kube, clock, settings.namespaces)
+        self.lookups = Lookups(clock, kube, self.watched, settings.keda_namespace)
+        self.store = Store(kube, self._key)
+        self.groups: Groups | None = None
+        """Made anew each time that the Lease is taken, from the view and the stored state."""
+
+    def problem(self) -> str | None:
+        """Why this replica may neither answer nor act now."""
+        if self.groups is None or not self._lease.held:
+            return self.watched.problem or f"this replica does not hold the Lease {self._key}"
+        return self.watched.problem
+
+    def groups_now(self) -> Groups:
+        problem = self.problem()
+        if problem or self.groups is None:
+            raise Failure(Cause.UNAVAILABLE, problem or "")
+        return self.groups
+
+    async def find(self, caller: TriggerId) -> tuple[Groups, KnownScaledJob, KnownTrigger] | None:
+        """None for a call that agrees with no ScaledJob of the cluster."""
+        self.groups_now()
+        await self.lookups.catch_up(caller)
+        groups = self.groups_now()
+        known = groups.registry.scaled_jobs.get(caller.key)
+        trigger = known.trigger(caller.signature) if known else None
+        return (groups, known, trigger) if known and trigger else None
+
+    def oldest_without_build(self, pool: Backlog) -> float | None:
+        return self.groups.oldest_without_build(pool) if self.groups else None
+
+    def has_pod(self, name: str) -> bool:
+        return self.watched.view.has_pod(name)
+
+    def runs_pod(self, name: str) -> bool:
+        return self.watched.view.runs_pod(name)
+
+    def sweep(self) -> None:
+        self.lookups.sweep()
+        if not self.watched.problem:
+            self.watched.view.sweep()
+        if self.groups:
+            self.groups.sweep()
+
+    async def run(self, reader: Reader) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.watched.run())
+            while True:
+                while self.watched.problem:
+                    await self._clock.sleep(0.1)
+                await self._lease.acquire()
+                log.info("holding the Lease", lease=str(self._key))
+                leading = tasks.create_task(self._lead(reader))
+                await self._lease.keep()
+                self.groups = None
+                leading.cancel()
+                log.warning("lost the Lease", lease=str(self._key))
+
+    async def close(self) -> None:
+        groups, self.groups = self.groups, None
+        if groups and self._lease.held:
+            try:
+                await self.store.save(scaled_jobs=groups.kept())
+            except Failure as failure:
+                log.warning("the state was not saved at the stop", why=failure.message)
+        if self._lease.held:
+            await self._lease.release()
+        await self.lookups.close()
+        await self._kube.close()
+
+    async def _lead(self, reader: Reader) -> None:
+        clock, settings, kube = self._clock, self._settings, self._kube
+        self.store = store = Store(kube, self._key)
+        admit_from = clock.now() + PROMISE_SECONDS * self._lease.had_holder
+        while True:
+            try:
+                await store.load()
+                break
+            except Failure as failure:
+                log.warning("cannot read the stored state", why=failure.message)
+                await clock.sleep(2)
+        self.groups = groups = Groups(clock, settings, self.watched.view, store, admit_from)
+        remover = Remover(clock, kube, store, may_delete=settings.allow_job_deletion)
+        duties = [
+            housekeeping.replan(clock, groups, self.problem),
+            housekeeping.save_state(clock, groups, store),
+            housekeeping.post_events(clock, groups, kube),
+            Removals(clock, groups, reader, remover, self.problem).run(),
+        ]
+        if settings.pod_name:
+            pod = Key(self._key.namespace, settings.pod_name)
+            duties.append(housekeeping.label_pod(clock, kube, pod, self._key.name))
+        async with asyncio.TaskGroup() as tasks:
+            for duty in duties:
+                tasks.create_task(duty)

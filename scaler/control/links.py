@@ -1,0 +1,65 @@
+"""Which ScaledJobs can affect each other: those with a pool or a budget in common, at any remove."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from scaler.config.pipelines_trigger import PipelinesSource
+from scaler.control.registry import KnownScaledJob
+from scaler.plan.backlog import Backlog, PoolId
+from scaler.plan.fleet import Key
+from scaler.plan.policy import budget_of
+
+
+def budget_link(share: str) -> Hashable:
+    return ("budget", budget_of(share))
+
+
+def pool_links(backlog: Backlog | None) -> set[Hashable]:
+    """A trigger names its pool by name or by id. A needless link costs only time."""
+    if backlog is None or not isinstance(backlog.id, PoolId):
+        return set()
+    return {backlog.id.number, backlog.name.casefold()}
+
+
+class Links:
+    def __init__(self) -> None:
+        self._of: dict[Key, frozenset[Hashable]] = {}
+        self._sharing: dict[Hashable, set[Key]] = defaultdict(set)
+
+    def sharing(self, links: set[Hashable]) -> set[Key]:
+        return {key for link in links for key in self._sharing.get(link, ())}
+
+    def is_used(self, link: Hashable) -> bool:
+        return link in self._sharing
+
+    def update(self, key: Key, known: KnownScaledJob | None) -> set[Hashable]:
+        """Returns the links that are new."""
+        before, after = self._of.pop(key, frozenset()), _links(known) if known else set()
+        if known:
+            self._of[key] = frozenset(after)
+        for link in before - after:
+            self._sharing[link].remove(key)
+            if not self._sharing[link]:
+                del self._sharing[link]
+        for link in after - before:
+            self._sharing[link].add(key)
+        return after - before
+
+    def group(self, key: Key) -> set[Key]:
+        group, pending = {key}, set(self._of[key])
+        followed = set(pending)
+        while pending:
+            for other in self._sharing[pending.pop()] - group:
+                group.add(other)
+                pending |= self._of[other] - followed
+                followed |= self._of[other]
+        return group
+
+
+def _links(known: KnownScaledJob) -> set[Hashable]:
+    links = {budget_link(known.rule.share)} if known.rule.share else set()
+    for trigger in known.triggers:
+        if trigger.parsed and isinstance(trigger.parsed.source, PipelinesSource):
+            links.add(trigger.parsed.source.pool)
+        links |= pool_links(trigger.reading)
+    return links

@@ -1,0 +1,235 @@
+"""The ScaledJobs of the cluster, with what their triggers have said and read."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from scaler.cluster.records import Declared, ScaledJob
+from scaler.cluster.view import View
+from scaler.config.access import organization_of
+from scaler.config.keys import FROM_ENV, Signature
+from scaler.config.pipelines_trigger import PipelinesSource
+from scaler.config.scaled_job import (
+    conflicts,
+    fleet_rule,
+    pool_warnings,
+    removal_warning,
+    stated_backlog,
+)
+from scaler.config.trigger import Trigger, charged_share
+from scaler.control.calls import Call, admitted
+from scaler.control.settings import Settings
+from scaler.failure import Failure
+from scaler.plan.backlog import Backlog, BacklogId, PoolId
+from scaler.plan.fleet import Fleet, Key, is_silent
+from scaler.plan.rules import Rule
+
+
+@dataclass(slots=True, eq=False)
+class KnownTrigger:
+    """One external trigger. Until it calls, the metadata that it declares stands in."""
+
+    declared: Declared
+    parsed: Trigger | None
+    has_called: bool = False
+    reading: Backlog | None = None
+    """Its last good one."""
+    failure: Failure | None = None
+    answered_at: float | None = None
+
+    @property
+    def address(self) -> str | None:
+        return self.declared.metadata.get("scalerAddress")
+
+
+class KnownScaledJob:
+    def __init__(self, spec: ScaledJob, settings: Settings, now: float) -> None:
+        self._settings = settings
+        self._environment: dict[str, str] = {}
+        self.heard_at = now
+        self.has_called = False
+        self.triggers: list[KnownTrigger] = []
+        self.declare(spec)
+
+    def declare(self, spec: ScaledJob) -> None:
+        namespace, config = spec.key.namespace, self._settings.config
+        self.spec, before, self.triggers = spec, self.triggers, []
+        for declared in spec.triggers:
+            trigger = next((each for each in before if each.declared == declared), None)
+            if trigger is None:
+                parsed = admitted(declared.metadata, namespace, config, resolved=False)
+                trigger = KnownTrigger(declared, parsed if isinstance(parsed, Trigger) else None)
+            self.triggers.append(trigger)
+        valid = [each.parsed for each in self.triggers if each.parsed]
+        signatures = [each.declared.signature for each in self.triggers if each.parsed]
+        self.conflicts = conflicts(valid, signatures, spec.strategy)
+        self.rule = fleet_rule(valid)
+        for trigger in self.triggers:
+            if self.rule.share is None and trigger.parsed is None:
+                share = charged_share(trigger.declared.metadata, namespace, config)
+                self.rule = replace(self.rule, share=share)
+        self.review()
+
+    def review(self) -> None:
+        """Work out the warnings, which depend on who has called and on what they have read."""
+        valid = [(each.parsed, each.reading) for each in self.triggers if each.parsed]
+        backlogs = [reading.id if reading else stated_backlog(parsed) for parsed, reading in valid]
+        ours = {each.address for each in self.triggers if each.has_called}
+        foreign = self.spec.has_built_in_trigger or any(
+            t.address not in ours for t in self.triggers
+        )
+        allowed = self._settings.allow_job_deletion
+        self.may_remove = allowed and not foreign
+        # Two triggers may name one pool in two ways, which only their readings show.
+        settled = backlogs if all(reading for _, reading in valid) else []
+        removal = removal_warning(
+            self.rule, settled, may_delete=allowed, has_foreign_trigger=foreign
+        )
+        warnings = pool_warnings([parsed for parsed, _ in valid], backlogs)
+        self.warnings = tuple([removal, *warnings] if removal else warnings) if ours else ()
+
+    @property
+    def is_ours(self) -> bool:
+        """An external trigger may be another scaler's."""
+        return self.has_called or bool(self.rule.share) or any(t.parsed for t in self.triggers)
+
+    def trigger(self, signature: Signature) -> KnownTrigger | None:
+        return next((t for t in self.triggers if t.declared.signature == signature), None)
+
+    def hear(self, trigger: KnownTrigger, call: Call, now: float) -> None:
+        self.heard_at, self.has_called = now, True
+        if isinstance(call.parsed, Trigger):
+            trigger.parsed = call.parsed
+        if not trigger.has_called:
+            trigger.has_called = True
+            self.review()
+        if len(self.triggers) > 1:
+            for key, variable in trigger.declared.metadata.items():
+                if key.endswith(FROM_ENV) and key in call.metadata:
+                    self._environment[variable] = call.metadata[key]
+
+    def siblings(self, caller: KnownTrigger) -> Iterator[tuple[KnownTrigger, dict[str, str]]]:
+        """Our other triggers, with the metadata that they will call with, where that is known."""
+        for trigger in self.triggers:
+            declared = trigger.declared.metadata
+            is_ours = trigger.has_called or trigger.address == caller.address
+            variables = {key: name for key, name in declared.items() if key.endswith(FROM_ENV)}
+            known = all(name in self._environment for name in variables.values())
+            if trigger is not caller and trigger.parsed and is_ours and known:
+                values = {key: self._environment[name] for key, name in variables.items()}
+                yield trigger, {**declared, **values}
+
+    def reports(self, caller: KnownTrigger, now: float) -> bool:
+        """Whether no healthy trigger comes before this one."""
+        earlier = self.triggers[: self.triggers.index(caller)]
+        return all(t.answered_at is None or self._silent(t.answered_at, now) for t in earlier)
+
+    def is_silent(self, now: float) -> bool:
+        return not self.spec.paused and self._silent(self.heard_at, now)
+
+    def readings(self, now: float) -> list[Backlog]:
+        """Those that its polls keep current. Any other would show builds that have long finished."""
+        if self.spec.paused or self.is_silent(now):
+            return []
+        return [t.reading for t in self.triggers if t.reading and not t.failure]
+
+    def reads(self, trigger: KnownTrigger, backlog: Backlog) -> bool:
+        """Until a trigger has a reading, it is taken to read any pool that its keys fit."""
+        if trigger.reading or trigger.parsed is None:
+            return trigger.reading is not None and trigger.reading.id == backlog.id
+        source = trigger.parsed.source
+        if not isinstance(source, PipelinesSource) or not isinstance(backlog.id, PoolId):
+            return False
+        connection = self._settings.config.connections.get(trigger.parsed.connection or "")
+        url = source.url or (connection.url if connection else None)
+        is_named = source.pool in (backlog.id.number, backlog.name.casefold())
+        return is_named and (url is None or organization_of(url) == backlog.id.organization)
+
+    def _silent(self, since: float, now: float) -> bool:
+        return is_silent(now - since, self.spec.polling_interval)
+
+
+class Registry:
+    def __init__(self, settings: Settings, view: View) -> None:
+        self._settings = settings
+        self._view = view
+        self.scaled_jobs: dict[Key, KnownScaledJob] = {}
+
+    def follow(self, key: Key, now: float) -> bool:
+        """Take in the view's ScaledJob. Returns whether it has changed."""
+        spec, known = self._view.scaled_jobs.get(key), self.scaled_jobs.get(key)
+        if known and spec is known.spec:
+            return False
+        if spec is None or not spec.triggers:
+            return self.scaled_jobs.pop(key, None) is not None
+        if known and known.spec.uid == spec.uid:
+            known.declare(spec)
+        else:
+            self.scaled_jobs[key] = KnownScaledJob(spec, self._settings, now)
+        return True
+
+    def has(self, scaled_job: KnownScaledJob, trigger: KnownTrigger) -> bool:
+        is_known = self.scaled_jobs.get(scaled_job.spec.key) is scaled_job
+        return is_known and trigger in scaled_job.triggers
+
+    def fleet(
+        self, key: Key, backlogs: dict[BacklogId, Backlog], removing: frozenset[str], now: float
+    ) -> Fleet:
+        known, jobs = self.scaled_jobs[key], self._view.jobs(key)
+        spec, valid = known.spec, [(t, t.parsed.source.rule) for t in known.triggers if t.parsed]
+        in_error = bool(known.conflicts) or all(trigger.failure for trigger, _ in valid)
+        rules: dict[BacklogId, tuple[Rule, ...]] = {}
+        for trigger, rule in valid:
+            if trigger.reading:
+                backlog = backlogs.get(trigger.reading.id)
+            else:
+                backlog = next((b for b in backlogs.values() if known.reads(trigger, b)), None)
+            # The spare Jobs of a ScaledJob in error still cover work; one failing trigger adds none.
+            if backlog and (in_error or not trigger.failure):
+                rules[backlog.id] = (*rules.get(backlog.id, ()), rule)
+        # An agent is idle only if its Job has no other source, so each trigger must show the one pool.
+        one_pool = [len(own) for own in rules.values()] == [len(known.triggers)]
+        return Fleet(
+            key=key,
+            generation=spec.generation,
+            minimum=spec.minimum,
+            maximum=spec.maximum,
+            polling_interval=spec.polling_interval,
+            rule=known.rule if one_pool else replace(known.rule, idle_timeout_seconds=None),
+            size=spec.size,
+            rules=rules,
+            workers=any(rule.workers for _, rule in valid),
+            jobs=jobs.unfinished,
+            finished=jobs.finished,
+            created=self._view.created[key],
+            paused=spec.paused,
+            in_error=in_error,
+            silent=known.is_silent(now),
+            has_called=known.has_called,
+            may_remove=known.may_remove,
+            removing=removing,
+            warnings=known.warnings,
+        )
+
+    def oldest_without_build(self, keys: Collection[Key], pool: Backlog) -> float | None:
+        busy = {name for build in pool.running for name in (build.agent, build.host)}
+        times = (
+            job.created_at
+            for key in keys
+            if any(self.scaled_jobs[key].reads(t, pool) for t in self.scaled_jobs[key].triggers)
+            for job in self._view.jobs(key).unfinished
+            if job.any_started and not job.ending and busy.isdisjoint(job.pods)
+        )
+        return min(times, default=None)
+
+
+def newest(readings: Iterable[Backlog]) -> dict[BacklogId, Backlog]:
+    """Triggers with different credentials read a pool apart, but must share one picture of it."""
+    found: dict[BacklogId, Backlog] = {}
+    for reading in readings:
+        if reading.id not in found or found[reading.id].at < reading.at:
+            found[reading.id] = reading
+    return dict(
+        sorted(found.items(), key=lambda pair: pair[0] if isinstance(pair[0], PoolId) else ())
+    )

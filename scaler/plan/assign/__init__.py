@@ -1,0 +1,1 @@
+"""Which ScaledJob gets each waiting item. Start at `backlogs.py`."""

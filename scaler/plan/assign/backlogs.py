@@ -1,0 +1,163 @@
+"""The second step of a cycle: each ScaledJob makes an offer to its backlogs, and is given items."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from scaler.plan.assign.ability import Ability, Unable, judge_ability
+from scaler.plan.assign.clusters import Turns, our_turn, turns_of
+from scaler.plan.assign.hand_out import Candidates, Given, Offer, Spare, candidates, hand_out
+from scaler.plan.backlog import Backlog, BacklogId, Demands, ItemClass, PoolId
+from scaler.plan.fleet import Key
+from scaler.plan.observe import Observation
+from scaler.plan.room import covers
+from scaler.plan.rules import Load, joint_load
+from scaler.plan.snapshot import Snapshot
+
+
+class Assigned(Struct, frozen=True, kw_only=True, gc=False):
+    """One ScaledJob's part of one backlog, in items."""
+
+    backlog: BacklogId
+    load: Load
+    in_progress: int
+    waiting: int
+    oldest: float | None
+    guessed: int
+    without_room: int
+    unrunnable: int
+    in_other_clusters: int
+    has_trial_work: bool
+    unable: Mapping[Demands, Unable]
+    unable_jobs: tuple[str, ...]
+    """Idle Jobs that got nothing, as they cannot run what the ScaledJob was given."""
+
+    @property
+    def items(self) -> int:
+        return self.in_progress + self.waiting
+
+
+def assign(
+    snapshot: Snapshot, observations: Sequence[Observation]
+) -> Mapping[Key, tuple[Assigned, ...]]:
+    readers: dict[BacklogId, list[Observation]] = {backlog: [] for backlog in snapshot.backlogs}
+    for seen in observations:
+        for read in seen.fleet.rules:
+            readers[read].append(seen)
+    assigned: dict[Key, tuple[Assigned, ...]] = {seen.fleet.key: () for seen in observations}
+    # A queue has no other reader, so its need is known before any pool is offered a spare Job.
+    for backlog in sorted(snapshot.backlogs.values(), key=lambda each: isinstance(each.id, PoolId)):
+        own = sorted(readers[backlog.id], key=lambda seen: _cost(seen, backlog))
+        parts = _assign(backlog, own, assigned, snapshot.policy.cluster_name)
+        for seen, part in zip(own, parts, strict=True):
+            assigned[seen.fleet.key] += (part,)
+    return assigned
+
+
+def _cost(seen: Observation, backlog: Backlog) -> int:
+    return min(rule.cost for rule in seen.fleet.rules[backlog.id])
+
+
+def _assign(
+    backlog: Backlog,
+    readers: Sequence[Observation],
+    earlier: Mapping[Key, tuple[Assigned, ...]],
+    cluster: str | None,
+) -> list[Assigned]:
+    matchers = [[rule.matcher for rule in seen.fleet.rules[backlog.id]] for seen in readers]
+    matching = candidates(backlog.waiting, matchers)
+    abilities = [
+        judge_ability(seen.fleet, seen.jobs, backlog, own, seen.before.unable.get(backlog.id, {}))
+        if isinstance(backlog.id, PoolId)
+        else Ability({}, {})
+        for seen, own in zip(readers, _matched(matching, len(readers)), strict=True)
+    ]
+    turns = [_turns(seen, backlog, cluster) for seen in readers]
+    classes, elsewhere = our_turn(matching, turns, backlog.at)
+    offers = [
+        _offer(seen, backlog, ability, earlier[seen.fleet.key])
+        for seen, ability in zip(readers, abilities, strict=True)
+    ]
+    given = hand_out(classes, offers, backlog.at)
+    parts = []
+    for who, seen in enumerate(readers):
+        load, own, offer = joint_load(seen.fleet.rules[backlog.id]), given[who], offers[who]
+        parts.append(
+            Assigned(
+                backlog=backlog.id,
+                load=load,
+                in_progress=seen.in_progress(backlog.id),
+                waiting=max(0, own.items - seen.done_since(backlog) * load.items_per_job),
+                oldest=own.oldest,
+                guessed=own.guessed,
+                without_room=own.without_room,
+                unrunnable=own.unrunnable,
+                in_other_clusters=elsewhere[who],
+                has_trial_work=seen.room.failing and _has_trial_work(who, offer, classes),
+                unable=offer.unable,
+                unable_jobs=_unable_jobs(abilities[who], own, load),
+            )
+        )
+    return parts
+
+
+def _matched(classes: Sequence[Candidates], readers: int) -> list[list[ItemClass]]:
+    matched: list[list[ItemClass]] = [[] for _ in range(readers)]
+    for each in classes:
+        for who in each.known + each.guesses:
+            matched[who].append(each.items)
+    return matched
+
+
+def _turns(seen: Observation, backlog: Backlog, cluster: str | None) -> Turns | None:
+    rule = seen.fleet.rules[backlog.id][0]
+    if cluster is None or cluster not in rule.clusters:
+        return None
+    ties = (job.ties[backlog.id] for job in seen.jobs + seen.finished if backlog.id in job.ties)
+    here = {build.id for tie in ties for build in tie.builds + tie.past_builds}
+    return turns_of(rule, cluster, backlog, here, seen.fleet.polling_interval)
+
+
+def _offer(
+    seen: Observation, backlog: Backlog, ability: Ability, earlier: Sequence[Assigned]
+) -> Offer:
+    room, rules = seen.room, seen.fleet.rules
+    load, in_progress = joint_load(rules[backlog.id]), seen.in_progress(backlog.id)
+    taken = sum(part.load.jobs_for(part.items) for part in earlier) + seen.workers.holding
+    taken += sum(
+        joint_load(rules[other]).jobs_for(seen.in_progress(other))
+        for other in rules.keys() - {backlog.id, *(part.backlog for part in earlier)}
+    )
+    jobs = sum(covers(job, room) for job in seen.jobs) + seen.done_since(backlog) - taken
+    jobs += 0 if room.strikes else room.promised
+    # A failing ScaledJob gets only the items that no other has room for.
+    spare, total = (
+        max(0, count * load.items_per_job - in_progress)
+        for count in (jobs, jobs if room.failing else jobs + room.jobs)
+    )
+    spares, rest = [], spare
+    alike = Counter(frozenset(can.items()) for can in ability.of_idle_jobs.values() if can)
+    for can, count in alike.items():
+        spares.append(Spare(min(rest, count * load.items_per_job), dict(can)))
+        rest -= spares[-1].items
+    spares = [each for each in (*spares, Spare(rest, {})) if each.items]
+    return Offer(spares, total - spare, load.threshold - in_progress, ability.unable)
+
+
+def _has_trial_work(who: int, offer: Offer, classes: Sequence[Candidates]) -> bool:
+    matched = sum(
+        each.items.count
+        for each in classes
+        if who in each.known + each.guesses and each.items.needs.demands not in offer.unable
+    )
+    return matched > max(offer.threshold, sum(spare.items for spare in offer.spare))
+
+
+def _unable_jobs(ability: Ability, given: Given, load: Load) -> tuple[str, ...]:
+    names: list[str] = []
+    for spare in given.unused:
+        if not all(spare.can.get(demands, True) for demands in given.demands):
+            alike = [name for name, can in ability.of_idle_jobs.items() if can == spare.can]
+            names += alike[: spare.items // load.items_per_job]
+    return tuple(names)

@@ -1,0 +1,171 @@
+"""Gives each waiting item of one backlog to exactly one ScaledJob.
+
+ScaledJobs are numbered by the place of their offers, where the cheapest comes first.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from matchers import Fit, Matcher, MatcherIndex
+from scaler.plan.assign import flow
+from scaler.plan.assign.ability import Unable
+from scaler.plan.backlog import Demands, ItemClass
+
+
+class Candidates(NamedTuple):
+    """A class, and the ScaledJobs whose triggers match it."""
+
+    items: ItemClass
+    known: list[int]
+    guesses: list[int]
+
+
+class Spare(NamedTuple):
+    """The items that some like Jobs can take, and what Azure has said that they can and cannot run."""
+
+    items: int
+    can: Mapping[Demands, bool]
+
+
+class Offer(Struct, frozen=True, gc=False):
+    """What one ScaledJob can take from the backlog, in items."""
+
+    spare: Sequence[Spare] = ()
+    room: int = 0
+    threshold: int = 0
+    """With this many or fewer it starts no Job."""
+    unable: Mapping[Demands, Unable] = {}
+
+
+@dataclass
+class Given:
+    """What one ScaledJob has been given so far."""
+
+    items: int = 0
+    oldest: float | None = None
+    guessed: int = 0
+    without_room: int = 0
+    unrunnable: int = 0
+    """Items that are not in `items`, as no ScaledJob is able. They are reported here."""
+    demands: set[Demands] = field(default_factory=set)
+    unused: list[Spare] = field(default_factory=list)
+
+
+def candidates(
+    classes: Sequence[ItemClass], matchers: Sequence[Sequence[Matcher]]
+) -> list[Candidates]:
+    index = MatcherIndex((matcher, who) for who, own in enumerate(matchers) for matcher in own)
+    found = []
+    for items in classes:
+        if fits := index.fits(items.needs):
+            known = sorted(who for who, fit in fits.items() if fit is Fit.KNOWN)
+            guesses = sorted(who for who, fit in fits.items() if fit is Fit.GUESS)
+            found.append(Candidates(items, known, guesses))
+    return found
+
+
+def hand_out(classes: Sequence[Candidates], offers: Sequence[Offer], now: float) -> list[Given]:
+    """A ScaledJob that would stay within its threshold starts nothing, so it loses its room."""
+    room = [offer.room for offer in offers]
+    while True:
+        given = _Round(classes, offers, room.copy()).run(now)
+        within = [
+            who for who, o in enumerate(offers) if room[who] and 0 < given[who].items <= o.threshold
+        ]
+        if not within:
+            return given
+        for who in within:
+            room[who] = 0
+
+
+class _Round:
+    def __init__(
+        self, classes: Sequence[Candidates], offers: Sequence[Offer], room: list[int]
+    ) -> None:
+        self._classes = classes
+        self._offers = offers
+        self._room = room
+        self._left = [each.items.count for each in classes]
+        self._given = [Given() for _ in offers]
+        self._spares = [(who, spare) for who, offer in enumerate(offers) for spare in offer.spare]
+        self._free = [spare.items for _, spare in self._spares]
+        self._spares_of: list[list[int]] = [[] for _ in offers]
+        for place, (who, _) in enumerate(self._spares):
+            self._spares_of[who].append(place)
+
+    def run(self, now: float) -> list[Given]:
+        known = [self._able(each.items, each.known) for each in self._classes]
+        guesses = [self._able(each.items, each.guesses) for each in self._classes]
+        self._serve(known, self._left.copy(), guess=False)
+        self._serve(guesses, self._left.copy(), guess=True)
+        retries = [
+            []
+            if known[number] or guesses[number]
+            else [who for who in each.known + each.guesses if self._may_retry(each.items, who, now)]
+            for number, each in enumerate(self._classes)
+        ]
+        self._serve(retries, [min(1, left) for left in self._left], guess=True)
+        for number, each in enumerate(self._classes):
+            amount, able = self._left[number], known[number] or guesses[number]
+            if amount and able:
+                self._given[able[0]].without_room += amount
+                self._give(number, able[0], amount, guess=not known[number])
+            elif amount:
+                cheapest = (each.known or each.guesses)[0]
+                self._given[cheapest].unrunnable += amount
+                self._note_age(number, cheapest)
+        for (who, spare), free in zip(self._spares, self._free, strict=True):
+            self._given[who].unused.append(Spare(free, spare.can))
+        return self._given
+
+    def _able(self, items: ItemClass, matching: list[int]) -> list[int]:
+        return [who for who in matching if items.needs.demands not in self._offers[who].unable]
+
+    def _may_retry(self, items: ItemClass, who: int, now: float) -> bool:
+        return self._offers[who].unable[items.needs.demands].may_retry(items, now)
+
+    def _serve(self, takers: Sequence[list[int]], counts: list[int], *, guess: bool) -> None:
+        """First with spare Jobs, as many as they can cover, then with new Jobs of the cheapest."""
+        options = [
+            self._options(each, own) if count and (own or not guess) else []
+            for each, own, count in zip(self._classes, takers, counts, strict=True)
+        ]
+        for number, taken in enumerate(flow.match(counts, options, self._free)):
+            for place, amount in taken.items():
+                counts[number] -= amount
+                self._give(number, self._spares[place][0], amount, guess=guess)
+        for number, own in enumerate(takers):
+            for who in own:
+                if not counts[number]:
+                    break
+                if amount := min(counts[number], self._room[who]):
+                    counts[number] -= amount
+                    self._room[who] -= amount
+                    self._give(number, who, amount, guess=guess)
+
+    def _options(self, each: Candidates, takers: list[int]) -> list[int]:
+        """The spare Jobs that Azure lists as able, and those of the takers unless it says otherwise."""
+        believed, demands = set(takers), each.items.needs.demands
+        return [
+            place
+            for who in sorted(each.known + each.guesses)
+            for place in self._spares_of[who]
+            if self._spares[place][1].can.get(demands, who in believed)
+        ]
+
+    def _give(self, number: int, who: int, amount: int, *, guess: bool) -> None:
+        self._note_age(number, who)
+        given = self._given[who]
+        given.items += amount
+        given.guessed += amount * guess
+        given.demands.add(self._classes[number].items.needs.demands)
+        self._left[number] -= amount
+
+    def _note_age(self, number: int, who: int) -> None:
+        given, builds = self._given[who], self._classes[number].items.builds
+        if builds:
+            queued_at = builds[-self._left[number]].queued_at
+            given.oldest = min(given.oldest or queued_at, queued_at)

@@ -1,0 +1,96 @@
+"""A reading of a pool or a queue, in the form that decisions need. Names are in folded case."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from matchers import Demand, Needs
+
+Demands: TypeAlias = frozenset[Demand]
+
+
+class PoolId(NamedTuple):
+    organization: str
+    number: int
+
+
+class QueueId(NamedTuple):
+    """ScaledJobs do not share a queue's messages, so each trigger has a backlog of its own."""
+
+    trigger: Hashable
+
+
+BacklogId: TypeAlias = PoolId | QueueId
+
+
+class Waiting(NamedTuple):
+    """A build without an agent. These sort oldest first."""
+
+    queued_at: float
+    id: int
+
+
+class ItemClass(Struct, frozen=True, gc=False):
+    """Waiting items with equal needs. A queue's messages are one class, which needs nothing."""
+
+    needs: Needs
+    count: int
+    builds: tuple[Waiting, ...] = ()
+    """Oldest first."""
+
+
+class Running(Struct, frozen=True, gc=False):
+    """A build in progress."""
+
+    id: int
+    needs: Needs
+    agent: str
+    host: str = ""
+    """The agent's `Agent.ComputerName`, where it was looked up."""
+    queued_at: float = 0
+    assigned_at: float = 0
+    agent_id: int = 0
+
+
+class Agent(Struct, frozen=True, gc=False):
+    id: int
+    name: str
+    host: str = ""
+    online: bool = True
+    enabled: bool = True
+    busy: bool = False
+    status_since: float | None = None
+    """When it last went online or offline, if Azure says."""
+
+
+class Backlog(Struct, frozen=True):
+    id: BacklogId
+    at: float
+    """When it was asked for."""
+    waiting: tuple[ItemClass, ...] = ()
+    running: tuple[Running, ...] = ()
+    agents: tuple[Agent, ...] = ()
+    """Those that are online. They are listed only while some Job runs without a build."""
+    agents_at: float | None = None
+    """When they were listed. None unless a Job that has none of them is sure to have no agent."""
+    name: str = ""
+    notes: tuple[str, ...] = ()
+    """Why any messages were left out."""
+    stale_because: str | None = None
+
+
+def classify(builds: Iterable[tuple[Needs, Waiting]]) -> tuple[ItemClass, ...]:
+    """Group like builds. The class with the oldest build comes first."""
+    groups: dict[Needs, list[Waiting]] = defaultdict(list)
+    for needs, build in builds:
+        groups[needs].append(build)
+    classes = [
+        ItemClass(needs, len(group), tuple(sorted(group))) for needs, group in groups.items()
+    ]
+    return tuple(sorted(classes, key=lambda items: items.builds[0]))
+
+
+def messages(count: int) -> tuple[ItemClass, ...]:
+    return (ItemClass(Needs(), count),) if count else ()

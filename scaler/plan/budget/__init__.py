@@ -1,0 +1,1 @@
+"""How many of the wanted Jobs a budget admits. Start at `admit.py`."""

@@ -1,0 +1,1 @@
+"""What the readings show of each Job, for `observe.py` to judge."""

@@ -1,0 +1,102 @@
+"""Which Job each agent of a pool belongs to. Azure hands out the builds, so demands say nothing here."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from scaler.plan.backlog import Agent, Backlog, Running
+from scaler.plan.fleet import Fleet, Job, Key
+
+# Kubernetes draws suffixes from these characters alone, which tells a pod from "build-linux-agent".
+ANY_POD = re.compile(r".+(-[bcdfghjklmnpqrstvwxz2456789]{5}){2}")
+
+JobId = tuple[Key, str]
+
+
+class Tie(Struct, frozen=True, gc=False):
+    """What one pool shows of one Job."""
+
+    agents: tuple[Agent, ...] = ()
+    builds: tuple[Running, ...] = ()
+    past_builds: tuple[Running, ...] = ()
+    """Azure still shows these on a pod of the Job that has ended."""
+    certain: bool = True
+    """False if the agent could as well be that of another pod."""
+
+    @property
+    def names(self) -> set[str]:
+        return {agent.name for agent in self.agents} | {build.agent for build in self.builds}
+
+
+def find_ties(pool: Backlog, fleets: Sequence[Fleet]) -> dict[JobId, Tie]:
+    """An agent is certain to be a pod's if it has the pod's name, or its host has."""
+    if not pool.running and not pool.agents:
+        return {}
+    pods = {
+        pod: ((fleet.key, job.name), job.finished_at is None and pod in job.pods)
+        for fleet in fleets
+        for job in fleet.finished + fleet.jobs
+        for pod in job.ended_pods + job.pods
+    }
+    ties: dict[JobId, Tie] = defaultdict(Tie)
+    others: list[tuple[str, str, Tie]] = []
+    for build in pool.running:
+        job, is_live = pods.get(build.agent) or pods.get(build.host) or (None, False)
+        if job is None:
+            others.append((build.agent, build.host, Tie(builds=(build,), certain=False)))
+        elif is_live:
+            ties[job] = replace(ties[job], builds=(*ties[job].builds, build))
+        else:
+            ties[job] = replace(ties[job], past_builds=(*ties[job].past_builds, build))
+    busy = {build.agent for build in pool.running}
+    for agent in sorted(pool.agents, key=lambda agent: not agent.enabled):
+        job, is_live = pods.get(agent.name) or pods.get(agent.host) or (None, False)
+        if job and is_live:
+            ties[job] = replace(ties[job], agents=(*ties[job].agents, agent))
+        elif job is None and agent.name not in busy:
+            others.append((agent.name, agent.host, Tie(agents=(agent,), certain=False)))
+    taken = {job for job, tie in ties.items() if tie.names}
+    return {**ties, **_by_likeness(pool, fleets, others, taken)} if others else dict(ties)
+
+
+def _by_likeness(
+    pool: Backlog,
+    fleets: Sequence[Fleet],
+    others: Iterable[tuple[str, str, Tie]],
+    taken: set[JobId],
+) -> dict[JobId, Tie]:
+    """Give each agent that fits several pods to one of them, the oldest that has none.
+
+    Windows cuts a host's name to 15 characters, and `agentNamePattern` fits every pod of its
+    ScaledJob. Either way the number of busy Jobs is known, but not which they are.
+    """
+    by_host: dict[str, deque[JobId]] = defaultdict(deque)
+    by_pattern, in_several_clusters = [], set()
+    for fleet in fleets:
+        jobs = sorted((job for job in fleet.jobs if job.any_started), key=_has_exited)
+        for job in jobs:
+            for host in job.hosts:
+                by_host[host].append((fleet.key, job.name))
+        for rule in fleet.rules[pool.id]:
+            if rule.is_our_agent:
+                by_pattern.append((rule.is_our_agent, deque((fleet.key, j.name) for j in jobs)))
+            if rule.clusters:
+                in_several_clusters.add(fleet.key)
+    ties: dict[JobId, Tie] = {}
+    for name, host, tie in others:
+        lines = [line for fits, line in by_pattern if line and fits(name)]
+        for line in (*lines, by_host.get(host), by_host.get(name)):
+            while line and (line[0] in taken or line[0] in ties):
+                line.popleft()
+            # In another cluster, the pods of the same ScaledJob have the same cut name.
+            if line and not (line[0][0] in in_several_clusters and ANY_POD.fullmatch(name)):
+                ties[line.popleft()] = tie
+                break
+    return ties
+
+
+def _has_exited(job: Job) -> bool:
+    return job.exited_at is not None or job.ending

@@ -1,0 +1,43 @@
+"""What one cycle leaves for the next. Only waits and strikes outlive the process."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from scaler.plan.assign.ability import Unable
+from scaler.plan.backlog import BacklogId, Demands
+from scaler.plan.backoff import GoodStart, Strikes
+from scaler.plan.evidence.departures import Departures
+from scaler.plan.evidence.workers import Rounds
+from scaler.plan.fleet import Key
+from scaler.plan.policy import Resources
+from scaler.plan.promises import Promises
+from scaler.plan.states import Observed
+
+
+class FleetMemory(Struct, frozen=True, gc=False):
+    generation: int = 0
+    waiting_since: float | None = None
+    """For room in its budget."""
+    strikes: Strikes | None = None
+    good_start: GoodStart = GoodStart()
+    unable: Mapping[BacklogId, Mapping[Demands, Unable]] = {}
+    size: Resources | None = None
+    """What its newest pod requested."""
+    jobs: Mapping[str, Observed] = {}
+    rounds: Rounds | None = None
+    promises: Promises = Promises()
+
+    def of_spec(self, generation: int) -> "FleetMemory":
+        """A changed spec is a fresh start, but its Jobs are still the same."""
+        if generation == self.generation:
+            return self
+        return FleetMemory(generation, self.waiting_since, jobs=self.jobs, promises=self.promises)
+
+
+class Memory(Struct, frozen=True):
+    fleets: Mapping[Key, FleetMemory] = {}
+    pools: Mapping[BacklogId, Departures] = {}
+
+    def of(self, key: Key, generation: int) -> FleetMemory:
+        return (self.fleets.get(key) or FleetMemory()).of_spec(generation)

@@ -1,0 +1,225 @@
+"""The first step of a cycle: one state for each Job, with its cause."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from matchers import Needs
+from scaler.plan.backlog import Backlog, BacklogId, PoolId
+from scaler.plan.evidence.departures import Departures, Exit, follow, judge_exit
+from scaler.plan.evidence.ties import JobId, Tie, find_ties
+from scaler.plan.evidence.workers import BusyWorkers, count_busy
+from scaler.plan.fleet import Fleet, Job
+from scaler.plan.memory import FleetMemory, Memory
+from scaler.plan.room import Room, find_room
+from scaler.plan.snapshot import Snapshot
+from scaler.plan.starts import start_of_agent, start_of_worker
+from scaler.plan.states import Cause, Observed, trouble_of_pod
+
+# What the list of agents has shown stands while the list cannot be read.
+_FROM_THE_LIST = (
+    Cause.DONE,
+    Cause.OFFLINE,
+    Cause.DISABLED,
+    Cause.NOT_REGISTERED,
+    Cause.EXITED_UNSEEN,
+)
+
+
+class Observation(Struct, frozen=True):
+    """One ScaledJob after the first step."""
+
+    fleet: Fleet
+    before: FleetMemory
+    jobs: tuple[Observed, ...]
+    finished: tuple[Observed, ...]
+    workers: BusyWorkers
+    room: Room
+
+    @property
+    def count(self) -> int:
+        """Its Jobs as KEDA counts them, the promised ones included."""
+        return len(self.jobs) + self.room.promised
+
+    def in_progress(self, backlog: BacklogId) -> int:
+        return sum(len(job.ties[backlog].builds) for job in self.jobs if backlog in job.ties)
+
+    def done_since(self, backlog: Backlog) -> int:
+        """The Jobs that have done an item which this reading still shows."""
+        rule = self.fleet.rules[backlog.id][0]
+        if rule.receive_and_delete:
+            return 0
+        done = sum(
+            each.job.succeeded and (each.job.finished_at or 0) > backlog.at and not each.worked
+            for each in self.finished
+        )
+        ending = (job for job in self.jobs if job.cause is Cause.ENDING and not job.worked)
+        exited = (job for job in ending if rule.workers or job.job.exited_at)
+        return done + sum(job.since >= backlog.at and job.exit is None for job in exited)
+
+
+class _Pools(Struct, frozen=True):
+    """The readings of one ScaledJob's pools."""
+
+    ties: Mapping[BacklogId, Mapping[JobId, Tie]]
+    departures: Mapping[BacklogId, Departures]
+    at: float | None
+    agents_at: float | None
+
+
+def observe(
+    snapshot: Snapshot, memory: Memory
+) -> tuple[tuple[Observation, ...], Mapping[BacklogId, Departures]]:
+    fleets = sorted(snapshot.fleets, key=lambda fleet: (fleet.key.name, fleet.key.namespace))
+    ties: dict[BacklogId, Mapping[JobId, Tie]] = {}
+    departures: dict[BacklogId, Departures] = {}
+    for pool in snapshot.backlogs.values():
+        if isinstance(pool.id, PoolId):
+            ties[pool.id] = find_ties(pool, [fleet for fleet in fleets if pool.id in fleet.rules])
+            certain = (tie for tie in ties[pool.id].values() if tie.certain)
+            tied = {build.id for tie in certain for build in tie.builds + tie.past_builds}
+            departures[pool.id] = follow(memory.pools.get(pool.id), pool, tied)
+    observations = []
+    for fleet in fleets:
+        own = [snapshot.backlogs[pool] for pool in fleet.rules if pool in ties]
+        listed = [pool.agents_at for pool in own if pool.agents_at is not None]
+        pools = _Pools(
+            ties={pool.id: ties[pool.id] for pool in own},
+            departures={pool.id: departures[pool.id] for pool in own},
+            at=min((pool.at for pool in own), default=None),
+            agents_at=min(listed) if own and len(listed) == len(own) else None,
+        )
+        observations.append(
+            _observe(fleet, memory.of(fleet.key, fleet.generation), pools, snapshot)
+        )
+    return tuple(observations), departures
+
+
+def _observe(fleet: Fleet, before: FleetMemory, pools: _Pools, snapshot: Snapshot) -> Observation:
+    if fleet.paused:
+        fleet = replace(fleet, minimum=min(fleet.minimum, len(fleet.jobs)))
+
+    def judged(job: Job) -> Observed:
+        last = before.jobs.get(job.name) or Observed(job)
+        evidence = _evidence(fleet, job, last, pools, before)
+        if fleet.workers and not evidence.ties:
+            cause, at = _cause_of_worker(fleet, job, snapshot), snapshot.now
+            good_at, failed_at = start_of_worker(fleet, job, cause, at)
+        else:
+            cause, at = _cause_of_agent(fleet, evidence, pools, snapshot), pools.at or snapshot.now
+            good_at, failed_at = start_of_agent(fleet, evidence, cause, snapshot)
+        since = last.since if cause is last.cause and last.since else at
+        return replace(evidence, cause=cause, since=since, good_at=good_at, failed_at=failed_at)
+
+    jobs, finished = tuple(map(judged, fleet.jobs)), tuple(map(judged, fleet.finished))
+    workers = BusyWorkers()
+    if fleet.workers:
+        workers = _busy_workers(fleet, jobs, before, snapshot)
+        jobs = tuple(_with_messages(jobs, workers.locking + workers.holding))
+    room = find_room(fleet, jobs, finished, before, snapshot)
+    return Observation(fleet, before, jobs, finished, workers, room)
+
+
+def _evidence(
+    fleet: Fleet, job: Job, last: Observed, pools: _Pools, before: FleetMemory
+) -> Observed:
+    """What was known of the Job, with what the readings add. The cause is still the last one."""
+    ties = {p: tie for p, found in pools.ties.items() if (tie := found.get((fleet.key, job.name)))}
+    online, worked = last.online, last.worked
+    for pool, tie in ties.items():
+        worked |= bool(tie.builds or tie.past_builds)
+        if tie.certain and (tie.agents or tie.builds):
+            online = (pool, job.started_at or 0)
+    ended_at = job.exited_at or job.finished_at
+    verdict = last.exit if ended_at else None
+    if ended_at and pools.at and pools.at >= ended_at and verdict is None:
+        verdict = _exit(fleet, job, pools, before)
+    return replace(last, job=job, ties=ties, online=online, worked=worked, exit=verdict)
+
+
+def _exit(fleet: Fleet, job: Job, pools: _Pools, before: FleetMemory) -> Exit:
+    def in_pool(pool: BacklogId) -> Exit:
+        def can_run(needs: Needs) -> bool:
+            matches = any(rule.matcher.fit(needs) for rule in fleet.rules[pool])
+            return matches and needs.demands not in before.unable.get(pool, {})
+
+        return judge_exit(pools.departures[pool], job.started_at or job.created_at, can_run)
+
+    return min(map(in_pool, pools.departures), key=lambda verdict: verdict.value)
+
+
+def _cause_of_agent(fleet: Fleet, seen: Observed, pools: _Pools, snapshot: Snapshot) -> Cause:
+    """The table of states in docs/sizing.md."""
+    job, ties, last = seen.job, seen.ties.values(), seen.cause
+    if job.finished_at is None and any(tie.builds for tie in ties):
+        return Cause.BUILD
+    if job.ending or job.finished_at is not None:
+        return Cause.ENDING
+    if job.uid in fleet.removing:
+        return Cause.REMOVING
+    if not job.suspended and (agents := [agent for tie in ties for agent in tie.agents]):
+        return Cause.ONLINE if any(agent.enabled for agent in agents) else Cause.DISABLED
+
+    def was_online(started_at: float) -> bool:
+        return seen.online is not None and seen.online[1] >= started_at
+
+    started_at = job.started_at or 0
+    if job.exited_at is None or job.suspended:
+        ran_well = job.crash is not None and was_online(job.crash.at - job.crash.ran)
+        timeout = snapshot.policy.pace.pods_ready_timeout_seconds
+        if trouble := trouble_of_pod(job, timeout, snapshot.now, ran_well=ran_well):
+            return trouble
+    elif was_online(started_at) or seen.exit in (Exit.MAY_HAVE_WORKED, Exit.UNWATCHED):
+        return Cause.EXITED
+    if pools.agents_at is None:
+        if last in _FROM_THE_LIST or (pools.at is None and last is Cause.BUILD):
+            return last
+        is_up = (pools.at or snapshot.now) - started_at >= fleet.rule.startup_seconds
+        return Cause.TIMER if is_up else Cause.WARMING_UP
+    if was_online(started_at):
+        return Cause.DONE if seen.worked else Cause.OFFLINE
+    if pools.agents_at - started_at < fleet.rule.agent_timeout:
+        return Cause.WARMING_UP
+    return Cause.NOT_REGISTERED if job.exited_at is None else Cause.EXITED_UNSEEN
+
+
+def _cause_of_worker(fleet: Fleet, job: Job, snapshot: Snapshot) -> Cause:
+    if job.ending or job.finished_at is not None:
+        return Cause.ENDING
+    startup, now = fleet.rule.startup_seconds, snapshot.now
+    if job.running_since is not None and now - job.running_since >= startup and not job.suspended:
+        return Cause.TIMER
+    ran_well = job.crash is not None and job.crash.ran >= startup and job.exited_at is None
+    trouble = trouble_of_pod(
+        job, snapshot.policy.pace.pods_ready_timeout_seconds, now, ran_well=ran_well
+    )
+    # Some workers do their work in an init container, and nothing tells those from slow ones.
+    if trouble is Cause.NOT_STARTED and job.in_init and not job.crash:
+        return Cause.TIMER
+    return trouble or Cause.WARMING_UP
+
+
+def _runs(worker: Observed) -> bool:
+    return worker.cause in (Cause.TIMER, Cause.WARMING_UP)
+
+
+def _busy_workers(
+    fleet: Fleet, jobs: tuple[Observed, ...], before: FleetMemory, snapshot: Snapshot
+) -> BusyWorkers:
+    queues = [(own[0], snapshot.backlogs[q]) for q, own in fleet.rules.items() if own[0].workers]
+    running_for = {
+        each.job.name: snapshot.now - (each.job.started_at or each.job.created_at)
+        if _runs(each)
+        else None
+        for each in jobs
+    }
+    return count_busy(queues, running_for, fleet.rule.startup_seconds, before.rounds)
+
+
+def _with_messages(jobs: tuple[Observed, ...], busy: int) -> Iterator[Observed]:
+    """The oldest workers that run are taken for the busy ones."""
+    for job in jobs:
+        has_message = busy > 0 and _runs(job)
+        busy -= has_message
+        yield replace(job, cause=Cause.MESSAGE) if has_message else job

@@ -1,0 +1,80 @@
+"""The states of a Job, and the causes that put it there."""
+
+from collections.abc import Mapping
+from enum import Enum, StrEnum
+
+from msgspec import Struct
+
+from scaler.plan.backlog import BacklogId
+from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.ties import Tie
+from scaler.plan.fleet import Job
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    IDLE = "idle"
+    BUSY = "busy"
+    SPENT = "spent"
+    STUCK = "stuck"
+
+
+class Cause(Enum):
+    BUILD = State.BUSY, "its agent has a build"
+    MESSAGE = State.BUSY, "it seems to have a message"
+    ONLINE = State.IDLE, "its agent is online"
+    TIMER = State.IDLE, "it has run for startupSeconds"
+    SUSPENDED = State.STARTING, "it is suspended"
+    PENDING = State.STARTING, "its pod is pending"
+    WARMING_UP = State.STARTING, "its pod runs, and cannot take work yet"
+    ENDING = State.SPENT, "it is ending"
+    EXITED = State.SPENT, "its agent has exited, and another container runs on"
+    DONE = State.SPENT, "its agent has run a build and gone offline"
+    REMOVING = State.SPENT, "it is being removed"
+    NOT_STARTED = State.STUCK, "its pod has not started in time"
+    RESTARTING = State.STUCK, "its pod has failed, and is tried again"
+    NOT_REGISTERED = State.STUCK, "no agent of its pod has come online"
+    EXITED_UNSEEN = State.STUCK, "a container has exited, and no agent was seen online"
+    OFFLINE = State.STUCK, "its agent has gone offline"
+    DISABLED = State.STUCK, "its agent was disabled by hand"
+
+    def __init__(self, state: State, text: str) -> None:
+        self.state = state
+        self.text = text
+
+
+class Observed(Struct, frozen=True, gc=False):
+    """One Job with its evidence. A cycle also gets those of the cycle before."""
+
+    job: Job
+    cause: Cause = Cause.PENDING
+    since: float = 0
+    """When it was first seen with this cause."""
+    ties: Mapping[BacklogId, Tie] = {}
+    online: tuple[BacklogId, float] | None = None
+    """The pool in which its own agent was last seen online, and when that pod had started."""
+    worked: bool = False
+    """It has been seen with a build."""
+    exit: Exit | None = None
+    good_at: float | None = None
+    """When it started well, once that is shown."""
+    failed_at: float | None = None
+    """When its start failed, once that is shown."""
+
+    @property
+    def state(self) -> State:
+        return self.cause.state
+
+
+def trouble_of_pod(job: Job, timeout: float, now: float, *, ran_well: bool) -> Cause | None:
+    """What Kubernetes alone shows. None for a Job that runs.
+
+    `ran_well` forgives its last crash: a pod that is evicted at work says nothing against the next.
+    """
+    if job.suspended:
+        return Cause.SUSPENDED
+    if job.pending_since is not None and now - job.pending_since >= timeout:
+        return Cause.NOT_STARTED
+    if job.crash and not ran_well:
+        return Cause.RESTARTING
+    return Cause.PENDING if job.running_since is None else None

@@ -1,0 +1,1 @@
+"""What to do to Jobs and agents. `scaler/control/duties/` does it."""

@@ -1,0 +1,145 @@
+"""One pod: the kubelet's reports, and the agent or worker that runs in it."""
+
+import asyncio
+from datetime import UTC, datetime
+from random import Random
+from typing import NamedTuple
+
+from scaler.cluster.wire import SCALED_JOB_LABEL
+from scaler.demo.agent_pool import Agent
+from scaler.sim.api_server import ApiServer, Object
+from scaler.sim.azure import Azure
+from scaler.sim.clock import SimClock
+from scaler.sim.workload import Program, ScaledJob, Seconds
+
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+class World(NamedTuple):
+    clock: SimClock
+    random: Random
+    api: ApiServer
+    azure: Azure
+
+    def suffixed(self, name: str) -> str:
+        return f"{name}-{''.join(self.random.choices(_SUFFIX_LETTERS, k=5))}"
+
+    def stamp(self) -> datetime:
+        return datetime.fromtimestamp(int(self.clock.now()), UTC)
+
+    async def sleep(self, seconds: Seconds) -> None:
+        await self.clock.sleep(self.random.uniform(*seconds))
+
+
+class Pod:
+    def __init__(self, world: World, owner: ScaledJob, job: str, program: Program) -> None:
+        self._world = world
+        self._owner = owner
+        self._job = job
+        self._program = program
+        self._organization = world.azure.organizations[owner.url]
+        self._created = world.stamp()
+        self.name = world.suffixed(job)
+        self.agent: Agent | None = None
+        self.busy = False
+        self._report()
+        self.task = world.clock.loop.create_task(self._run())
+        """Its result is whether the pod succeeded."""
+
+    def kill(self) -> None:
+        """Delete it, as an eviction or the deletion of its Job does."""
+        self.task.cancel()
+        if self.agent:
+            self._organization.lose(self.agent)
+        self._world.api.drop("pods", self._owner.namespace, self.name)
+
+    async def _run(self) -> bool:
+        program, world = self._program, self._world
+        await world.sleep(program.node_seconds)
+        if program.fault == "image":
+            await _for_ever()
+        run = {"startedAt": world.stamp()}
+        others = [{"state": {"running": run}}] * program.sidecar
+        others += [{"state": {"terminated": run | {"finishedAt": world.stamp()}}}] * program.helper
+        own: list[Object] = [{"state": {"running": run}}]
+        if program.in_init:
+            self._report("Pending", [{}], own)
+        else:
+            self._report("Running", own + others)
+        code = await self._main()
+        own = [{"state": {"terminated": run | {"finishedAt": world.stamp(), "exitCode": code}}}]
+        if program.sidecar:
+            self._report("Running", own + others)
+            await _for_ever()
+        self._report("Failed" if code else "Succeeded", own + others)
+        return not code
+
+    async def _main(self) -> int:
+        program = self._program
+        await self._world.sleep(program.register_seconds)
+        if program.fault == "hang":
+            await _for_ever()
+        if program.fault == "exit":
+            return program.exit_code
+        await (self._work(self._owner.queue) if self._owner.queue else self._build())
+        return 0
+
+    async def _work(self, name: str) -> None:
+        queue = self._world.azure.queues[name]
+        lock = self._owner.keys.get("receiveMode") != "receiveAndDelete"
+        await queue.receive(lock=lock)
+        self.busy = True
+        try:
+            await self._world.sleep(self._program.work_seconds)
+        except asyncio.CancelledError:
+            queue.send(lock)
+            raise
+        finally:
+            queue.locked -= lock
+        self.busy = False
+        queue.done += 1
+
+    async def _build(self) -> None:
+        program, organization, random = self._program, self._organization, self._world.random
+        hosts = {"pod": self.name, "windows": self.name[:15].upper(), "other": "some-host"}
+        name = f"Agent{random.getrandbits(40)}" if program.own_name else self.name
+        capabilities = dict.fromkeys(program.has, "")
+        agent = self.agent = organization.pool.register(
+            name, capabilities, host=hosts[program.host]
+        )
+        agent.once = program.once
+        while True:
+            build = await organization.next_build(agent)
+            self.busy = True
+            seconds = organization.seconds.get(build.id) or random.uniform(*program.work_seconds)
+            await self._world.clock.sleep(seconds)
+            self.busy = False
+            organization.finish(build)
+            if program.once:
+                return
+
+    def _report(
+        self,
+        phase: str = "Pending",
+        main: list[Object] | None = None,
+        init: list[Object] | None = None,
+    ) -> None:
+        requests = dict(self._program.requests or self._owner.requests)
+        meta = {
+            "name": self.name,
+            "namespace": self._owner.namespace,
+            "creationTimestamp": self._created,
+            "labels": {SCALED_JOB_LABEL: self._owner.name, "job-name": self._job},
+            "ownerReferences": [{"kind": "Job", "name": self._job}],
+        }
+        status = {
+            "phase": phase,
+            "containerStatuses": main or [],
+            "initContainerStatuses": init or [],
+        }
+        spec = {"containers": [{"resources": {"requests": requests}}]}
+        self._world.api.put("pods", {"metadata": meta, "spec": spec, "status": status})
+
+
+async def _for_ever() -> None:
+    await asyncio.Event().wait()

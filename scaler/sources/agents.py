@@ -1,0 +1,154 @@
+"""Adds a pool's online agents to its reading, for as few requests as will do.
+
+The list has no capabilities, so it does not say on which host an agent runs. An agent that is not
+named after a pod is looked up once. Whatever fails here, the builds still count.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+import structlog
+from msgspec.structs import replace
+
+from scaler.clock import Clock
+from scaler.failure import Failure
+from scaler.plan.backlog import Agent, Backlog
+from scaler.recent import Recent
+from scaler.sources.clients import PoolsClient
+from scaler.sources.pools import NAME
+from scaler.sources.shared import Freshness, Shared
+
+LIST_SECONDS = 5
+LOOKUPS_AT_ONCE = 16
+_WAIT_SECONDS = 2
+_CLOCK_SLACK_SECONDS = 3600
+# A list that comes too late for one poll still serves the next.
+_FRESHNESS = Freshness(LIST_SECONDS, LIST_SECONDS, max_stale=90, patience=_WAIT_SECONDS - 0.5)
+
+log = structlog.get_logger()
+
+
+class Pods(Protocol):
+    """What the cluster view knows."""
+
+    def oldest_without_build(self, pool: Backlog) -> float | None:
+        """When the oldest Job of the pool was created that runs without a build."""
+
+    def has_pod(self, name: str) -> bool: ...
+
+    def runs_pod(self, name: str) -> bool: ...
+
+
+class _Host(NamedTuple):
+    name: str
+    status_since: float | None
+    was_a_pod: bool
+
+
+class _Listed(NamedTuple):
+    agents: tuple[Agent, ...]
+    all_looked_up: bool
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.hosts: dict[str, _Host] = {}
+        """By the agent's name."""
+        self.oldest_job = 0.0
+        self.complaint: str | None = None
+
+
+class Agents:
+    def __init__(self, client: PoolsClient, clock: Clock, pods: Pods) -> None:
+        self._client = client
+        self._clock = clock
+        self._pods = pods
+        self._lists = Shared(clock, _FRESHNESS, NAME, self._list)
+        self._pools: Recent[int, _Pool] = Recent(clock)
+
+    async def add_to(self, backlog: Backlog, number: int) -> Backlog:
+        pool = self._pools.use(number, lambda _: _Pool())
+        oldest = self._pods.oldest_without_build(_with_hosts(backlog, pool))
+        if oldest is None:
+            return _with_hosts(backlog, pool)
+        pool.oldest_job, began = oldest, self._clock.now()
+        try:
+            async with self._clock.timeout(_WAIT_SECONDS):
+                listed = await self._lists.get(number)
+        except (Failure, TimeoutError) as error:
+            why = error.message if isinstance(error, Failure) else f"{NAME} did not answer in time"
+            if why != pool.complaint:
+                log.warning("cannot list the agents", pool=backlog.name, why=why)
+            pool.complaint = why
+            note = f"its agents cannot be listed, so startupSeconds says which are idle: {why}"
+            return replace(_with_hosts(backlog, pool), notes=(note,))
+        with suppress(TimeoutError):
+            async with self._clock.timeout(began + _WAIT_SECONDS - self._clock.now()):
+                await self._look_up_busy(number, backlog, pool)
+        pool.complaint, (agents, all_looked_up) = None, listed.value
+        at = listed.at if all_looked_up else None
+        return replace(_with_hosts(backlog, pool), agents=agents, agents_at=at)
+
+    def sweep(self) -> None:
+        self._lists.sweep()
+        self._pools.sweep()
+
+    async def close(self) -> None:
+        await self._lists.close()
+
+    async def _list(self, number: int) -> _Listed:
+        pool = self._pools.use(number, lambda _: _Pool())
+        online = [each for each in await self._client.agents(number, in_full=False) if each.online]
+        # An agent with a fixed name keeps its id when a new pod takes it over.
+        hosts = pool.hosts = {
+            agent.name: host
+            for agent in online
+            if (host := pool.hosts.get(agent.name)) and host.status_since == agent.status_since
+        }
+        unknown = [
+            each for each in online if each.name not in hosts and self._may_be_ours(each, pool)
+        ]
+        unknown.sort(key=lambda agent: agent.id, reverse=True)
+        moved = [each for each in online if self._may_have_moved(hosts.get(each.name))]
+        chosen = (unknown + moved)[:LOOKUPS_AT_ONCE]
+        await asyncio.gather(*(self._look_up(number, agent.id, hosts) for agent in chosen))
+        agents = (replace(a, host=hosts[a.name].name) if a.name in hosts else a for a in online)
+        return _Listed(tuple(agents), all(agent.name in hosts for agent in unknown))
+
+    def _may_be_ours(self, agent: Agent, pool: _Pool) -> bool:
+        """Whether it needs a lookup. One that was online long before any Job, such as a VM, does not."""
+        since = agent.status_since
+        is_old = since is not None and since < pool.oldest_job - _CLOCK_SLACK_SECONDS
+        return not is_old and not self._pods.has_pod(agent.name)
+
+    def _may_have_moved(self, host: _Host | None) -> bool:
+        return host is not None and host.was_a_pod and not self._pods.runs_pod(host.name)
+
+    async def _look_up_busy(self, number: int, backlog: Backlog, pool: _Pool) -> None:
+        """An agent that has registered and taken a build since the last list need not wait for the next."""
+        unknown = [
+            build.agent_id
+            for build in backlog.running
+            if build.assigned_at >= pool.oldest_job
+            and not (build.agent in pool.hosts or self._pods.has_pod(build.agent))
+        ]
+        chosen = sorted(unknown, reverse=True)[:LOOKUPS_AT_ONCE]
+        await asyncio.gather(*(self._look_up(number, agent, pool.hosts) for agent in chosen))
+
+    async def _look_up(self, number: int, agent: int, hosts: dict[str, _Host]) -> None:
+        with suppress(Failure):
+            if found := await self._client.agent(number, agent):
+                had_a_pod = self._may_have_moved(hosts.get(found.name))
+                was_a_pod = had_a_pod or self._pods.has_pod(found.host)
+                hosts[found.name] = _Host(found.host, found.status_since, was_a_pod)
+
+
+def _with_hosts(backlog: Backlog, pool: _Pool) -> Backlog:
+    if not pool.hosts:
+        return backlog
+    running = (
+        replace(build, host=pool.hosts[build.agent].name) if build.agent in pool.hosts else build
+        for build in backlog.running
+    )
+    return replace(backlog, running=tuple(running))

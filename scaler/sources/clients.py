@@ -1,0 +1,58 @@
+"""The requests that are made of Azure. The network answers them, or the simulator."""
+
+import ssl
+from typing import Protocol
+
+from scaler.clock import Clock
+from scaler.config.access import BusAccess, PipelinesAccess
+from scaler.config.bus_trigger import Entities
+from scaler.plan.backlog import Agent
+from scaler.sources.atom import Entity
+from scaler.sources.job_requests import Builds
+from scaler.sources.pools import Pools
+from scaler.sources.service_bus import Bus
+from scaler.sources.upstream import Traffic
+
+
+class Client(Protocol):
+    @property
+    def throttled(self) -> bool: ...
+
+    async def close(self) -> None: ...
+
+
+class PoolsClient(Client, Protocol):
+    async def find(self, pool: str | int) -> tuple[int, str]: ...
+
+    async def builds(self, pool: int) -> Builds: ...
+
+    async def agents(self, pool: int, *, in_full: bool) -> list[Agent]:
+        """Only agents that are read in full have their `host` and `busy`."""
+
+    async def agent(self, pool: int, agent: int) -> Agent | None:
+        """In full, or None if it is gone."""
+
+    async def set_enabled(self, pool: int, agent: int, *, enabled: bool) -> None: ...
+
+    async def delete(self, pool: int, agent: int) -> None: ...
+
+
+class BusClient(Client, Protocol):
+    async def entities(self, asked: Entities) -> tuple[Entity, ...]: ...
+
+
+class Clients(Protocol):
+    def pools(self, access: PipelinesAccess) -> PoolsClient: ...
+
+    def bus(self, access: BusAccess) -> BusClient: ...
+
+
+class Network:
+    def __init__(self, clock: Clock, traffic: Traffic) -> None:
+        self._parts = (clock, traffic, ssl.create_default_context())
+
+    def pools(self, access: PipelinesAccess) -> Pools:
+        return Pools(access, *self._parts)
+
+    def bus(self, access: BusAccess) -> Bus:
+        return Bus(access, *self._parts)
