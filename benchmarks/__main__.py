@@ -11,10 +11,18 @@ import psutil
 import tests.support.trust  # noqa: F401
 
 # isort: split
-from benchmarks import cpu, outcomes, planning, scale, soak
+from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, soak
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
-PARTS = {"outcomes": outcomes, "cpu": cpu, "planning": planning, "scale": scale, "soak": soak}
+PARTS = {
+    "outcomes": outcomes,
+    "cpu": cpu,
+    "planning": planning,
+    "scale": scale,
+    "large-pool": large_pool,
+    "neighbours": neighbours,
+    "soak": soak,
+}
 
 
 def hardware() -> str:

@@ -25,15 +25,17 @@ class Poll(NamedTuple):
     active_seconds: float
 
 
-async def drive(address: str, triggers: Triggers, interval: float, rounds: int) -> list[Poll]:
-    """Any failed call fails the run."""
+async def drive(
+    address: str, triggers: Triggers, interval: float, rounds: int, *, may_fail: bool = False
+) -> list[Poll]:
+    """Any failed call fails the run, unless it `may_fail`."""
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", __name__, stdin=PIPE, stdout=PIPE
     )
     output, _ = await process.communicate(
         json.dumps([address, triggers, interval, rounds]).encode()
     )
-    return [Poll(*row) for row in json.loads(output)]
+    return [] if may_fail and not output else [Poll(*row) for row in json.loads(output)]
 
 
 async def _polls(address: str, triggers: Triggers, interval: float, rounds: int) -> list[Poll]:

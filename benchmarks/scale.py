@@ -1,7 +1,9 @@
 """Memory and latency with 1,000 ScaledJobs that poll every 5 s, and 5,000 Jobs in the view."""
 
 import asyncio
+import json
 import random
+from typing import NamedTuple
 
 import httpx
 from aiohttp import web
@@ -10,6 +12,7 @@ from benchmarks import servers
 from benchmarks.figures import markdown, percentile
 from benchmarks.load import Triggers, drive
 from scaler.clock import Clock
+from scaler.control.groups import HANDOVER_SECONDS
 from scaler.demo.calls import pool_trigger
 from scaler.demo.pipelines import Pipelines
 from scaler.demo.service_bus import Entity, ServiceBus
@@ -17,6 +20,13 @@ from scaler.demo.stand_in import StandIn
 from tests.support.trust import AUTHORITY
 
 POOLS, KINDS, QUEUES, JOBS_EACH, INTERVAL, ROUNDS = 10, 90, 100, 5, 5, 12
+
+
+class Figures(NamedTuple):
+    mebibytes: float
+    cores: float
+    median: float
+    tail: float
 
 
 def _render_once(stand_in: StandIn) -> None:
@@ -32,7 +42,7 @@ def _render_once(stand_in: StandIn) -> None:
     stand_in.reply = reply
 
 
-async def _row(name: str, server: servers.Server, triggers: Triggers) -> list[object]:
+async def _figures(server: servers.Server, triggers: Triggers) -> Figures:
     await drive(server.address, triggers, INTERVAL, 1)
     before, memory = server.cpu_seconds(), []
     driving = asyncio.create_task(drive(server.address, triggers, INTERVAL, ROUNDS))
@@ -48,13 +58,8 @@ async def _row(name: str, server: servers.Server, triggers: Triggers) -> list[ob
     calls = metrics + [
         seconds for poll in polls for seconds in (poll.spec_seconds, poll.active_seconds)
     ]
-    return [
-        name,
-        f"{max(memory):.0f} MiB",
-        f"{(server.cpu_seconds() - before) / (INTERVAL * ROUNDS):.2f} cores",
-        *(f"{percentile(calls, percent) * 1000:.1f} ms" for percent in (50, 99)),
-        f"{percentile(metrics, 99) * 1000:.1f} ms",
-    ]
+    cores = (server.cpu_seconds() - before) / (INTERVAL * ROUNDS)
+    return Figures(max(memory), cores, percentile(calls, 50), percentile(calls, 99))
 
 
 async def measure() -> str:
@@ -83,25 +88,42 @@ async def measure() -> str:
             await servers.add_scaled_job(api, name, triggers[name], INTERVAL)
             for number in range(JOBS_EACH):
                 pod = await servers.add_running_job(api, name, f"{name}-{number}")
-                if number and (pool := pools.get(name)):
-                    pool.start(pool.queue(name), pool.register(pod, {}))
+                if pool := pools.get(name):
+                    agent = pool.register(pod, {name: ""})
+                    if number:
+                        pool.start(pool.queue(name), agent)
 
         await servers.a_few_at_once(map(populate, triggers))
         _render_once(pipelines)
         _render_once(bus)
         triggers = dict(random.Random(1).sample(list(triggers.items()), len(triggers)))
         async with servers.constant_server() as server:
-            rows = [await _row("grpc.aio, answering constants", server, triggers)]
+            rows = {"grpc.aio, answering constants": await _figures(server, triggers)}
         async with servers.scaler(api) as server:
-            rows.append(await _row("this scaler", server, triggers))
+            rows["this scaler"] = await _figures(server, triggers)
+        config = api.plane.folder / "config.yaml"
+        config.write_text(json.dumps({"budgets": {"root": {"resources": {"cpu": 6000}}}}))
+        triggers = {name: keys | {"share": "root"} for name, keys in triggers.items()}
+        # The Jobs stay those of the present spec, as they would if it had always had the share.
+        await servers.a_few_at_once(
+            servers.renew(api, n, keys, INTERVAL) for n, keys in triggers.items()
+        )
+        async with servers.scaler(api, f"--config={config}") as server:
+            await asyncio.sleep(HANDOVER_SECONDS)
+            rows["this scaler, all in one budget"] = await _figures(server, triggers)
+    base = next(iter(rows.values()))
     return markdown(
+        ["Server", "Peak memory", "CPU", "Ratio", "Median call", "99th percentile", "Ratio"],
         [
-            "Server",
-            "Peak memory",
-            "CPU",
-            "Median call",
-            "99th percentile",
-            "99th of GetMetrics alone",
+            [
+                name,
+                f"{row.mebibytes:.0f} MiB",
+                f"{row.cores:.2f} cores",
+                f"{row.cores / base.cores:.2f}",
+                f"{row.median * 1000:.1f} ms",
+                f"{row.tail * 1000:.1f} ms",
+                f"{row.tail / base.tail:.1f}",
+            ]
+            for name, row in rows.items()
         ],
-        rows,
     )

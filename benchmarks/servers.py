@@ -1,6 +1,7 @@
 """The processes that the cost benchmarks measure, and a cluster with nothing but an API server."""
 
 import asyncio
+import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Iterable
@@ -19,6 +20,8 @@ from tests.rig.control_plane import ControlPlane, free_port
 from tests.support.commands import COMMAND
 from tests.support.waiting import until
 
+_CORES = sorted(os.sched_getaffinity(0))
+"""A server gets the last for itself."""
 POD_SPEC = {
     "restartPolicy": "Never",
     "containers": [
@@ -41,7 +44,9 @@ class Server(NamedTuple):
 
 @asynccontextmanager
 async def _running(*argv: object) -> AsyncIterator[psutil.Process]:
-    process = await asyncio.create_subprocess_exec(*map(str, argv), stderr=DEVNULL)
+    process = await asyncio.create_subprocess_exec(
+        *map(str, argv), stderr=DEVNULL, preexec_fn=lambda: os.sched_setaffinity(0, _CORES[-1:])
+    )
     try:
         yield psutil.Process(process.pid)
     finally:
@@ -61,7 +66,7 @@ async def constant_server() -> AsyncIterator[Server]:
 
 
 @asynccontextmanager
-async def scaler(api: Api | None) -> AsyncIterator[Server]:
+async def scaler(api: Api | None, *flags: str) -> AsyncIterator[Server]:
     address, http = (f"127.0.0.1:{free_port()}" for _ in range(2))
     view = f"--kubeconfig={api.plane.admin}" if api else "--alone"
 
@@ -72,7 +77,9 @@ async def scaler(api: Api | None) -> AsyncIterator[Server]:
             return False
 
     async with (
-        _running(COMMAND, "serve", f"--listen={address}", f"--http-listen={http}", view) as process,
+        _running(
+            COMMAND, "serve", f"--listen={address}", f"--http-listen={http}", view, *flags
+        ) as process,
         httpx.AsyncClient() as client,
     ):
         await until(answering, seconds=120)
@@ -81,6 +88,8 @@ async def scaler(api: Api | None) -> AsyncIterator[Server]:
 
 @asynccontextmanager
 async def bare_cluster() -> AsyncIterator[Api]:
+    """It, the stand-ins and the load keep off the server's core, if there is another."""
+    os.sched_setaffinity(0, _CORES[:-1] or _CORES)
     with (
         tempfile.TemporaryDirectory() as folder,
         ControlPlane(Path(folder), controllers=False) as plane,
@@ -88,6 +97,7 @@ async def bare_cluster() -> AsyncIterator[Api]:
         api = Api(plane)
         async with api.http:
             yield api
+    os.sched_setaffinity(0, _CORES)
 
 
 async def add_scaled_job(api: Api, name: str, metadata: dict[str, str], interval: int) -> None:
@@ -103,6 +113,12 @@ async def add_scaled_job(api: Api, name: str, metadata: dict[str, str], interval
     await api.apply(
         {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledJob", "metadata": meta, "spec": spec}
     )
+
+
+async def renew(api: Api, name: str, metadata: dict[str, str], interval: int) -> None:
+    """Change a ScaledJob's trigger, and leave its generation at 1."""
+    await api.delete("ScaledJob", NAMESPACE, name)
+    await add_scaled_job(api, name, metadata, interval)
 
 
 async def add_running_job(api: Api, owner: str, name: str) -> str:

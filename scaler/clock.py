@@ -14,6 +14,10 @@ class Clock:
     def now(self) -> float:
         return time.monotonic() + self._offset
 
+    def shift(self, seconds: float) -> None:
+        """Only at the start, before any time has been kept."""
+        self._offset += seconds
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 

@@ -32,14 +32,17 @@ TLS = AUTHORITY.issue("azure").server_context()
 
 @pytest.fixture(autouse=True)
 def log():
-    """A function that returns the lines logged so far."""
-    LOG.seek(0)
-    LOG.truncate()
-    return lambda event=None: [
-        line
-        for line in map(json.loads, LOG.getvalue().splitlines())
-        if event in (None, line["event"])
-    ]
+    """A function that returns the lines logged so far. A test forgets the errors that it expected."""
+
+    def lines(event=None, forget=False):
+        found = [json.loads(line) for line in LOG.getvalue().splitlines()]
+        if forget:
+            LOG.seek(0)
+            LOG.truncate()
+        return [line for line in found if event in (None, line["event"])]
+
+    lines(forget=True)
+    return lines
 
 
 @pytest.fixture

@@ -75,7 +75,12 @@ class _Series:
             counts[entry.pool] += len(entry.jobs)
         for pool, count in counts.items():
             unmatched.add_metric((pool,), count)
-        yield from (answering, state, unmatched)
+        unseen = _gauge(
+            "namespace_problem", "1 while a namespace cannot be watched.", "scaledjob_namespace"
+        )
+        for namespace in status.namespace_problems:
+            unseen.add_metric((namespace,), 1)
+        yield from (answering, state, unmatched, unseen)
         yield from self._scaled_jobs()
         yield from self._shares()
 

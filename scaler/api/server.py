@@ -16,7 +16,7 @@ from scaler.api.http import http_app
 from scaler.api.service import Service
 from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
-from scaler.api.tls import rotating_credentials
+from scaler.api.tls import ClientCertificates, rotating_credentials
 from scaler.clock import Clock
 from scaler.cluster.kube import Kube
 from scaler.control.answer import Scaler
@@ -26,6 +26,7 @@ from scaler.control.status import gather_status
 from scaler.failure import Cause, Failure
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
+from scaler.supervise import supervise
 
 MAX_MESSAGE_BYTES = 2**20
 _GRACE_SECONDS = 2
@@ -43,7 +44,7 @@ class Server(NamedTuple):
 
 @asynccontextmanager
 async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
-    """A background task that fails ends the block, so the process never lives on half dead."""
+    """If the watches or the Lease fail for good the block ends, so the process never lives on half dead."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     async with AsyncExitStack() as stack:
@@ -55,21 +56,25 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
             return gather_status(scaler)
 
         runner = web.AppRunner(
-            http_app(scaler.unready, status, registry),
+            http_app(scaler, status, registry),
             access_log=None,
             shutdown_timeout=_GRACE_SECONDS,
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         http_address = await _listen_http(runner, settings.http_listen)
+        clients = ClientCertificates(clock, registry) if settings.tls_client_ca else None
         checks = health.aio.HealthServicer()
-        server, address = _grpc_server(settings, Service(scaler, registry), checks)
+        server, address = _grpc_server(settings, Service(scaler, registry, clients), checks)
         await _set_health(checks, scaler)
         await server.start()
         stack.push_async_callback(server.stop, _GRACE_SECONDS)
         log.info("listening", grpc=address, http=http_address, cluster_view=settings.cluster_view)
         async with asyncio.TaskGroup() as group:
-            duties = [scaler.run(), _log_unmatched(clock, status)]
+            duties = [
+                scaler.run(),
+                supervise(clock, "log unmatched builds", lambda: _log_unmatched(clock, status)),
+            ]
             if scaler.leader:
                 duties.append(_follow_health(checks, scaler))
             tasks = [group.create_task(duty) for duty in duties]

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram
 
 from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
+from scaler.api.tls import ClientCertificates
 from scaler.control.answer import Scaler
 from scaler.control.calls import Call
 from scaler.failure import Cause, Failure
@@ -43,7 +44,10 @@ log = structlog.get_logger()
 
 
 class Service(pb_grpc.ExternalScalerServicer):
-    def __init__(self, scaler: Scaler, registry: CollectorRegistry) -> None:
+    def __init__(
+        self, scaler: Scaler, registry: CollectorRegistry, clients: ClientCertificates | None
+    ) -> None:
+        self._clients = clients
         self._scaler = scaler
         seconds = Histogram(
             "keda_azure_scaler_call_seconds",
@@ -105,6 +109,8 @@ class Service(pb_grpc.ExternalScalerServicer):
     ) -> T:
         began = time.perf_counter()
         try:
+            if self._clients:
+                self._clients.note(context.auth_context().get("x509_pem_cert", ()))
             return await question(
                 self._scaler.calls.of(ref.namespace, ref.name, ref.scalerMetadata)
             )

@@ -89,6 +89,7 @@ def render(status: Status) -> Iterator[str]:
     for problem in (
         status.not_answering and f"not answering: {status.not_answering}",
         status.state_problem,
+        *(f"namespace {name}: {why}" for name, why in sorted(status.namespace_problems.items())),
     ):
         if problem:
             yield printable(problem)

@@ -5,10 +5,12 @@ hides a watch's bookmarks and reconnections, which staleness depends on, has no 
 preconditions, and decodes every field of every pod.
 """
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+import copy
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -60,6 +62,8 @@ class KubeError(Failure):
 
 
 class Kube:
+    _holds_lease: Callable[[], bool] | None = None
+
     def __init__(self, kubeconfig: Path | None) -> None:
         """Without a kubeconfig, the pod's service account is used."""
         try:
@@ -72,15 +76,41 @@ class Kube:
             if config is None or config.user is None:
                 raise ConfigError("no current context with a user")
             timeout = httpx2.Timeout(REQUEST_SECONDS)
-            self._http = client_adapter.AsyncClient(
-                config, client_adapter.ConnectionParams(timeout)
-            )
+            self._options = client_adapter.ConnectionParams(timeout).httpx_params(config)
+            self._http = httpx2.AsyncClient(**self._options)
         except Exception as error:
             # A parser's message can quote the file, tokens and all.
             why = str(error) if isinstance(error, ConfigError) else type(error).__name__
             source = kubeconfig or "the pod's service account"
             raise Failure(Cause.UNFIT, f"cannot use {source}: {why}") from None
         self.namespace: str = config.namespace
+        self._clients = [self._http]
+
+    def apart(self) -> Self:
+        """With connections of its own, so that hundreds of watches leave the Lease its turn."""
+        other = copy.copy(self)
+        other._http = httpx2.AsyncClient(**self._options)
+        self._clients.append(other._http)
+        return other
+
+    def only_while(self, holds_lease: Callable[[], bool]) -> Self:
+        """One that sends no write once the Lease may be another replica's."""
+        other = copy.copy(self)
+        other._holds_lease = holds_lease
+        return other
+
+    def check_may_write(self) -> None:
+        if self._holds_lease and not self._holds_lease():
+            raise Failure(Cause.UNAVAILABLE, "this replica no longer holds the Lease")
+
+    async def time(self) -> float:
+        """By the API server's clock, to a second."""
+        with _translated("GET /version"):
+            date = (await self._http.get("/version")).headers.get("Date", "")
+        try:
+            return parsedate_to_datetime(date).timestamp()
+        except ValueError:
+            raise KubeError(0, "GET /version") from None
 
     async def get(self, path: str, shape: type[T]) -> T | None:
         try:
@@ -99,6 +129,8 @@ class Kube:
         params: Mapping[str, str] | None = None,
         seconds: float = REQUEST_SECONDS,
     ) -> T:
+        if method != "GET":
+            self.check_may_write()
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         content = None if body is None else msgspec.json.encode(body)
         with _translated(f"{method} {path}"):
@@ -132,7 +164,8 @@ class Kube:
                         yield line
 
     async def close(self) -> None:
-        await self._http.aclose()
+        for client in self._clients:
+            await client.aclose()
 
 
 @contextmanager

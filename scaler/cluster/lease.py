@@ -51,15 +51,17 @@ class Lease:
         return self._clock.now() < self._trusted_until
 
     async def acquire(self) -> None:
-        while not await self._attempt():
+        while not await self._attempt(read_first=True):
             await self._clock.sleep(_RETRY_SECONDS)
 
     async def keep(self) -> None:
         """Renew the Lease, and return once it is lost."""
         renewed = True
         while self.held:
-            await self._clock.sleep(_RENEW_SECONDS if renewed else _RETRY_SECONDS)
-            renewed = self.held and await self._attempt()
+            # Counted from when the last renewal was sent, so a slow one is followed at once.
+            due = self._trusted_until - TRUSTED_SECONDS + _RENEW_SECONDS - self._clock.now()
+            await self._clock.sleep(due if renewed else _RETRY_SECONDS)
+            renewed = self.held and await self._attempt(read_first=not renewed)
 
     async def release(self) -> None:
         """Stop at once, and spare the next holder the wait for expiry."""
@@ -69,11 +71,13 @@ class Lease:
             if lease and lease.spec.holder_identity == self._identity:
                 await self._write(lease, "")
 
-    async def _attempt(self) -> bool:
-        began = self._clock.now()
+    async def _attempt(self, *, read_first: bool) -> bool:
+        """A write names the version that it replaces, so a renewal needs no read."""
         try:
-            lease = await self._kube.get(LEASES.path(*self._key), _Lease)
-            if lease is not None:
+            lease = (
+                await self._kube.get(LEASES.path(*self._key), _Lease) if read_first else self._seen
+            )
+            if read_first and lease is not None:
                 self.had_holder = True
                 if lease != self._seen:
                     self._seen, self._seen_at = lease, self._clock.now()
@@ -82,13 +86,15 @@ class Lease:
                 self._trusted_until = 0
                 if self._clock.now() - self._seen_at < self._seen.spec.lease_duration_seconds:
                     return False
+            sent_at = self._clock.now()
             self._seen = await self._write(lease, self._identity)
         except KubeError as error:
-            if error.status != 409 and error.message != self._complaint:
+            is_race = error.status == 409 or (error.status == 404 and not read_first)
+            if not is_race and error.message != self._complaint:
                 log.warning("cannot take or renew the Lease", why=error.message)
             self._complaint = error.message
             return False
-        self._trusted_until, self._complaint = began + TRUSTED_SECONDS, None
+        self._trusted_until, self._complaint = sent_at + TRUSTED_SECONDS, None
         return self.held
 
     async def _write(self, lease: _Lease | None, holder: str) -> _Lease:

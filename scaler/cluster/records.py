@@ -13,6 +13,7 @@ from scaler.plan.policy import Resources
 
 _KEDAS_DEFAULT_MAXIMUM = 100
 _WINDOWS_HOST_LENGTH = 15
+_DAY_SECONDS = 86_400
 _ABOUT_TO_FINISH = ("FailureTarget", "SuccessCriteriaMet")
 
 
@@ -89,6 +90,7 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
     minimum, maximum = max(0, spec.min_replica_count), spec.max_replica_count
     if maximum is None:
         maximum = minimum + _KEDAS_DEFAULT_MAXIMUM
+    maximum = max(0, maximum)
     paused, external = meta.annotations.paused, declared(scaled)
     return ScaledJob(
         key=Key(meta.namespace, meta.name),
@@ -96,7 +98,7 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
         generation=meta.generation,
         minimum=min(minimum, maximum),
         maximum=maximum,
-        polling_interval=spec.polling_interval,
+        polling_interval=min(max(1, spec.polling_interval), _DAY_SECONDS),
         # KEDA takes any value as true that it cannot read as false.
         paused=paused is not None and paused not in ("0", "f", "F", "false", "False", "FALSE"),
         strategy=spec.scaling_strategy.strategy or "default",

@@ -12,14 +12,17 @@ from scaler.plan.policy import JOBS, ONE, Resources
 
 def pod_requests(spec: wire.PodSpec) -> Resources:
     """The containers with the sidecars, or the hungriest init step if that is more, plus overhead."""
-    sidecars: Counter[str] = Counter()
+    total: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.init_containers:
-        if container.restart_policy == "Always":
-            sidecars += _requested(container.resources)
-        else:
-            peak |= sidecars + _requested(container.resources)
-    total = sum((_requested(container.resources) for container in spec.containers), sidecars) | peak
+        for name, amount in _requested(container.resources).items():
+            if container.restart_policy == "Always":
+                total[name] += amount
+            else:
+                peak[name] = max(peak[name], total[name] + amount)
+    for container in spec.containers:
+        total.update(_requested(container.resources))
+    total |= peak
     if whole_pod := spec.resources:
         total = Counter({**_amounts(whole_pod.limits), **total, **_amounts(whole_pod.requests)})
     return _shared(frozenset((total + _amounts(spec.overhead)).items()))
@@ -27,7 +30,8 @@ def pod_requests(spec: wire.PodSpec) -> Resources:
 
 def pods_at_once(spec: wire.JobSpec) -> int:
     parallelism = 1 if spec.parallelism is None else spec.parallelism
-    return parallelism if spec.completions is None else min(parallelism, spec.completions)
+    # A ScaledJob may have numbers that Kubernetes refuses only in a Job.
+    return max(0, parallelism if spec.completions is None else min(parallelism, spec.completions))
 
 
 def job_size(pod: Resources, pods: int) -> Resources:

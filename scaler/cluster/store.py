@@ -1,6 +1,7 @@
 """What must survive a restart, kept in one ConfigMap: waits, strikes and removals under way."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -76,44 +77,40 @@ class Store:
         self._key = key
         self._version: str | None = None
         self._lock = asyncio.Lock()
-        self._unreadable = False
+        self._must_read = True
         self.state = State(FORMAT)
+        self.reads = 0
+        """How often `state` was taken from the cluster, where another may have written it."""
         self.problem: str | None = None
 
-    async def load(self) -> None:
-        found = await self._kube.get(CONFIG_MAPS.path(*self._key), _ConfigMap)
-        self._version = found.metadata.resource_version if found else None
+    async def load(self) -> bool:
+        """Returns whether it could be read. If not, `problem` says why."""
+        loss = "so waits and strikes are not saved and no idle agent is removed"
         try:
-            self.state = (
-                decode_state(found.data.get(DATA_KEY, ""))
-                if found and found.data
-                else State(FORMAT)
-            )
+            found = await self._kube.get(CONFIG_MAPS.path(*self._key), _ConfigMap)
+            text = found.data.get(DATA_KEY, "") if found and found.data else None
+            self.state = State(FORMAT) if text is None else decode_state(text)
+        except KubeError as error:
+            problem = f"the ConfigMap {self._key} cannot be read, {loss}: {error.message}"
+            if problem != self.problem:
+                log.warning("cannot read the stored state", why=error.message)
+            self.problem = problem
+            return False
         except ValueError as error:
-            self._unreadable = True
             self._report(
-                f"the ConfigMap {self._key} {error}. It is left as it is, so waits and strikes are "
-                "not saved and no idle agent is removed; delete it to start afresh"
+                f"the ConfigMap {self._key} {error}. It is left as it is, {loss}; delete it to start afresh"
             )
-        else:
-            self._unreadable, self.problem = False, None
+            return False
+        self._version = found.metadata.resource_version if found else None
+        self._must_read, self.problem, self.reads = False, None, self.reads + 1
+        return True
 
-    async def save(
-        self,
-        scaled_jobs: dict[str, Kept] | None = None,
-        removals: tuple[Removal, ...] | None = None,
-    ) -> None:
-        """Replace the parts that are given, and write only if that changes anything."""
+    async def update(self, change: Callable[[State], State]) -> None:
+        """`change` gets the state as it is stored, which a conflict may just have had read again."""
         async with self._lock:
-            if self._unreadable:
-                await self.load()
-            if self._unreadable:
+            if self._must_read and not await self.load():
                 raise Failure(Cause.UNFIT, self.problem or "")
-            state = State(
-                FORMAT,
-                self.state.scaled_jobs if scaled_jobs is None else scaled_jobs,
-                self.state.removals if removals is None else removals,
-            )
+            state = change(self.state)
             if state != self.state:
                 await self._write(state)
 
@@ -127,8 +124,8 @@ class Store:
             )
         except KubeError as error:
             self._report(f"the state cannot be saved: {error.message}")
-            # Somebody else changed it. What they wrote is read before anything replaces it.
-            self._unreadable = error.status in (404, 409)
+            # Somebody else has changed it, or this write may have. Nothing replaces it unread.
+            self._must_read = error.status in (0, 404, 409)
             raise
         self.state, self._version, self.problem = state, written.metadata.resource_version, None
 

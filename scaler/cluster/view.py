@@ -54,12 +54,16 @@ class View:
 
     def put_scaled_job(self, key: Key, item: wire.Scaled | None, *, listed: bool = False) -> None:
         del listed
-        before = self.scaled_jobs.pop(key, None)
-        if item is not None:
-            self.scaled_jobs[key] = records.scaled_job(item)
+        before = self.scaled_jobs.get(key)
+        after = records.scaled_job(item) if item else None
         # KEDA rewrites the status on every poll, which is no change here.
-        if self.scaled_jobs.get(key) != before:
-            self.on_change(key)
+        if after == before:
+            return
+        if after:
+            self.scaled_jobs[key] = after
+        else:
+            del self.scaled_jobs[key]
+        self.on_change(key)
 
     def put_job(self, key: Key, item: wire.Job | None, *, listed: bool = False) -> None:
         owner, known = self._records.get(key, (None, None))

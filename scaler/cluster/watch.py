@@ -1,6 +1,6 @@
 """List and watch one kind of object, and know when the copy cannot be trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -30,6 +30,16 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
+class _Name(wire.Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Named(msgspec.Struct):
+    metadata: _Name = _Name()
+
+
 class _Status(msgspec.Struct):
     code: int = 0
 
@@ -38,11 +48,13 @@ class Watch(Generic[T]):
     def __init__(
         self,
         kube: Kube,
-        clock: Clock,
         path: str,
         params: Mapping[str, str],
         shape: type[T],
         sink: Sink[T],
+        *,
+        clock: Clock,
+        on_problem: Callable[[], None],
     ) -> None:
         self._kube = kube
         self._clock = clock
@@ -51,23 +63,30 @@ class Watch(Generic[T]):
         self._decoder = msgspec.json.Decoder(shape)
         self._sink = sink
         self._keys: set[Key] = set()
+        self._on_problem = on_problem
         self.problem: str | None = f"{path} has not been listed yet"
+        self.tried = False
 
     async def run(self) -> None:
         pause = 0.25
         while True:
             try:
                 version = await self._list()
-                self.problem = None
+                self._report(None)
                 while True:
                     version = await self._follow(version)
                     pause = 0.25
             except KubeError as error:
                 if error.message != self.problem:
                     log.warning("the cluster view is stale; listing again", why=error.message)
-                self.problem = error.message
+                self._report(error.message)
             await self._clock.sleep(pause)
             pause = min(_LONGEST_PAUSE, pause * 2)
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            self.problem, self.tried = problem, True
+            self._on_problem()
 
     async def _list(self) -> str:
         gone, more = set(self._keys), ""
@@ -108,15 +127,16 @@ class Watch(Generic[T]):
     def _put(self, raw: msgspec.Raw, *, listed: bool) -> tuple[Key, str]:
         try:
             item = self._decoder.decode(raw)
-        except msgspec.ValidationError as error:
-            # One malformed custom resource must not blind the server to all the others.
+            key = Key(item.metadata.namespace, item.metadata.name)
+            self._keys.add(key)
+            self._sink(key, item, listed=listed)
+        except Exception as error:
+            # One odd custom resource must not blind the server to all the others.
             key, version = _identify(raw)
-            log.warning("ignoring an object that cannot be read", object=str(key), why=str(error))
+            why = str(error) if isinstance(error, msgspec.ValidationError) else type(error).__name__
+            log.warning("ignoring an object that cannot be read", object=str(key), why=why)
             self._drop(key, listed=listed)
             return key, version
-        key = Key(item.metadata.namespace, item.metadata.name)
-        self._keys.add(key)
-        self._sink(key, item, listed=listed)
         return key, item.metadata.resource_version
 
     def _drop(self, key: Key, *, listed: bool) -> None:
@@ -126,5 +146,5 @@ class Watch(Generic[T]):
 
 
 def _identify(raw: msgspec.Raw) -> tuple[Key, str]:
-    meta = msgspec.json.decode(raw, type=wire.Object).metadata
+    meta = msgspec.json.decode(raw, type=_Named).metadata
     return Key(meta.namespace, meta.name), meta.resource_version

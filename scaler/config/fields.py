@@ -83,18 +83,21 @@ def entries(text: str) -> list[str]:
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known word that is within two edits of this one, if any."""
-    near = [
-        (_distance(word.casefold(), other.casefold()), other)
-        for other in known
-        if abs(len(other) - len(word)) <= 2
-    ]
-    return min(near)[1] if near and min(near)[0] <= 2 else None
+    folded = word.casefold()
+    alike = sorted(other for other in known if abs(len(other) - len(word)) <= 2)
+    for edits in range(3):
+        for other in alike:
+            if _is_within(folded, other.casefold(), edits):
+                return other
+    return None
 
 
-def _distance(left: str, right: str) -> int:
-    row = list(range(len(right) + 1))
-    for i, a in enumerate(left, 1):
-        above, row = row, [i]
-        for j, b in enumerate(right, 1):
-            row.append(min(above[j] + 1, row[-1] + 1, above[j - 1] + (a != b)))
-    return row[-1]
+def _is_within(left: str, right: str, edits: int) -> bool:
+    same, shorter = 0, min(len(left), len(right))
+    while same < shorter and left[same] == right[same]:
+        same += 1
+    left, right = left[same:], right[same:]
+    if not left or not right or not edits:
+        return max(len(left), len(right)) <= edits
+    rests = ((left[1:], right[1:]), (left[1:], right), (left, right[1:]))
+    return any(_is_within(*rest, edits - 1) for rest in rests)

@@ -7,6 +7,7 @@ from scaler.config.fields import Fields, nearest
 from scaler.failure import Cause, Failure
 from scaler.text import printable
 
+MAX_TRIGGERS = 200
 MAX_KEYS = 100
 MAX_CHARACTERS = 65_536
 

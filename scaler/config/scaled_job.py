@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from scaler.config.keys import Signature
+from scaler.config.keys import MAX_TRIGGERS, Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
 from scaler.plan.rules import FleetRule, Rule, joint_load
@@ -45,6 +45,8 @@ def conflicts(
             f'scalingStrategy.strategy: "{strategy}" would add Jobs on every poll, as this metric is '
             'a level; set it to "default" (with rollout.strategy: gradual, to keep running Jobs)'
         )
+    if len(signatures) > MAX_TRIGGERS:
+        problems.append(f"triggers: a ScaledJob can have at most {MAX_TRIGGERS} external ones")
     if len(set(signatures)) < len(signatures):
         problems.append(
             "triggers: two have the same metadata, FromEnv keys aside, and KEDA does not say which "

@@ -47,7 +47,8 @@ def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trig
 
 def charged_share(metadata: Mapping[str, str], namespace: str, config: Config) -> str | None:
     """The share that a trigger's Jobs hold room in, even while its other keys are wrong."""
-    share = _fleet(read_keys(metadata)[0]).share
+    stated = [item for item in metadata.items() if item[0].strip().casefold() == "share"]
+    share = _fleet(read_keys(dict(stated[:1]))[0]).share
     return share if share and config.refusal("share", share, namespace) is None else None
 
 

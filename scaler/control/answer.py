@@ -20,6 +20,7 @@ from scaler.plan.decision import Decision
 from scaler.sources.azure import Azure
 from scaler.sources.clients import Clients
 from scaler.sources.shared import Freshness
+from scaler.supervise import supervise
 
 DEADLINE_SECONDS = 9
 """KEDA sets no deadline, and a call that is never answered stops that ScaledJob for good."""
@@ -49,12 +50,15 @@ class Scaler:
         async with asyncio.TaskGroup() as group:
             if self.leader:
                 group.create_task(self.leader.run(self.reader))
-            while True:
-                await self.clock.sleep(_SWEEP_SECONDS)
-                self.calls.sweep()
-                if self.leader:
-                    self.leader.sweep()
-                await self.reader.azure.sweep()
+            group.create_task(supervise(self.clock, "sweep", self._sweep))
+
+    async def _sweep(self) -> None:
+        while True:
+            await self.clock.sleep(_SWEEP_SECONDS)
+            self.calls.sweep()
+            if self.leader:
+                self.leader.sweep()
+            await self.reader.azure.sweep()
 
     async def close(self) -> None:
         if self.leader:
@@ -67,6 +71,9 @@ class Scaler:
 
     def problem(self) -> str | None:
         return self.leader.problem() if self.leader else None
+
+    def state_problem(self) -> str | None:
+        return self.leader.store.problem if self.leader and self.leader.groups else None
 
     async def metric(self, call: Call) -> int:
         call.unconfirmed = None
@@ -117,7 +124,9 @@ class Scaler:
             if seconds := groups.rest(call.key):
                 await self.clock.sleep(seconds)
             # Nothing is awaited from here on, so no other poll comes between a plan and its promise.
-            if leader.groups_now() is not groups or not groups.registry.has(scaled_job, trigger):
+            if leader.groups_for(call.key) is not groups or not groups.registry.has(
+                scaled_job, trigger
+            ):
                 raise Failure(Cause.UNAVAILABLE, "the ScaledJob changed during the call")
             outcome = groups.outcome(call.key)
             if outcome.error:
@@ -177,6 +186,4 @@ class Scaler:
         return decision
 
     async def _read(self, call: Call) -> Backlog:
-        reading = await self.reader.read(call.id, call.trigger, call.read_at)
-        call.read_at = reading.at
-        return reading
+        return await self.reader.read(call.id, call.trigger, call.caller)

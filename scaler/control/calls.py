@@ -17,6 +17,7 @@ from scaler.plan.backlog import Backlog
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
 from scaler.recent import Recent
+from scaler.sources.shared import Caller
 
 _LONGEST_NAME = 253
 
@@ -41,7 +42,7 @@ class Call:
     failure: Failure | None = None
     in_cluster: bool = False
     heard_at: float = 0
-    read_at: float | None = None
+    caller: Caller = field(default_factory=Caller)
 
     @property
     def key(self) -> Key:

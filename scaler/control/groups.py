@@ -1,90 +1,82 @@
 """Runs the plan once per change, for the group that the change can affect. It does no I/O."""
 
 import asyncio
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
+import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.cluster.records import ScaledJob
-from scaler.cluster.store import Kept, Store
-from scaler.cluster.view import View
-from scaler.control.calls import Call, log_decision
+from scaler.cluster.store import State, Store
+from scaler.cluster.watched import Watched
+from scaler.control.calls import Call
 from scaler.control.links import Links, budget_link, pool_links
+from scaler.control.memories import Memories
+from scaler.control.news import News
 from scaler.control.registry import KnownScaledJob, KnownTrigger, Registry, newest
 from scaler.control.settings import Settings
-from scaler.failure import Failure
-from scaler.plan import backoff
-from scaler.plan.backlog import Backlog, BacklogId, PoolId
+from scaler.failure import Cause, Failure
+from scaler.plan.backlog import Backlog, BacklogId
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.cycle import Outcome, plan
 from scaler.plan.decision import Decision
-from scaler.plan.evidence.departures import Departures
-from scaler.plan.fleet import Key
-from scaler.plan.memory import FleetMemory, Memory
+from scaler.plan.fleet import Key, silent_after
+from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Snapshot
 
 PLAN_SECONDS = 1
-"""Time changes plans too, through timeouts and ages, so none is kept for longer."""
+"""Time alone causes no more than one plan in this long."""
+HANDOVER_SECONDS = 15
+"""For the answers of the previous holder of the Lease to turn into Jobs."""
 _REST = 3
 """A group rests this many times as long as its plan took, so that planning never starves calls."""
 
-
-class Event(NamedTuple):
-    """A warning for `kubectl describe`."""
-
-    scaled_job: ScaledJob
-    reason: str
-    message: str
+log = structlog.get_logger()
 
 
 @dataclass(slots=True)
 class _LastPlan:
     """Shared by the ScaledJobs of one group, so that a change to any of them ends it for all."""
 
+    keys: list[Key]
     made_at: float
-    took: float
     backlogs: dict[BacklogId, Backlog]
+    next_silence: float
+    """When one of them will be silent, unless it calls."""
+    holds_until: float = 0
+    took: float = 0
+    failure: Failure | None = None
     valid: bool = True
-
-
-@dataclass(slots=True)
-class _Said:
-    """What users have been told of one ScaledJob."""
-
-    decision: Decision | None = None
-    warnings: tuple[str, ...] = ()
 
 
 class Groups:
     def __init__(
-        self, clock: Clock, settings: Settings, view: View, store: Store, admit_from: float
+        self, clock: Clock, settings: Settings, watched: Watched, store: Store, *, took_over: bool
     ) -> None:
         self._clock = clock
+        self._config = settings.config
         self._policy = replace(settings.config.policy, cluster_name=settings.cluster_name)
-        self._view = view
+        self._watched = watched
+        self._view = watched.view
         self._store = store
-        self._admit_from = admit_from
+        self._removals = store.state.removals
+        self._admit_from = clock.now() + HANDOVER_SECONDS * took_over
         self._links = Links()
         self._last: dict[Key, _LastPlan] = {}
-        self._said: dict[Key, _Said] = {}
-        self._pools: dict[BacklogId, Departures] = {}
+        self._shares: dict[str, ShareUse] = {}
         self._planned = asyncio.Event()
         self.plans = 0
-        self.registry = Registry(settings, view)
-        self.memories: dict[Key, FleetMemory] = {}
+        self.registry = Registry(settings, watched.view)
+        self.memories = Memories(self.registry, store)
+        self.news = News(self._policy.pace)
         self.outcomes: dict[Key, Outcome] = {}
-        self.shares: dict[str, ShareUse] = {}
-        self.events: asyncio.Queue[Event] = asyncio.Queue()
-        for key, spec in view.scaled_jobs.items():
+        for key in watched.view.scaled_jobs:
             self.changed(key)
-            kept = store.state.scaled_jobs.get(str(key))
-            if kept and kept.uid == spec.uid and key in self.memories:
-                self.memories[key] = FleetMemory(kept.generation, kept.waiting_since, kept.strikes)
-        view.on_change = self.changed
+        watched.view.on_change = self.changed
+        watched.on_problem = lambda: self._invalidate(self._last)
 
     def changed(self, key: Key) -> None:
         """Take in a change to a ScaledJob or to its Jobs."""
@@ -94,50 +86,47 @@ class Groups:
             return
         known = self.registry.scaled_jobs.get(key)
         if known is not before:
-            for table in (self.memories, self.outcomes, self._last, self._said):
+            for table in (self.memories.fleets, self.outcomes, self._last):
                 table.pop(key, None)
+            self.news.forget(key)
             if known:
-                self.memories[key], self._said[key] = FleetMemory(), _Said()
+                self.memories.begin(key)
         self._invalidate(self._links.sharing(self._links.update(key, known)))
 
     def hear(self, scaled_job: KnownScaledJob, trigger: KnownTrigger, call: Call) -> None:
-        now, warnings = self._clock.now(), scaled_job.warnings
-        was_silent = scaled_job.is_silent(now)
+        now = self._clock.now()
+        before = (scaled_job.warnings, trigger.parsed is None, scaled_job.is_silent(now))
+        is_first = not trigger.has_called
         scaled_job.hear(trigger, call, now)
-        if was_silent or scaled_job.warnings != warnings:
-            self._invalidate([call.key])
+        if before != (scaled_job.warnings, trigger.parsed is None, False):
+            self._invalidate(
+                [call.key, *self._links.sharing(self._links.update(call.key, scaled_job))]
+            )
+        elif is_first:
+            self._expire(call.key)
 
     def record(
         self, scaled_job: KnownScaledJob, trigger: KnownTrigger, read: Backlog | Failure
     ) -> None:
         """Take in a trigger's reading, or why it has none."""
-        if not self.registry.has(scaled_job, trigger):
-            trigger.failure = read if isinstance(read, Failure) else None
-            return
         key, before, failed = scaled_job.spec.key, trigger.reading, trigger.failure
+        trigger.failure = read if isinstance(read, Failure) else None
+        if not self.registry.has(scaled_job, trigger):
+            return
         if isinstance(read, Failure):
-            trigger.failure = read
             self._invalidate([] if failed else [key])
             return
-        trigger.reading, trigger.failure = read, None
-        last = self._last.get(key)
-        planned = last.backlogs if last else {}
+        trigger.reading = read
+        planned = self._last[key].backlogs if key in self._last else {}
         if before is None or (before.id, before.name) != (read.id, read.name):
             scaled_job.review()
             added = self._links.update(key, scaled_job)
-            # A first call changes nothing for a trigger that stood in for its group's only pool.
+            # If the plan had just this pool, it already took the trigger to read it.
             if planned.keys() != {read.id}:
                 self._invalidate([key, *self._links.sharing(added)])
-        if failed or self._is_news(key, planned.get(read.id), read):
+        is_due = key in self._last and self._last[key].holds_until <= read.at
+        if failed or _is_news(planned.get(read.id), read, is_due=is_due):
             self._invalidate([key])
-
-    def _is_news(self, key: Key, planned: Backlog | None, read: Backlog) -> bool:
-        if planned is None or planned.at >= read.at:
-            return planned is None
-        if isinstance(read.id, PoolId) or replace(read, at=planned.at) != planned:
-            return True
-        # The same count is news if a worker has finished since, whose message was taken off it.
-        return any((job.finished_at or 0) > planned.at for job in self._view.jobs(key).finished)
 
     def rest(self, key: Key) -> float:
         """How long a caller should wait, so that changes which come in a flood share one plan."""
@@ -148,23 +137,32 @@ class Groups:
         return max(0, due - self._clock.now())
 
     def outcome(self, key: Key) -> Outcome:
+        if self._removals != self._store.state.removals:
+            self._removals = self._store.state.removals
+            self._invalidate(self._last)
         last = self._last.get(key)
-        if last is None or not last.valid or self.age(key) >= PLAN_SECONDS:
-            self._plan(sorted(self._links.group(key)))
+        if last is None or not self._holds(last):
+            last = self._plan(sorted(self._links.group(key)))
+        if last.failure:
+            raise last.failure.again()
         return self.outcomes[key]
 
+    def failure(self, key: Key) -> Failure | None:
+        """Why the ScaledJob's last plan could not be made."""
+        return self._last[key].failure if key in self._last else None
+
     def promise(self, key: Key, answer: Decision) -> None:
-        """The plan has counted on these Jobs already, so it stays valid."""
-        memory, existing = self.memories[key], len(self._view.jobs(key).unfinished)
-        promises = memory.promises.after(
-            answer, existing, self._view.created[key], self._clock.now()
-        )
-        self.memories[key] = replace(memory, promises=promises)
+        """The plan has counted on these Jobs already, so it need not be made again at once."""
+        memory, existing = self.memories.fleets[key], len(self._view.jobs(key).unfinished)
+        created, now = self._view.created[key], self._clock.now()
+        promises = memory.promises.after(answer, existing, created, now)
+        self.memories.fleets[key] = replace(memory, promises=promises)
+        if promises.are_open(existing, created, now):
+            self._expire(key)
 
     def age(self, key: Key) -> float:
         """Of the ScaledJob's last plan."""
-        last = self._last.get(key)
-        return self._clock.now() - last.made_at if last else float("inf")
+        return self._clock.now() - self._last[key].made_at if key in self._last else math.inf
 
     async def plan_after(self, plans: int, at_most: float) -> None:
         """Wait until `self.plans` has passed this number, or for so many seconds."""
@@ -176,53 +174,102 @@ class Groups:
     def oldest_without_build(self, pool: Backlog) -> float | None:
         return self.registry.oldest_without_build(self._links.sharing(pool_links(pool)), pool)
 
-    def kept(self) -> dict[str, Kept]:
-        known = self.registry.scaled_jobs
-        return {
-            str(key): Kept(known[key].spec.uid, each.generation, each.waiting_since, each.strikes)
-            for key, each in self.memories.items()
-            if each.strikes or each.waiting_since is not None
-        }
+    def stored(self, state: State) -> State:
+        if self.memories.catch_up():
+            self._invalidate(self._last)
+        return self.memories.stored(state, self._watched.problems)
 
     def share_uses(self) -> tuple[ShareUse, ...]:
-        return tuple(u for u in self.shares.values() if self._links.is_used(budget_link(u.path)))
+        return tuple(u for u in self._shares.values() if self._links.is_used(budget_link(u.path)))
 
     def sweep(self) -> None:
-        read = {backlog for last in self._last.values() for backlog in last.backlogs}
-        self._pools = {pool: memory for pool, memory in self._pools.items() if pool in read}
+        plans = {id(last): last for last in self._last.values()}
+        self.memories.keep_pools({pool for last in plans.values() for pool in last.backlogs})
 
-    def _plan(self, keys: list[Key]) -> None:
+    def _holds(self, last: _LastPlan) -> bool:
+        now = self._clock.now()
+        if last.valid and now > last.next_silence:
+            # As a rule, that ScaledJob has called since.
+            last.next_silence = self._next_silence(last.keys, last.made_at)
+        is_due = now >= last.holds_until or now > last.next_silence
+        return last.valid and not (is_due and now - last.made_at >= PLAN_SECONDS)
+
+    def _next_silence(self, keys: list[Key], after: float) -> float:
+        known = (self.registry.scaled_jobs[key] for key in keys)
+        times = (silent_after(each.heard_at, each.spec.polling_interval) for each in known)
+        return min((at for at in times if at >= after), default=math.inf)
+
+    def _plan(self, keys: list[Key]) -> _LastPlan:
         now, known = self._clock.now(), self.registry.scaled_jobs
         backlogs = newest(reading for key in keys for reading in known[key].readings(now))
-        removing = frozenset(removal.job_uid for removal in self._store.state.removals)
-        fleets = tuple(self.registry.fleet(key, backlogs, removing, now) for key in keys)
-        snapshot = Snapshot(now, fleets, backlogs, self._policy, admitting=now >= self._admit_from)
-        outcomes, memory = plan(snapshot, Memory(self.memories, self._pools))
-        last = _LastPlan(now, self._clock.now() - now, backlogs)
-        for key in keys:
-            if known[key].has_called:
-                self._tell(known[key], outcomes.fleets[key].decision, memory.fleets[key])
-            self._last[key] = last
-        self.outcomes.update(outcomes.fleets)
-        self.memories.update(memory.fleets)
-        self._pools.update(memory.pools)
-        self.shares.update((share.path, share) for share in outcomes.shares)
+        last = _LastPlan(keys, now, backlogs, self._next_silence(keys, now))
+        try:
+            outcomes, memory = plan(self._snapshot(keys, backlogs, now), self.memories.whole)
+        except Exception as error:
+            if not self.failure(keys[0]):
+                log.exception("a plan failed unexpectedly", scaled_job=str(keys[0]))
+            why = f"the scaler's plan failed with {type(error).__name__}; see its log"
+            last.failure = Failure(Cause.INTERNAL, why)
+            for key in keys:
+                self.outcomes.pop(key, None)
+        else:
+            opens_at = self._admit_from if now < self._admit_from else math.inf
+            last.holds_until = min(outcomes.hold_until, opens_at)
+            for key in keys:
+                if known[key].has_called:
+                    strikes = memory.fleets[key].strikes
+                    is_new = strikes != self.memories.fleets[key].strikes
+                    self.news.tell(
+                        known[key], outcomes.fleets[key].decision, strikes if is_new else None
+                    )
+            self.outcomes.update(outcomes.fleets)
+            self.memories.update(memory)
+            self._shares.update((share.path, share) for share in outcomes.shares)
+        last.took = self._clock.now() - now
+        self._last.update(dict.fromkeys(keys, last))
         self.plans += 1
         self._planned.set()
         self._planned.clear()
+        return last
 
-    def _tell(self, known: KnownScaledJob, decision: Decision, memory: FleetMemory) -> None:
-        spec, said = known.spec, self._said[known.spec.key]
-        log_decision(spec.key, said.decision, decision)
-        if memory.strikes and memory.strikes != self.memories[spec.key].strikes:
-            message = backoff.announcement(memory.strikes, self._policy.pace)
-            self.events.put_nowait(Event(spec, "BackOff", message))
-        for warning in known.warnings:
-            if warning not in said.warnings:
-                self.events.put_nowait(Event(spec, "SettingIgnored", warning))
-        said.decision, said.warnings = decision, known.warnings
+    def _snapshot(
+        self, keys: list[Key], backlogs: dict[BacklogId, Backlog], now: float
+    ) -> Snapshot:
+        removing = frozenset(removal.job_uid for removal in self._removals)
+        unseen = self._watched.problems
+        fleets = tuple(
+            self.registry.fleet(key, backlogs, removing, now, is_seen=key.namespace not in unseen)
+            for key in keys
+        )
+        return Snapshot(now, fleets, backlogs, self._policy, self._closed_budgets(now))
+
+    def _closed_budgets(self, now: float) -> dict[str, str]:
+        if now < self._admit_from:
+            why = "the answers of the previous Lease holder are being waited out"
+            return dict.fromkeys(self._policy.budgets, why)
+        return {
+            budget_of(
+                share
+            ): f"the namespace {namespace} may hold a part of it, and cannot be watched"
+            for namespace in sorted(self._watched.problems, reverse=True)
+            for share, users in self._config.users.get("share", {}).items()
+            if users is None or namespace in users
+        }
+
+    def _expire(self, key: Key) -> None:
+        """Have the plan made again soon, but not for each caller of a flood."""
+        if key in self._last:
+            self._last[key].holds_until = 0
 
     def _invalidate(self, keys: Iterable[Key]) -> None:
         for key in keys:
             if last := self._last.get(key):
                 last.valid = False
+
+
+def _is_news(planned: Backlog | None, read: Backlog, *, is_due: bool) -> bool:
+    """Whether it is newer than the plan's, and differs in more than its time or passes a deadline."""
+    if planned is None or planned is read or planned.at >= read.at:
+        return planned is None
+    agents_at = None if read.agents_at is None else planned.agents_at or 0
+    return is_due or replace(read, at=planned.at, agents_at=agents_at) != planned

@@ -3,6 +3,9 @@
 import asyncio
 import secrets
 import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -22,7 +25,9 @@ from scaler.control.settings import Settings
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Backlog
 from scaler.plan.fleet import Key
-from scaler.plan.promises import PROMISE_SECONDS
+from scaler.supervise import supervise
+
+CLOCK_TOLERANCE_SECONDS = 10
 
 log = structlog.get_logger()
 
@@ -34,7 +39,7 @@ class Leader:
         self._kube = kube
         self._key = Key(settings.state_namespace or kube.namespace, settings.state_name)
         identity = f"{settings.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
-        self._lease = Lease(kube, clock, self._key, identity)
+        self._lease = Lease(kube.apart(), clock, self._key, identity)
         self.watched = Watched(kube, clock, settings.namespaces)
         self.lookups = Lookups(clock, kube, self.watched, settings.keda_namespace)
         self.store = Store(kube, self._key)
@@ -47,17 +52,17 @@ class Leader:
             return self.watched.problem or f"this replica does not hold the Lease {self._key}"
         return self.watched.problem
 
-    def groups_now(self) -> Groups:
-        problem = self.problem()
+    def groups_for(self, key: Key) -> Groups:
+        problem = self.problem() or self.watched.problems.get(key.namespace)
         if problem or self.groups is None:
             raise Failure(Cause.UNAVAILABLE, problem or "")
         return self.groups
 
     async def find(self, caller: TriggerId) -> tuple[Groups, KnownScaledJob, KnownTrigger] | None:
         """None for a call that agrees with no ScaledJob of the cluster."""
-        self.groups_now()
+        self.groups_for(caller.key)
         await self.lookups.catch_up(caller)
-        groups = self.groups_now()
+        groups = self.groups_for(caller.key)
         known = groups.registry.scaled_jobs.get(caller.key)
         trigger = known.trigger(caller.signature) if known else None
         return (groups, known, trigger) if known and trigger else None
@@ -79,6 +84,7 @@ class Leader:
             self.groups.sweep()
 
     async def run(self, reader: Reader) -> None:
+        await self._set_clock()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.watched.run())
             while True:
@@ -96,7 +102,7 @@ class Leader:
         groups, self.groups = self.groups, None
         if groups and self._lease.held:
             try:
-                await self.store.save(scaled_jobs=groups.kept())
+                await self.store.update(groups.stored)
             except Failure as failure:
                 log.warning("the state was not saved at the stop", why=failure.message)
         if self._lease.held:
@@ -104,28 +110,34 @@ class Leader:
         await self.lookups.close()
         await self._kube.close()
 
+    async def _set_clock(self) -> None:
+        """Timeouts start at the times in Kubernetes' objects, so the cluster's clock is the one to go by."""
+        with suppress(Failure):
+            behind = await self._kube.time() - self._clock.now()
+            if abs(behind) > CLOCK_TOLERANCE_SECONDS:
+                log.warning("going by the API server's clock", seconds_behind=round(behind))
+                self._clock.shift(behind)
+
     async def _lead(self, reader: Reader) -> None:
-        clock, settings, kube = self._clock, self._settings, self._kube
+        clock, settings = self._clock, self._settings
+        kube = self._kube.only_while(lambda: self._lease.held)
         self.store = store = Store(kube, self._key)
-        admit_from = clock.now() + PROMISE_SECONDS * self._lease.had_holder
-        while True:
-            try:
-                await store.load()
-                break
-            except Failure as failure:
-                log.warning("cannot read the stored state", why=failure.message)
-                await clock.sleep(2)
-        self.groups = groups = Groups(clock, settings, self.watched.view, store, admit_from)
+        # If it cannot be read the scaling goes on, and every attempt to save tries again.
+        await store.load()
+        groups = Groups(clock, settings, self.watched, store, took_over=self._lease.had_holder)
+        self.groups = groups
         remover = Remover(clock, kube, store, may_delete=settings.allow_job_deletion)
-        duties = [
-            housekeeping.replan(clock, groups, self.problem),
-            housekeeping.save_state(clock, groups, store),
-            housekeeping.post_events(clock, groups, kube),
-            Removals(clock, groups, reader, remover, self.problem).run(),
-        ]
+        duties: dict[str, Callable[[], Awaitable[None]]] = {
+            "replan": partial(housekeeping.replan, clock, groups, self.problem),
+            "save the state": partial(housekeeping.save_state, clock, groups, store),
+            "post events": partial(housekeeping.post_events, clock, groups, kube),
+            "remove Jobs": Removals(clock, groups, reader, remover, self.problem).run,
+        }
         if settings.pod_name:
             pod = Key(self._key.namespace, settings.pod_name)
-            duties.append(housekeeping.label_pod(clock, kube, pod, self._key.name))
+            duties["label the pod"] = partial(
+                housekeeping.label_pod, clock, kube, pod, self._key.name
+            )
         async with asyncio.TaskGroup() as tasks:
-            for duty in duties:
-                tasks.create_task(duty)
+            for name, duty in duties.items():
+                tasks.create_task(supervise(clock, name, duty))

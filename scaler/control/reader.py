@@ -20,8 +20,8 @@ from scaler.plan.backlog import Backlog, PoolId, QueueId, messages
 from scaler.plan.fleet import Key
 from scaler.sources.atom import count_messages
 from scaler.sources.azure import Azure
-from scaler.sources.clients import PoolsClient
-from scaler.sources.shared import Freshness, Shared
+from scaler.sources.pipelines import Organization
+from scaler.sources.shared import Caller, Freshness, Shared
 
 _FILES = Freshness(refresh=1, retry=1, max_stale=30)
 
@@ -45,15 +45,16 @@ class Reader:
         self._files = Shared(clock, _FILES, "the file system", _read_secret)
         self.azure = azure
 
-    async def read(self, whose: TriggerId, trigger: Trigger, had: float | None = None) -> Backlog:
-        """`had` is the time of the reading that this trigger got last."""
+    async def read(
+        self, whose: TriggerId, trigger: Trigger, caller: Caller | None = None
+    ) -> Backlog:
         match trigger.source, await self.access(whose, trigger):
             case PipelinesSource(pool=pool), PipelinesAccess() as access:
-                reading = await self.azure.organization(access).read(pool, had)
+                reading = await self.azure.organization(access).read(pool, caller)
                 why = reading.stale_because
                 return replace(reading.value, stale_because=why) if why else reading.value
             case BusSource() as bus, BusAccess() as access:
-                entities = await self.azure.namespace(access).readings.get(bus.entities, had)
+                entities = await self.azure.namespace(access).readings.get(bus.entities, caller)
                 count, notes = count_messages(entities.value, bus)
                 why = entities.stale_because
                 return Backlog(
@@ -61,8 +62,10 @@ class Reader:
                 )
         raise TypeError("the access does not belong to the source")
 
-    async def client(self, whose: TriggerId, trigger: Trigger, pool: PoolId) -> PoolsClient | None:
-        """The client with the trigger's credential, if the trigger reads this pool."""
+    async def organization(
+        self, whose: TriggerId, trigger: Trigger, pool: PoolId
+    ) -> Organization | None:
+        """The pool's, with the trigger's credential, if the trigger reads this pool."""
         if not isinstance(source := trigger.source, PipelinesSource):
             return None
         access = await self.access(whose, trigger)
@@ -72,7 +75,7 @@ class Reader:
         ):
             return None
         organization = self.azure.organization(access)
-        return organization.client if await organization.find(source.pool) == pool else None
+        return organization if await organization.find(source.pool) == pool else None
 
     async def access(self, whose: TriggerId, trigger: Trigger) -> BusAccess | PipelinesAccess:
         if trigger.connection:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scaler.cluster.records import Declared, ScaledJob
 from scaler.cluster.view import View
 from scaler.config.access import organization_of
-from scaler.config.keys import FROM_ENV, Signature
+from scaler.config.keys import FROM_ENV, MAX_TRIGGERS, Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.scaled_job import (
     conflicts,
@@ -22,8 +22,11 @@ from scaler.control.calls import Call, admitted
 from scaler.control.settings import Settings
 from scaler.failure import Failure
 from scaler.plan.backlog import Backlog, BacklogId, PoolId
-from scaler.plan.fleet import Fleet, Key, is_silent
+from scaler.plan.fleet import Fleet, Key, silent_after
 from scaler.plan.rules import Rule
+
+_PARSED_UNASKED = 10
+"""Further triggers are parsed when they call, one at a time, as a large pattern takes a while."""
 
 
 @dataclass(slots=True, eq=False)
@@ -54,20 +57,30 @@ class KnownScaledJob:
 
     def declare(self, spec: ScaledJob) -> None:
         namespace, config = spec.key.namespace, self._settings.config
-        self.spec, before, self.triggers = spec, self.triggers, []
-        for declared in spec.triggers:
-            trigger = next((each for each in before if each.declared == declared), None)
-            if trigger is None:
-                parsed = admitted(declared.metadata, namespace, config, resolved=False)
-                trigger = KnownTrigger(declared, parsed if isinstance(parsed, Trigger) else None)
+        before = {each.declared.signature: each for each in reversed(self.triggers)}
+        self.spec, self.triggers = spec, []
+        for number, declared in enumerate(spec.triggers[: MAX_TRIGGERS + 1]):
+            trigger = before.pop(declared.signature, None)
+            if trigger is None or trigger.declared != declared:
+                trigger = KnownTrigger(declared, None)
+                if number < _PARSED_UNASKED:
+                    parsed = admitted(declared.metadata, namespace, config, resolved=False)
+                    trigger.parsed = parsed if isinstance(parsed, Trigger) else None
             self.triggers.append(trigger)
+        self._combine()
+
+    def _combine(self) -> None:
         valid = [each.parsed for each in self.triggers if each.parsed]
-        signatures = [each.declared.signature for each in self.triggers if each.parsed]
-        self.conflicts = conflicts(valid, signatures, spec.strategy)
+        is_too_many = len(self.triggers) > MAX_TRIGGERS
+        signatures = [
+            each.declared.signature for each in self.triggers if each.parsed or is_too_many
+        ]
+        self.conflicts = conflicts(valid, signatures, self.spec.strategy)
         self.rule = fleet_rule(valid)
         for trigger in self.triggers:
             if self.rule.share is None and trigger.parsed is None:
-                share = charged_share(trigger.declared.metadata, namespace, config)
+                metadata, config = trigger.declared.metadata, self._settings.config
+                share = charged_share(metadata, self.spec.key.namespace, config)
                 self.rule = replace(self.rule, share=share)
         self.review()
 
@@ -103,7 +116,7 @@ class KnownScaledJob:
             trigger.parsed = call.parsed
         if not trigger.has_called:
             trigger.has_called = True
-            self.review()
+            self._combine()
         if len(self.triggers) > 1:
             for key, variable in trigger.declared.metadata.items():
                 if key.endswith(FROM_ENV) and key in call.metadata:
@@ -147,7 +160,7 @@ class KnownScaledJob:
         return is_named and (url is None or organization_of(url) == backlog.id.organization)
 
     def _silent(self, since: float, now: float) -> bool:
-        return is_silent(now - since, self.spec.polling_interval)
+        return now > silent_after(since, self.spec.polling_interval)
 
 
 class Registry:
@@ -174,13 +187,22 @@ class Registry:
         return is_known and trigger in scaled_job.triggers
 
     def fleet(
-        self, key: Key, backlogs: dict[BacklogId, Backlog], removing: frozenset[str], now: float
+        self,
+        key: Key,
+        backlogs: dict[BacklogId, Backlog],
+        removing: frozenset[str],
+        now: float,
+        *,
+        is_seen: bool,
     ) -> Fleet:
+        """Unless its namespace `is_seen`, its Jobs may be long gone, and must cover nothing."""
         known, jobs = self.scaled_jobs[key], self._view.jobs(key)
         spec, valid = known.spec, [(t, t.parsed.source.rule) for t in known.triggers if t.parsed]
-        in_error = bool(known.conflicts) or all(trigger.failure for trigger, _ in valid)
+        in_error = (
+            not is_seen or bool(known.conflicts) or all(trigger.failure for trigger, _ in valid)
+        )
         rules: dict[BacklogId, tuple[Rule, ...]] = {}
-        for trigger, rule in valid:
+        for trigger, rule in valid if is_seen else ():
             if trigger.reading:
                 backlog = backlogs.get(trigger.reading.id)
             else:
@@ -206,7 +228,7 @@ class Registry:
             paused=spec.paused,
             in_error=in_error,
             silent=known.is_silent(now),
-            has_called=known.has_called,
+            has_called=known.has_called and is_seen,
             may_remove=known.may_remove,
             removing=removing,
             warnings=known.warnings,

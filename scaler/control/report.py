@@ -34,6 +34,7 @@ class Status(Struct, frozen=True, kw_only=True, rename="camel"):
     cluster_view: bool
     not_answering: str | None
     state_problem: str | None = None
+    namespace_problems: dict[str, str] = {}
     scaled_jobs: tuple[Report, ...] = ()
     unmatched: tuple[Unmatched, ...] = ()
     shares: tuple[ShareUse, ...] = ()

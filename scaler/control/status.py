@@ -37,7 +37,10 @@ def gather_status(scaler: Scaler) -> Status:
         now=now,
         cluster_view=leader is not None,
         not_answering=scaler.problem(),
-        state_problem=leader.store.problem if leader and groups else None,
+        state_problem=scaler.state_problem(),
+        namespace_problems={k: v for k, v in leader.watched.problems.items() if k}
+        if leader
+        else {},
         scaled_jobs=tuple(sorted(reports, key=lambda report: (report.namespace, report.name))),
         unmatched=tuple(_unmatched(known, calls, now)),
         shares=groups.share_uses() if groups else (),
@@ -65,8 +68,9 @@ def _alone(call: Call, now: float) -> Report:
 
 def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: float) -> Report:
     key, rule = known.spec.key, known.rule
-    outcome, memory = groups.outcomes.get(key), groups.memories[key]
+    outcome, memory = groups.outcomes.get(key), groups.memories.fleets[key]
     errors = [trigger.failure.message for trigger in known.triggers if trigger.failure]
+    errors += [failure.message] if (failure := groups.failure(key)) else []
     errors += [outcome.error] if outcome and outcome.error else []
     wait = None if memory.waiting_since is None else max(0, now - memory.waiting_since)
     strikes = memory.strikes

@@ -63,6 +63,8 @@ class Agent(Struct, frozen=True, gc=False):
     busy: bool = False
     status_since: float | None = None
     """When it last went online or offline, if Azure says."""
+    of_a_pod: bool = False
+    """It or its host has the name of some pod of the cluster view."""
 
 
 class Backlog(Struct, frozen=True):

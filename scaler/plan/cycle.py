@@ -9,6 +9,7 @@ from scaler.plan import backoff, reasons
 from scaler.plan.assign.backlogs import Assigned, assign
 from scaler.plan.budget.admit import Admission, admit
 from scaler.plan.budget.allot import ShareUse
+from scaler.plan.deadlines import holds_until
 from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.fleet import Key
 from scaler.plan.memory import FleetMemory, Memory
@@ -28,7 +29,9 @@ class Outcome(Struct, frozen=True, gc=False):
 
 class Outcomes(Struct, frozen=True):
     fleets: Mapping[Key, Outcome]
-    shares: tuple[ShareUse, ...] = ()
+    shares: tuple[ShareUse, ...]
+    hold_until: float
+    """Unless a reading or a Job changes."""
 
 
 def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
@@ -42,7 +45,9 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
         key = seen.fleet.key
         outcomes[key] = _decide(snapshot, seen, assigned[key], wants[key], admissions.get(key))
         memories[key] = _remember(seen, assigned[key], admissions.get(key))
-    return Outcomes(outcomes, shares), Memory(memories, departures)
+    return Outcomes(outcomes, shares, holds_until(snapshot, observations)), Memory(
+        memories, departures
+    )
 
 
 def _want(seen: Observation, assigned: Sequence[Assigned]) -> Want:
@@ -53,7 +58,7 @@ def _want(seen: Observation, assigned: Sequence[Assigned]) -> Want:
         dead=sum(each.state is State.SPENT for each in seen.jobs) + stuck.count(False),
         set_aside=stuck.count(True) - room.doubts + len(_unable_jobs(assigned)),
         in_doubt=room.doubts,
-        holding=seen.workers.holding,
+        receivers=seen.workers.receivers,
         backing_off=room.strikes is not None,
         trial_due=room.trial_due,
         has_trial_work=any(part.has_trial_work for part in assigned),
@@ -89,7 +94,7 @@ def _decide(
         level=level,
         minimum=fleet.minimum,
         has_work=wants.need > 0,
-        in_progress=sum(part.in_progress for part in assigned) + locked + workers.holding,
+        in_progress=sum(part.in_progress for part in assigned) + locked + workers.receivers,
         waiting=waiting - locked,
         warm=max(fleet.minimum, fleet.rule.warm_jobs),
         warm_strategy=fleet.rule.warm_strategy,
@@ -114,5 +119,5 @@ def _remember(
         size=seen.room.size,
         jobs={each.job.name: each for each in seen.jobs + seen.finished},
         rounds=seen.workers.rounds,
-        promises=seen.before.promises,
+        promises=seen.room.promises,
     )

@@ -85,7 +85,7 @@ class Fleet(Struct, frozen=True, gc=False):
     """How many of its Jobs have ever appeared."""
     paused: bool = False
     in_error: bool = False
-    """None of its triggers gets an answer."""
+    """None of its triggers gets an answer, or its namespace cannot be watched."""
     silent: bool = False
     has_called: bool = True
     """Since this replica began to answer."""
@@ -100,5 +100,5 @@ class Fleet(Struct, frozen=True, gc=False):
         return job.generation in (self.generation, 0)
 
 
-def is_silent(seconds_since_call: float, polling_interval: int) -> bool:
-    return seconds_since_call > SILENT_POLLS * max(1, polling_interval)
+def silent_after(last_call: float, polling_interval: int) -> float:
+    return last_call + SILENT_POLLS * polling_interval

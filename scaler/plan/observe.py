@@ -1,14 +1,13 @@
 """The first step of a cycle: one state for each Job, with its cause."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from matchers import Needs
-from scaler.plan.backlog import Backlog, BacklogId, PoolId
-from scaler.plan.evidence.departures import Departures, Exit, follow, judge_exit
-from scaler.plan.evidence.ties import JobId, Tie, find_ties
+from scaler.plan.backlog import Backlog, BacklogId, Demands, PoolId
+from scaler.plan.evidence.departures import Departures, Exit
+from scaler.plan.evidence.pools import PoolEvidence, gather, with_exits, with_ties
 from scaler.plan.evidence.workers import BusyWorkers, count_busy
 from scaler.plan.fleet import Fleet, Job
 from scaler.plan.memory import FleetMemory, Memory
@@ -34,6 +33,8 @@ class Observation(Struct, frozen=True):
     before: FleetMemory
     jobs: tuple[Observed, ...]
     finished: tuple[Observed, ...]
+    passed_over: frozenset[Demands]
+    """Of builds that still wait, though agents have come and gone unseen."""
     workers: BusyWorkers
     room: Room
 
@@ -59,98 +60,65 @@ class Observation(Struct, frozen=True):
         return done + sum(job.since >= backlog.at and job.exit is None for job in exited)
 
 
-class _Pools(Struct, frozen=True):
-    """The readings of one ScaledJob's pools."""
-
-    ties: Mapping[BacklogId, Mapping[JobId, Tie]]
-    departures: Mapping[BacklogId, Departures]
-    at: float | None
-    agents_at: float | None
-
-
 def observe(
     snapshot: Snapshot, memory: Memory
 ) -> tuple[tuple[Observation, ...], Mapping[BacklogId, Departures]]:
     fleets = sorted(snapshot.fleets, key=lambda fleet: (fleet.key.name, fleet.key.namespace))
-    ties: dict[BacklogId, Mapping[JobId, Tie]] = {}
-    departures: dict[BacklogId, Departures] = {}
-    for pool in snapshot.backlogs.values():
-        if isinstance(pool.id, PoolId):
-            ties[pool.id] = find_ties(pool, [fleet for fleet in fleets if pool.id in fleet.rules])
-            certain = (tie for tie in ties[pool.id].values() if tie.certain)
-            tied = {build.id for tie in certain for build in tie.builds + tie.past_builds}
-            departures[pool.id] = follow(memory.pools.get(pool.id), pool, tied)
-    observations = []
-    for fleet in fleets:
-        own = [snapshot.backlogs[pool] for pool in fleet.rules if pool in ties]
-        listed = [pool.agents_at for pool in own if pool.agents_at is not None]
-        pools = _Pools(
-            ties={pool.id: ties[pool.id] for pool in own},
-            departures={pool.id: departures[pool.id] for pool in own},
-            at=min((pool.at for pool in own), default=None),
-            agents_at=min(listed) if own and len(listed) == len(own) else None,
+    pools = {
+        pool.id: gather(pool, [f for f in fleets if pool.id in f.rules], memory.pools.get(pool.id))
+        for pool in snapshot.backlogs.values()
+        if isinstance(pool.id, PoolId)
+    }
+    observations = tuple(
+        _observe(
+            replace(fleet, minimum=min(fleet.minimum, len(fleet.jobs))) if fleet.paused else fleet,
+            memory.of(fleet.key, fleet.generation),
+            [pools[pool] for pool in fleet.rules if pool in pools],
+            snapshot,
         )
-        observations.append(
-            _observe(fleet, memory.of(fleet.key, fleet.generation), pools, snapshot)
-        )
-    return tuple(observations), departures
+        for fleet in fleets
+    )
+    return observations, {pool: evidence.departures for pool, evidence in pools.items()}
 
 
-def _observe(fleet: Fleet, before: FleetMemory, pools: _Pools, snapshot: Snapshot) -> Observation:
-    if fleet.paused:
-        fleet = replace(fleet, minimum=min(fleet.minimum, len(fleet.jobs)))
+def _observe(
+    fleet: Fleet, before: FleetMemory, pools: Sequence[PoolEvidence], snapshot: Snapshot
+) -> Observation:
+    read_at = min((pool.reading.at for pool in pools), default=None)
+    lists = [pool.reading.agents_at for pool in pools if pool.reading.agents_at is not None]
+    agents_at = min(lists) if pools and len(lists) == len(pools) else None
 
-    def judged(job: Job) -> Observed:
-        last = before.jobs.get(job.name) or Observed(job)
-        evidence = _evidence(fleet, job, last, pools, before)
-        if fleet.workers and not evidence.ties:
+    def judged(seen: Observed) -> Observed:
+        job = seen.job
+        if fleet.workers and not seen.ties and not seen.online:
             cause, at = _cause_of_worker(fleet, job, snapshot), snapshot.now
             good_at, failed_at = start_of_worker(fleet, job, cause, at)
         else:
-            cause, at = _cause_of_agent(fleet, evidence, pools, snapshot), pools.at or snapshot.now
-            good_at, failed_at = start_of_agent(fleet, evidence, cause, snapshot)
-        since = last.since if cause is last.cause and last.since else at
-        return replace(evidence, cause=cause, since=since, good_at=good_at, failed_at=failed_at)
+            cause = _cause_of_agent(fleet, seen, read_at, agents_at, snapshot)
+            at = read_at or snapshot.now
+            good_at, failed_at = start_of_agent(fleet, seen, cause, pools, snapshot)
+        since = seen.since if cause is seen.cause and seen.since else at
+        return replace(seen, cause=cause, since=since, good_at=good_at, failed_at=failed_at)
 
-    jobs, finished = tuple(map(judged, fleet.jobs)), tuple(map(judged, fleet.finished))
+    tied = [
+        with_ties(before.jobs.get(job.name), job, fleet, pools, snapshot.now)
+        for job in fleet.jobs + fleet.finished
+    ]
+    evidence, passed_over = with_exits(tied, fleet, pools, before.unable)
+    jobs = tuple(map(judged, evidence[: len(fleet.jobs)]))
+    finished = tuple(map(judged, evidence[len(fleet.jobs) :]))
     workers = BusyWorkers()
     if fleet.workers:
         workers = _busy_workers(fleet, jobs, before, snapshot)
-        jobs = tuple(_with_messages(jobs, workers.locking + workers.holding))
+        jobs = tuple(_with_messages(jobs, workers.locking + workers.receivers))
     room = find_room(fleet, jobs, finished, before, snapshot)
-    return Observation(fleet, before, jobs, finished, workers, room)
+    return Observation(fleet, before, jobs, finished, passed_over, workers, room)
 
 
-def _evidence(
-    fleet: Fleet, job: Job, last: Observed, pools: _Pools, before: FleetMemory
-) -> Observed:
-    """What was known of the Job, with what the readings add. The cause is still the last one."""
-    ties = {p: tie for p, found in pools.ties.items() if (tie := found.get((fleet.key, job.name)))}
-    online, worked = last.online, last.worked
-    for pool, tie in ties.items():
-        worked |= bool(tie.builds or tie.past_builds)
-        if tie.certain and (tie.agents or tie.builds):
-            online = (pool, job.started_at or 0)
-    ended_at = job.exited_at or job.finished_at
-    verdict = last.exit if ended_at else None
-    if ended_at and pools.at and pools.at >= ended_at and verdict is None:
-        verdict = _exit(fleet, job, pools, before)
-    return replace(last, job=job, ties=ties, online=online, worked=worked, exit=verdict)
-
-
-def _exit(fleet: Fleet, job: Job, pools: _Pools, before: FleetMemory) -> Exit:
-    def in_pool(pool: BacklogId) -> Exit:
-        def can_run(needs: Needs) -> bool:
-            matches = any(rule.matcher.fit(needs) for rule in fleet.rules[pool])
-            return matches and needs.demands not in before.unable.get(pool, {})
-
-        return judge_exit(pools.departures[pool], job.started_at or job.created_at, can_run)
-
-    return min(map(in_pool, pools.departures), key=lambda verdict: verdict.value)
-
-
-def _cause_of_agent(fleet: Fleet, seen: Observed, pools: _Pools, snapshot: Snapshot) -> Cause:
-    """The table of states in docs/sizing.md."""
+def _cause_of_agent(
+    fleet: Fleet, seen: Observed, read_at: float | None, agents_at: float | None, snapshot: Snapshot
+) -> Cause:
+    """The table of states in docs/sizing.md. `seen` still has the cause of the last cycle."""
     job, ties, last = seen.job, seen.ties.values(), seen.cause
     if job.finished_at is None and any(tie.builds for tie in ties):
         return Cause.BUILD
@@ -170,16 +138,18 @@ def _cause_of_agent(fleet: Fleet, seen: Observed, pools: _Pools, snapshot: Snaps
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
         if trouble := trouble_of_pod(job, timeout, snapshot.now, ran_well=ran_well):
             return trouble
-    elif was_online(started_at) or seen.exit in (Exit.MAY_HAVE_WORKED, Exit.UNWATCHED):
+    elif (
+        was_online(started_at) or seen.worked or seen.exit in (Exit.MAY_HAVE_WORKED, Exit.UNWATCHED)
+    ):
         return Cause.EXITED
-    if pools.agents_at is None:
-        if last in _FROM_THE_LIST or (pools.at is None and last is Cause.BUILD):
+    if agents_at is None:
+        if last in _FROM_THE_LIST or (read_at is None and last is Cause.BUILD):
             return last
-        is_up = (pools.at or snapshot.now) - started_at >= fleet.rule.startup_seconds
+        is_up = (read_at or snapshot.now) - started_at >= fleet.rule.startup_seconds
         return Cause.TIMER if is_up else Cause.WARMING_UP
     if was_online(started_at):
         return Cause.DONE if seen.worked else Cause.OFFLINE
-    if pools.agents_at - started_at < fleet.rule.agent_timeout:
+    if agents_at - started_at < fleet.rule.agent_timeout:
         return Cause.WARMING_UP
     return Cause.NOT_REGISTERED if job.exited_at is None else Cause.EXITED_UNSEEN
 

@@ -6,10 +6,12 @@
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scaler.plan.decision import Decision
 
-PROMISE_SECONDS = 15
+PROMISE_SECONDS = 28
+"""Since the answer or its latest Job. A watch that has stalled is found out within 25 s."""
 REFILL_SECONDS = 2
 """KEDA counts Jobs just after an answer, and replaces one that has ended in between."""
 BROKEN_SECONDS = 60
@@ -28,6 +30,19 @@ class Promises(Struct, frozen=True, gc=False):
 
     def outstanding(self, created: int, now: float) -> int:
         return 0 if self.broken(created, now) else max(0, _highest(self.totals, now) - created)
+
+    def renewed(self, newest_job_at: float) -> "Promises":
+        """KEDA creates Jobs one by one, and admission can be slow. While they come, more may follow."""
+        until = newest_job_at + PROMISE_SECONDS
+        if not any(newest_job_at < end < until for _, end in self.totals):
+            return self
+        totals = tuple((n, max(end, until)) for n, end in self.totals if end > newest_job_at)
+        return replace(self, totals=totals)
+
+    def are_open(self, jobs: int, created: int, now: float) -> bool:
+        """Whether any will lapse and so change a plan, for a ScaledJob with so many Jobs."""
+        is_unkept = self.unkept is not None and self.unkept[0] == created
+        return is_unkept or self.outstanding(created, now) > 0 or self.refill_to(now) > jobs
 
     def refill_to(self, now: float) -> int:
         """The level of an answer so recent that KEDA may still replace a Job that has just ended."""

@@ -33,6 +33,8 @@ def notes(
         if cause.state is State.STUCK or cause in (Cause.EXITED, Cause.DONE, Cause.SUSPENDED):
             advice = _HOW_TO_TIE if cause is Cause.NOT_REGISTERED else ""
             yield f"{counted(count, 'Job')} {cause.state}: {cause.text}{advice}"
+    if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= fleet.maximum - 1:
+        yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
     if room.failing and not fleet.workers:
         yield "other ScaledJobs come first for its builds, until one of its agents comes online"
     for part in assigned:

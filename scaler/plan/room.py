@@ -11,6 +11,7 @@ from scaler.plan.budget.allot import misfit
 from scaler.plan.fleet import Fleet
 from scaler.plan.memory import FleetMemory
 from scaler.plan.policy import Policy, Resources, budget_of
+from scaler.plan.promises import Promises
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Observed, State
 
@@ -23,6 +24,7 @@ class Room(Struct, frozen=True):
     """Why its budget can never admit a Job."""
     size: Resources
     """What a new Job will request."""
+    promises: Promises
     promised: int
     good_start: GoodStart
     strikes: Strikes | None
@@ -44,7 +46,11 @@ def find_room(
 ) -> Room:
     # Failing agents strand builds that others could run, so they back off even where workers do not.
     now, rules = snapshot.now, snapshot.policy.backoff if fleet.workers else snapshot.policy.pace
-    promised = before.promises.outstanding(fleet.created, now)
+    newest_job_at = max(
+        (job.created_at for job in fleet.jobs[-1:] + fleet.finished[-1:]), default=0
+    )
+    promises = before.promises.renewed(newest_job_at)
+    promised = promises.outstanding(fleet.created, now)
     current = [each for each in (*jobs, *finished) if fleet.is_current(each.job)]
     good_start = backoff.last_good_start(before.good_start, current)
     strikes = before.strikes if rules else None
@@ -58,14 +64,29 @@ def find_room(
         and not promised
         and backoff.may_try(current, strikes, rules, now)
     )
+    free = max(0, fleet.maximum - len(jobs) - promised)
+    # Trials that hang stay. The last place is kept for a new build, which may come after the trouble.
+    if free == 1 and doubts > 1 and not _has_build_after(newest_job_at, fleet, snapshot):
+        trial_due = False
     size, unfit = _size(fleet, before.size, snapshot.policy)
     why_none = _why_none(fleet, before, now)
-    free = max(0, fleet.maximum - len(jobs) - promised)
     if why_none or unfit:
         free = 0
     elif strikes:
         free = min(free, int(trial_due))
-    return Room(free, why_none, unfit, size, promised, good_start, strikes, doubts, trial_due)
+    return Room(
+        free, why_none, unfit, size, promises, promised, good_start, strikes, doubts, trial_due
+    )
+
+
+def _has_build_after(moment: float, fleet: Fleet, snapshot: Snapshot) -> bool:
+    """Messages have no times, so any counts."""
+    return any(
+        not items.builds or items.builds[-1].queued_at > moment
+        for backlog, rules in fleet.rules.items()
+        for items in snapshot.backlogs[backlog].waiting
+        if any(rule.matcher.fit(items.needs) for rule in rules)
+    )
 
 
 def _why_none(fleet: Fleet, before: FleetMemory, now: float) -> str | None:
@@ -103,7 +124,7 @@ def _size(fleet: Fleet, learnt: Resources | None, policy: Policy) -> tuple[Resou
 
 
 def covers(job: Observed, room: Room) -> bool:
-    """Whether a waiting item may rely on the Job. None waits for a trial that another can spare it."""
+    """Whether a waiting item may rely on the Job. A trial may well fail, so no item relies on one."""
     if job.state is State.STARTING:
         return room.strikes is None or job.job.created_at < room.strikes.struck_at
     return job.state in (State.IDLE, State.BUSY)

@@ -16,5 +16,5 @@ class Snapshot(Struct, frozen=True):
     fleets: tuple[Fleet, ...]
     backlogs: Mapping[BacklogId, Backlog] = {}
     policy: Policy = Policy()
-    admitting: bool = True
-    """False while the answers of an earlier Lease holder may still turn into Jobs."""
+    closed_budgets: Mapping[str, str] = {}
+    """By name, why a budget admits no new Job: it may hold Jobs that the snapshot does not show."""

@@ -1,8 +1,10 @@
 """Whether a Job has started well or has failed to, which backoff counts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.pools import PoolEvidence
 from scaler.plan.fleet import Fleet, Job
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, Observed, State
@@ -15,7 +17,9 @@ class Start(NamedTuple):
     failed_at: float | None = None
 
 
-def start_of_agent(fleet: Fleet, seen: Observed, cause: Cause, snapshot: Snapshot) -> Start:
+def start_of_agent(
+    fleet: Fleet, seen: Observed, cause: Cause, pools: Sequence[PoolEvidence], snapshot: Snapshot
+) -> Start:
     """An agent's Job has started well once its agent has come online."""
     job = seen.job
     exited_well = job.succeeded or (job.exited_at is not None and not job.crash)
@@ -23,9 +27,25 @@ def start_of_agent(fleet: Fleet, seen: Observed, cause: Cause, snapshot: Snapsho
         return Start(good_at=max(job.created_at, job.started_at or 0))
     if seen.good_at is not None:
         return Start(good_at=seen.good_at)
+    if cause is Cause.NOT_REGISTERED and any(_is_blameless(fleet, job, pool) for pool in pools):
+        return Start()
     if cause.state is State.STUCK or (cause is Cause.ENDING and seen.exit is Exit.FAILED):
         return Start(failed_at=seen.failed_at or snapshot.now)
     return Start(failed_at=_quick_failure(fleet, job) if snapshot.policy.backoff else None)
+
+
+def _is_blameless(fleet: Fleet, job: Job, pool: PoolEvidence) -> bool:
+    """Whether a Job without an agent earns no strike.
+
+    An agent that cannot be tied came online just when its own would have. Or it was stuck before
+    this replica took over, and has had its strike.
+    """
+    started_at = job.started_at or 0
+    due = started_at + fleet.rule.agent_timeout
+    times = (agent.status_since for agent in pool.untied if not agent.of_a_pod)
+    return due < pool.departures.watched_since or any(
+        at and started_at <= at <= due for at in times
+    )
 
 
 def start_of_worker(fleet: Fleet, job: Job, cause: Cause, now: float) -> Start:

@@ -50,6 +50,8 @@ class Observed(Struct, frozen=True, gc=False):
     cause: Cause = Cause.PENDING
     since: float = 0
     """When it was first seen with this cause."""
+    unchanged_since: float = 0
+    """When its pod was first seen pending, or running. No other clock has a part in this time."""
     ties: Mapping[BacklogId, Tie] = {}
     online: tuple[BacklogId, float] | None = None
     """The pool in which its own agent was last seen online, and when that pod had started."""

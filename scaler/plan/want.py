@@ -16,9 +16,9 @@ class Have(Struct, frozen=True, kw_only=True):
     dead: int = 0
     """Spent, or stuck and of an older spec."""
     set_aside: int = 0
-    """Of no use to the waiting items, though they pass for warm: stuck or unable, and not in doubt."""
+    """Unable, or stuck and not in doubt. They are made up for when items wait, but not for warmth."""
     in_doubt: int = 0
-    holding: int = 0
+    receivers: int = 0
     """Busy with a message that has left the count."""
     backing_off: bool = False
     trial_due: bool = False
@@ -41,7 +41,7 @@ def want(
     work: Sequence[tuple[int, Load]], have: Have, rule: FleetRule, minimum: int, maximum: float
 ) -> Want:
     """`work` has, for each backlog, the items that are in progress here or were assigned here."""
-    need = have.holding + sum(load.jobs_for(items) for items, load in work)
+    need = have.receivers + sum(load.jobs_for(items) for items, load in work)
     warm = max(minimum, rule.warm_jobs)
     goal = max(warm, need) if rule.warm_strategy is WarmStrategy.ABSORB else warm + need
 

@@ -4,11 +4,12 @@ import asyncio
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import msgspec
 
+from scaler.cluster import wire
 from scaler.cluster.kube import REQUEST_SECONDS, Kube, KubeError
 from scaler.sim.clock import SimClock
 
@@ -35,8 +36,16 @@ class ApiServer:
         self.on_delete: Callable[[str], None] = lambda _: None
         self._changes: dict[str, list[_Change]] = defaultdict(list)
         self._changed: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._forbidden: Collection[str] = ()
         self._version = 0
         self._names = itertools.count()
+
+    def forbid(self, namespaces: Collection[str]) -> None:
+        """Refuse every request for these, and for no others."""
+        self._forbidden = namespaces
+        for changed in self._changed.values():
+            changed.set()
+            changed.clear()
 
     def put(self, plural: str, item: Object) -> Object:
         meta = item["metadata"]
@@ -50,6 +59,8 @@ class ApiServer:
 
     def handle(self, method: str, path: str, body: Any, params: Mapping[str, str]) -> Object:
         plural, namespace, name = _parts(path)
+        if namespace in self._forbidden:
+            raise KubeError(403, f"{method} {path}")
         if method == "POST":
             meta = body["metadata"]
             name = meta.get("name") or f"{meta['generateName']}{next(self._names)}"
@@ -82,8 +93,10 @@ class ApiServer:
         changes = self._changes[plural]
         at = bisect.bisect(changes, version, key=lambda change: change.version)
         while True:
-            while at == len(changes):
+            while at == len(changes) and namespace not in self._forbidden:
                 await self._changed[plural].wait()
+            if namespace in self._forbidden:
+                raise KubeError(403, f"watching {path}")
             change, at = changes[at], at + 1
             if change.shown_at > self.clock.now():
                 await self.clock.sleep(change.shown_at - self.clock.now())
@@ -106,8 +119,15 @@ class Connection(Kube):
 
     def __init__(self, server: ApiServer) -> None:
         self._server = server
-        self._open = True
+        self._closed = asyncio.Event()
         self.namespace = "scaler"
+
+    def apart(self) -> Self:
+        return self
+
+    async def time(self) -> float:
+        await self.send("GET", "/version", wire.Wire)
+        return self._server.clock.now()
 
     async def send(
         self,
@@ -119,12 +139,14 @@ class Connection(Kube):
         seconds: float = REQUEST_SECONDS,
     ) -> T:
         server = self._server
+        if method != "GET":
+            self.check_may_write()
 
         def apply() -> bytes:
             return msgspec.json.encode(server.handle(method, path, body, params or {}))
 
         try:
-            if not self._open:
+            if self._closed.is_set():
                 raise TimeoutError
             reply = await server.clock.request(server.delay(method, path), seconds, apply)
         except TimeoutError:
@@ -136,7 +158,7 @@ class Connection(Kube):
             yield line
 
     async def close(self) -> None:
-        self._open = False
+        self._closed.set()
 
 
 def _parts(path: str) -> tuple[str, str, str]:

@@ -35,11 +35,12 @@ class SkippingLoop(asyncio.SelectorEventLoop):
 
 
 class SimClock(Clock):
-    def __init__(self, loop: SkippingLoop) -> None:
+    def __init__(self, loop: SkippingLoop, ahead: float = 0) -> None:
         self.loop = loop
+        self._offset = START + ahead
 
     def now(self) -> float:
-        return START + self.loop.time()
+        return self._offset + self.loop.time()
 
     async def request(self, delay: float, patience: float, apply: Callable[[], T]) -> T:
         """A request that takes effect after `delay`, even if its caller has given up or died."""

@@ -12,7 +12,7 @@ from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Agent, Running, Waiting, classify
 from scaler.sim.clock import SimClock
 from scaler.sources.job_requests import Builds
-from scaler.sources.shared import FETCH_SECONDS, WAIT_SECONDS
+from scaler.sources.pools import REQUEST_SECONDS
 
 LOST_BUILD_SECONDS = 300
 """How long Azure goes on showing the build of an agent that was killed."""
@@ -86,9 +86,8 @@ class Organization:
 
     async def answer(self, name: str, apply: Callable[[], T]) -> T:
         self.requests[name] += 1
-        patience = FETCH_SECONDS if name == "builds" else WAIT_SECONDS
         try:
-            return await self._clock.request(self.delay(name), patience, apply)
+            return await self._clock.request(self.delay(name), REQUEST_SECONDS, apply)
         except TimeoutError:
             raise Failure(Cause.UNAVAILABLE, "Azure Pipelines did not answer") from None
 
@@ -138,16 +137,16 @@ class PoolsClient:
     async def builds(self, pool: int) -> Builds:
         return await self._ask("builds", self._organization.builds)
 
-    async def agents(self, pool: int, *, in_full: bool) -> list[Agent]:
+    async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
         return await self._ask(
-            "agents in full" if in_full else "agents",
-            lambda: [_shown(agent, in_full=in_full) for agent in self._pool.agents.values()],
+            "agents with builds" if with_builds else "agents",
+            lambda: tuple(_shown(a, with_build=with_builds) for a in self._pool.agents.values()),
         )
 
     async def agent(self, pool: int, agent: int) -> Agent | None:
         def read() -> Agent | None:
             found = self._pool.agents.get(agent)
-            return _shown(found, in_full=True) if found else None
+            return _shown(found, found.host, with_build=True) if found else None
 
         return await self._ask("agent", read)
 
@@ -173,7 +172,6 @@ class PoolsClient:
         return await self._organization.answer(name, apply)
 
 
-def _shown(agent: agent_pool.Agent, *, in_full: bool) -> Agent:
-    host, busy = (agent.host.lower(), agent.request is not None) if in_full else ("", False)
-    name = agent.name.lower()
-    return Agent(agent.id, name, host, agent.online, agent.enabled, busy, agent.created_at)
+def _shown(agent: agent_pool.Agent, host: str = "", *, with_build: bool) -> Agent:
+    name, busy = agent.name.lower(), with_build and agent.request is not None
+    return Agent(agent.id, name, host.lower(), agent.online, agent.enabled, busy, agent.created_at)

@@ -100,7 +100,7 @@ class Simulation:
     def apply(self, scaled_job: ScaledJob) -> None:
         self.api.put("scaledjobs", scaled_job.manifest())
 
-    def restart(self, *, crash: bool = False) -> None:
+    def restart(self, *, crash: bool = False, clock_ahead: float = 0) -> None:
         """Replace the server by one that knows only the cluster and the stored state."""
 
         async def stop(old: _Replica) -> None:
@@ -110,7 +110,7 @@ class Simulation:
 
         self._replica.task.cancel()
         self.spawn(stop(self._replica))
-        self._replica = self._start_replica()
+        self._replica = self._start_replica(clock_ahead)
 
     def unfinished(self, scaled_job: ScaledJob) -> list[Job]:
         self._unfinished[scaled_job] = [
@@ -124,9 +124,9 @@ class Simulation:
     def report(self, scaled_job: ScaledJob) -> Report:
         return next(r for r in self.status().scaled_jobs if (r.namespace, r.name) == scaled_job.key)
 
-    def _start_replica(self) -> _Replica:
+    def _start_replica(self, clock_ahead: float = 0) -> _Replica:
         connection = Connection(self.api)
-        scaler = Scaler(self._settings, self.clock, self.azure, connection)
+        scaler = Scaler(self._settings, SimClock(self._loop, clock_ahead), self.azure, connection)
         return _Replica(scaler, connection, self.spawn(scaler.run()))
 
     async def _poll_for_ever(self, scaled_job: ScaledJob) -> None:
@@ -144,7 +144,11 @@ class Simulation:
             scaler = self.scaler
             call = scaler.calls.of(*scaled_job.key, metadata)
             try:
-                metric = keda.Metric(await scaler.metric(call), await scaler.is_active(call))
+                try:
+                    value = await scaler.metric(call)
+                except Failure:
+                    value = await scaler.metric(call)  # KEDA tries once more.
+                metric = keda.Metric(value, await scaler.is_active(call))
             except Failure:
                 continue
             if scaler is self.scaler:

@@ -5,6 +5,7 @@ named after a pod is looked up once. Whatever fails here, the builds still count
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
@@ -17,14 +18,13 @@ from scaler.plan.backlog import Agent, Backlog
 from scaler.recent import Recent
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import NAME
-from scaler.sources.shared import Freshness, Shared
+from scaler.sources.shared import Caller, Freshness, Shared
 
 LIST_SECONDS = 5
 LOOKUPS_AT_ONCE = 16
 _WAIT_SECONDS = 2
-_CLOCK_SLACK_SECONDS = 3600
-# A list that comes too late for one poll still serves the next.
-_FRESHNESS = Freshness(LIST_SECONDS, LIST_SECONDS, max_stale=90, patience=_WAIT_SECONDS - 0.5)
+_CLOCK_SLACK_SECONDS = 300
+_FRESHNESS = Freshness(LIST_SECONDS, LIST_SECONDS, max_stale=45, patience=_WAIT_SECONDS - 0.5)
 
 log = structlog.get_logger()
 
@@ -56,6 +56,7 @@ class _Pool:
         self.hosts: dict[str, _Host] = {}
         """By the agent's name."""
         self.oldest_job = 0.0
+        self.caller = Caller()
         self.complaint: str | None = None
 
 
@@ -75,20 +76,34 @@ class Agents:
         pool.oldest_job, began = oldest, self._clock.now()
         try:
             async with self._clock.timeout(_WAIT_SECONDS):
-                listed = await self._lists.get(number)
+                listed = await self._lists.get(number, pool.caller)
         except (Failure, TimeoutError) as error:
             why = error.message if isinstance(error, Failure) else f"{NAME} did not answer in time"
             if why != pool.complaint:
                 log.warning("cannot list the agents", pool=backlog.name, why=why)
             pool.complaint = why
             note = f"its agents cannot be listed, so startupSeconds says which are idle: {why}"
-            return replace(_with_hosts(backlog, pool), notes=(note,))
+            return replace(_with_hosts(backlog, pool), notes=(*backlog.notes, note))
         with suppress(TimeoutError):
             async with self._clock.timeout(began + _WAIT_SECONDS - self._clock.now()):
                 await self._look_up_busy(number, backlog, pool)
         pool.complaint, (agents, all_looked_up) = None, listed.value
-        at = listed.at if all_looked_up else None
-        return replace(_with_hosts(backlog, pool), agents=agents, agents_at=at)
+        if all_looked_up:
+            return replace(_with_hosts(backlog, pool), agents=agents, agents_at=listed.at)
+        note = "some agents have not been looked up yet, so startupSeconds says which Jobs are idle"
+        return replace(_with_hosts(backlog, pool), agents=agents, notes=(*backlog.notes, note))
+
+    async def now(self, number: int) -> list[Agent]:
+        """A fresh list with the builds, for a removal. A host that may have changed is left out."""
+        pool = self._pools.use(number, lambda _: _Pool())
+        listed = await self._client.agents(number, with_builds=True)
+        active = [
+            each for each in listed if each.online or each.busy or self._pods.has_pod(each.name)
+        ]
+        ours = [each for each in active if self._may_be_ours(each, pool)]
+        agents, unsure = await self._with_their_hosts(number, pool, ours)
+        known = {agent.id: agent for agent in agents if agent.name not in unsure}
+        return [known.get(agent.id, agent) for agent in active]
 
     def sweep(self) -> None:
         self._lists.sweep()
@@ -99,28 +114,39 @@ class Agents:
 
     async def _list(self, number: int) -> _Listed:
         pool = self._pools.use(number, lambda _: _Pool())
-        online = [each for each in await self._client.agents(number, in_full=False) if each.online]
+        listed = await self._client.agents(number, with_builds=False)
+        online = [each for each in listed if each.online and self._may_be_ours(each, pool)]
+        agents, unsure = await self._with_their_hosts(number, pool, online)
+        return _Listed(agents, all(name in pool.hosts for name in unsure))
+
+    async def _with_their_hosts(
+        self, number: int, pool: _Pool, agents: Sequence[Agent]
+    ) -> tuple[tuple[Agent, ...], set[str]]:
+        """Also gives the names of those whose host is unknown, or may have changed."""
         # An agent with a fixed name keeps its id when a new pod takes it over.
         hosts = pool.hosts = {
             agent.name: host
-            for agent in online
+            for agent in agents
             if (host := pool.hosts.get(agent.name)) and host.status_since == agent.status_since
         }
-        unknown = [
-            each for each in online if each.name not in hosts and self._may_be_ours(each, pool)
-        ]
+        unknown = [a for a in agents if a.name not in hosts and not self._pods.has_pod(a.name)]
         unknown.sort(key=lambda agent: agent.id, reverse=True)
-        moved = [each for each in online if self._may_have_moved(hosts.get(each.name))]
-        chosen = (unknown + moved)[:LOOKUPS_AT_ONCE]
-        await asyncio.gather(*(self._look_up(number, agent.id, hosts) for agent in chosen))
-        agents = (replace(a, host=hosts[a.name].name) if a.name in hosts else a for a in online)
-        return _Listed(tuple(agents), all(agent.name in hosts for agent in unknown))
+        unsure = unknown + [each for each in agents if self._may_have_moved(hosts.get(each.name))]
+        lookups = (self._look_up(number, agent.id, hosts) for agent in unsure[:LOOKUPS_AT_ONCE])
+        found = await asyncio.gather(*lookups)
+        return tuple(self._placed(agent, hosts.get(agent.name)) for agent in agents), {
+            agent.name for agent in unsure
+        }.difference(found)
+
+    def _placed(self, agent: Agent, host: _Host | None) -> Agent:
+        name = host.name if host else ""
+        return replace(agent, host=name, of_a_pod=any(map(self._pods.has_pod, (agent.name, name))))
 
     def _may_be_ours(self, agent: Agent, pool: _Pool) -> bool:
-        """Whether it needs a lookup. One that was online long before any Job, such as a VM, does not."""
+        """One that was online long before any Job that lacks a build, such as a VM, is not."""
         since = agent.status_since
         is_old = since is not None and since < pool.oldest_job - _CLOCK_SLACK_SECONDS
-        return not is_old and not self._pods.has_pod(agent.name)
+        return not is_old or agent.name in pool.hosts or self._pods.has_pod(agent.name)
 
     def _may_have_moved(self, host: _Host | None) -> bool:
         return host is not None and host.was_a_pod and not self._pods.runs_pod(host.name)
@@ -136,12 +162,15 @@ class Agents:
         chosen = sorted(unknown, reverse=True)[:LOOKUPS_AT_ONCE]
         await asyncio.gather(*(self._look_up(number, agent, pool.hosts) for agent in chosen))
 
-    async def _look_up(self, number: int, agent: int, hosts: dict[str, _Host]) -> None:
+    async def _look_up(self, number: int, agent: int, hosts: dict[str, _Host]) -> str | None:
+        """Returns its name, if it was found."""
         with suppress(Failure):
             if found := await self._client.agent(number, agent):
                 had_a_pod = self._may_have_moved(hosts.get(found.name))
                 was_a_pod = had_a_pod or self._pods.has_pod(found.host)
                 hosts[found.name] = _Host(found.host, found.status_since, was_a_pod)
+                return found.name
+        return None
 
 
 def _with_hosts(backlog: Backlog, pool: _Pool) -> Backlog:

@@ -1,5 +1,6 @@
 """The requests that are made of Azure. The network answers them, or the simulator."""
 
+import asyncio
 import ssl
 from typing import Protocol
 
@@ -8,6 +9,7 @@ from scaler.config.access import BusAccess, PipelinesAccess
 from scaler.config.bus_trigger import Entities
 from scaler.plan.backlog import Agent
 from scaler.sources.atom import Entity
+from scaler.sources.bodies import LARGE_AT_ONCE
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import Pools
 from scaler.sources.service_bus import Bus
@@ -26,8 +28,8 @@ class PoolsClient(Client, Protocol):
 
     async def builds(self, pool: int) -> Builds: ...
 
-    async def agents(self, pool: int, *, in_full: bool) -> list[Agent]:
-        """Only agents that are read in full have their `host` and `busy`."""
+    async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
+        """Without their `host`. Only `with_builds` do they say whether they are `busy`."""
 
     async def agent(self, pool: int, agent: int) -> Agent | None:
         """In full, or None if it is gone."""
@@ -49,7 +51,12 @@ class Clients(Protocol):
 
 class Network:
     def __init__(self, clock: Clock, traffic: Traffic) -> None:
-        self._parts = (clock, traffic, ssl.create_default_context())
+        self._parts = (
+            clock,
+            traffic,
+            ssl.create_default_context(),
+            asyncio.Semaphore(LARGE_AT_ONCE),
+        )
 
     def pools(self, access: PipelinesAccess) -> Pools:
         return Pools(access, *self._parts)

@@ -1,6 +1,8 @@
 """The replies of Azure Pipelines: what each status means, and the list of job requests."""
 
+import sys
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +18,8 @@ _NEEDED = "the token needs the scope Agent Pools: Read, or Read & manage to remo
 class Builds(NamedTuple):
     waiting: tuple[ItemClass, ...]
     running: tuple[Running, ...]
+    skipped: int = 0
+    """Rows that could not be read."""
 
 
 class _Agent(Struct, frozen=True, gc=False):
@@ -35,10 +39,11 @@ class _Request(Struct, rename="camel", gc=False):
 
 
 class _Reply(Struct):
-    value: list[_Request]
+    value: list[msgspec.Raw]
 
 
 _decode = msgspec.json.Decoder(_Reply).decode
+_decode_row = msgspec.json.Decoder(_Request).decode
 
 
 def check_status(status: int, content_type: str) -> None:
@@ -66,26 +71,37 @@ def cut_off() -> Failure:
     )
 
 
-def parse_job_requests(body: bytes) -> Builds:
+def parse_job_requests(body: bytes | bytearray) -> Builds:
     try:
-        requests = _decode(body).value
+        rows = _decode(body).value
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise cut_off() from None
-    known: dict[object, Needs] = {}
-    waiting, running = [], []
-    for request in requests:
+    known: dict[Needs, Needs] = {}
+    waiting, running, skipped = [], [], 0
+    for row in rows:
+        try:
+            request = _decode_row(row)
+            queued_at = request.queue_time.timestamp()
+            assigned_at = (request.assign_time or request.queue_time).timestamp()
+        except (msgspec.DecodeError, ValueError):
+            skipped += 1
+            continue
         if request.result is not None:
             continue
-        raw = (request.demands, request.matched_agents, request.matches_all_agents_in_pool)
-        needs = known.get(raw)
-        if needs is None:
-            agents = frozenset(agent.name.casefold() for agent in raw[1] or ())
-            needs = known[raw] = Needs(parse_demands(raw[0] or ()), agents, raw[2])
-        number, queued_at = request.request_id, request.queue_time.timestamp()
-        if request.reserved_agent is None:
-            waiting.append((needs, Waiting(queued_at, number)))
+        able = frozenset(
+            [sys.intern(agent.name.casefold()) for agent in request.matched_agents or ()]
+        )
+        needs = Needs(_demands(request.demands or ()), able, request.matches_all_agents_in_pool)
+        needs, number = known.setdefault(needs, needs), request.request_id
+        if agent := request.reserved_agent:
+            name = agent.name.casefold()
+            running.append(Running(number, needs, name, "", queued_at, assigned_at, agent.id))
         else:
-            agent, name = request.reserved_agent.id, request.reserved_agent.name.casefold()
-            assigned_at = (request.assign_time or request.queue_time).timestamp()
-            running.append(Running(number, needs, name, "", queued_at, assigned_at, agent))
-    return Builds(classify(waiting), tuple(running))
+            waiting.append((needs, Waiting(queued_at, number)))
+    # That would be a new format, and must not pass for a pool without builds.
+    if skipped == len(rows) > 1:
+        raise cut_off()
+    return Builds(classify(waiting), tuple(running), skipped)
+
+
+_demands = lru_cache(maxsize=4096)(parse_demands)

@@ -1,11 +1,12 @@
 """The readings of the pools of one Azure DevOps organization, with one credential."""
 
 from scaler.clock import Clock
-from scaler.plan.backlog import Backlog, PoolId
+from scaler.plan.backlog import Agent, Backlog, PoolId
 from scaler.sources.agents import Agents, Pods
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import NAME
-from scaler.sources.shared import Freshness, Reading, Shared
+from scaler.sources.shared import Caller, Freshness, Reading, Shared
+from scaler.text import counted
 
 POOL_CHECK_SECONDS = 60
 
@@ -26,8 +27,11 @@ class Organization:
     async def find(self, pool: str | int) -> PoolId:
         return PoolId(self._name, (await self._ids.get(pool)).value[0])
 
-    async def read(self, pool: str | int, had: float | None) -> Reading[Backlog]:
-        return await self.readings.get((await self._ids.get(pool)).value, had)
+    async def read(self, pool: str | int, caller: Caller | None) -> Reading[Backlog]:
+        return await self.readings.get((await self._ids.get(pool)).value, caller)
+
+    async def agents_now(self, pool: PoolId) -> list[Agent]:
+        return await self._agents.now(pool.number) if self._agents else []
 
     def sweep(self) -> None:
         self._ids.sweep()
@@ -44,6 +48,9 @@ class Organization:
 
     async def _fetch(self, pool: tuple[int, str]) -> Backlog:
         (number, name), at = pool, self._clock.now()
-        waiting, running = await self.client.builds(number)
-        backlog = Backlog(PoolId(self._name, number), at, waiting, running, name=name)
+        waiting, running, skipped = await self.client.builds(number)
+        notes = (
+            (f"{counted(skipped, 'row')} of the pool's builds cannot be read",) if skipped else ()
+        )
+        backlog = Backlog(PoolId(self._name, number), at, waiting, running, name=name, notes=notes)
         return await self._agents.add_to(backlog, number) if self._agents else backlog

@@ -1,7 +1,8 @@
 """Requests to one Azure DevOps organization, with one credential.
 
 Pools and agents go through azure-devops, which negotiates API versions with on-premises servers.
-It blocks, so each call runs in a thread. It lacks job requests, which httpx reads.
+It blocks, so each call runs in a thread. It lacks job requests, and is too slow for a long list of
+agents, so httpx reads those.
 """
 
 import asyncio
@@ -22,9 +23,10 @@ from scaler.clock import Clock
 from scaler.config.access import Identity, PipelinesAccess
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Agent
+from scaler.sources.agent_list import parse_agents
+from scaler.sources.bodies import Bodies
 from scaler.sources.identity import Tokens
 from scaler.sources.job_requests import Builds, check_status, cut_off, parse_job_requests
-from scaler.sources.shared import WAIT_SECONDS
 from scaler.sources.upstream import Traffic, Upstream
 from scaler.text import quoted
 
@@ -38,29 +40,38 @@ OPTIONS_FILE_CACHE.file_name = ""
 
 NAME = "Azure Pipelines"
 MAX_REPLY_BYTES = 64 * 2**20
+REQUEST_SECONDS = 40
+"""Longer than the 30 s for which Azure delays a throttled caller."""
 
+_THREADS = 8
+_OLDEST_VERSION = "5.0"
 _SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
 _HEADERS = {"Accept": "application/json", "X-TFS-FedAuthRedirect": "Suppress"}
 _IN_FULL = {"include_capabilities": True, "include_assigned_request": True}
 
 T = TypeVar("T")
 
-# Not asyncio's default pool, which a few hanging calls would fill.
-_THREADS = ThreadPoolExecutor(32, "azure-devops")
-
 
 class Pools:
     def __init__(
-        self, access: PipelinesAccess, clock: Clock, traffic: Traffic, tls: ssl.SSLContext
+        self,
+        access: PipelinesAccess,
+        clock: Clock,
+        traffic: Traffic,
+        tls: ssl.SSLContext,
+        large: asyncio.Semaphore,
     ) -> None:
         self._url, given = access.url, access.credential
         self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
         self._upstream = Upstream(NAME, clock, traffic)
-        self._http = httpx.AsyncClient(verify=tls, headers=_HEADERS, timeout=None)  # noqa: S113 - see Shared
+        self._http = httpx.AsyncClient(verify=tls, headers=_HEADERS, timeout=REQUEST_SECONDS)
+        self._bodies = Bodies(self._upstream, large)
+        # Its own threads, so that an organization that hangs holds up no other.
+        self._threads = ThreadPoolExecutor(_THREADS, "azure-devops")
         self._header = _Header()
         self._sdk = TaskAgentClient(access.url, self._header)
         config = self._sdk.config
-        config.connection.timeout = WAIT_SECONDS
+        config.connection.timeout = REQUEST_SECONDS
         config.connection.verify = ssl.get_default_verify_paths().cafile or True
         config.redirect_policy.allow = False
         config.retry_policy.retries = 0
@@ -88,18 +99,11 @@ class Pools:
 
     async def builds(self, pool: int) -> Builds:
         # Without this parameter the pool's history comes too. `$top` would drop `matchedAgents`.
-        url = f"{self._url}/_apis/distributedtask/pools/{pool}/jobrequests?completedRequestCount=0"
-        headers = {"Authorization": await self._authorization()}
-        with self._upstream.exchange(httpx.HTTPError):
-            async with self._http.stream("GET", url, headers=headers) as reply:
-                self._upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
-                check_status(reply.status_code, reply.headers.get("Content-Type", ""))
-                body = await self._upstream.body(reply.aiter_bytes(), MAX_REPLY_BYTES)
-            return await asyncio.to_thread(parse_job_requests, body)
+        return await self._get(f"{pool}/jobrequests?completedRequestCount=0", parse_job_requests)
 
-    async def agents(self, pool: int, *, in_full: bool) -> list[Agent]:
-        details = _IN_FULL if in_full else {}
-        return await self._call(lambda: list(map(_agent, self._sdk.get_agents(pool, **details))))
+    async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
+        more = "&includeAssignedRequest=true" if with_builds else ""
+        return await self._get(f"{pool}/agents?api-version={_OLDEST_VERSION}{more}", parse_agents)
 
     async def agent(self, pool: int, agent: int) -> Agent | None:
         def read() -> list[Agent]:
@@ -136,6 +140,7 @@ class Pools:
         await self._call(lambda: self._sdk.delete_agent(pool, agent), if_missing=())
 
     async def close(self) -> None:
+        self._threads.shutdown(wait=False)
         await self._http.aclose()
         if isinstance(self._credential, Tokens):
             await self._credential.close()
@@ -145,11 +150,20 @@ class Pools:
             return await self._credential.header()
         return f"Basic {base64.b64encode(f':{self._credential.value}'.encode()).decode()}"
 
+    async def _get(self, path: str, parse: Callable[[bytearray], T]) -> T:
+        url = f"{self._url}/_apis/distributedtask/pools/{path}"
+        headers = {"Authorization": await self._authorization()}
+        with self._upstream.exchange(httpx.HTTPError):
+            async with self._http.stream("GET", url, headers=headers) as reply:
+                self._upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
+                check_status(reply.status_code, reply.headers.get("Content-Type", ""))
+                return await self._bodies.parse(path, reply.aiter_bytes(), MAX_REPLY_BYTES, parse)
+
     async def _call(self, call: Callable[[], T], if_missing: T | None = None) -> T:
         self._header.value = await self._authorization()
         with self._upstream.exchange(ClientRequestError, requests.RequestException):
             try:
-                return await asyncio.get_running_loop().run_in_executor(_THREADS, call)
+                return await asyncio.get_running_loop().run_in_executor(self._threads, call)
             except _Missing:
                 if if_missing is None:
                     raise Failure(Cause.NOT_FOUND, "the agent or its pool is gone") from None

@@ -26,6 +26,7 @@ from scaler.config.access import BusAccess, Identity, Secret, SharedKey
 from scaler.config.bus_trigger import Entities
 from scaler.failure import Cause, Failure
 from scaler.sources import atom
+from scaler.sources.bodies import Bodies
 from scaler.sources.identity import Tokens
 from scaler.sources.upstream import Traffic, Upstream
 
@@ -35,15 +36,19 @@ MAX_PAGES = 200
 NAME = "Service Bus"
 _SCOPE = "https://servicebus.azure.net/.default"
 _SIGNATURE_SECONDS = 3600
-_PARSE_IN_THREAD_BYTES = 16_384
 
 
 class Bus:
     def __init__(
-        self, access: BusAccess, clock: Clock, traffic: Traffic, tls: ssl.SSLContext
+        self,
+        access: BusAccess,
+        clock: Clock,
+        traffic: Traffic,
+        tls: ssl.SSLContext,
+        large: asyncio.Semaphore,
     ) -> None:
         self._upstream = Upstream(NAME, clock, traffic)
-        self._policy = _ReadReplies(access, clock, self._upstream)
+        self._policy = _ReadReplies(access, clock, self._upstream, Bodies(self._upstream, large))
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -85,7 +90,8 @@ class Bus:
 
 
 class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
-    def __init__(self, access: BusAccess, clock: Clock, upstream: Upstream) -> None:
+    def __init__(self, access: BusAccess, clock: Clock, upstream: Upstream, bodies: Bodies) -> None:
+        self._bodies = bodies
         self._host = access.host
         self._clock = clock
         self._upstream = upstream
@@ -106,11 +112,12 @@ class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
             response = await self.next.send(request)
             async with response.http_response.internal_response as reply:
                 self._check(reply, asked)
-                body = await self._upstream.body(reply.content.iter_any(), MAX_PAGE_BYTES)
-            if len(body) > _PARSE_IN_THREAD_BYTES:
-                page = await asyncio.to_thread(atom.parse_page, body, asked)
-            else:
-                page = atom.parse_page(body, asked)
+                page = await self._bodies.parse(
+                    (asked, len(pages)),
+                    reply.content.iter_any(),
+                    MAX_PAGE_BYTES,
+                    lambda body: atom.parse_page(bytes(body), asked),
+                )
         pages.append(page)
         response.context[ContentDecodePolicy.CONTEXT_NAME] = _husk(asked, page)
         return response

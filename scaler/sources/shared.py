@@ -16,8 +16,8 @@ from scaler.clock import Clock
 from scaler.failure import Cause, Failure
 from scaler.recent import Recent
 
-FETCH_SECONDS = 20
-"""Longer than a caller waits, so that a reply which Azure delays still serves the next call."""
+FETCH_SECONDS = 45
+"""Longer than the 30 s for which Azure delays a throttled caller, whose next poll the reply serves."""
 WAIT_SECONDS = 8
 _JITTER = 0.1
 
@@ -45,6 +45,16 @@ class Freshness(Struct, frozen=True):
     """How long a caller waits for a new value while the last one could serve."""
 
 
+@dataclass(slots=True)
+class Caller:
+    """What one trigger has had of its readings."""
+
+    had: float | None = None
+    """The time of the last one."""
+    gave_up_on: float | None = None
+    """When the fetch began that it last waited for in vain."""
+
+
 @dataclass
 class _Slot(Generic[T]):
     last: Reading[T] | None = None
@@ -61,28 +71,30 @@ class Shared(Generic[K, T]):
         self._clock = clock
         self._freshness = freshness
         self._fetch = fetch
+        self._upstream = upstream
         self._silence = Failure(Cause.TIMEOUT, f"{upstream} did not answer in time")
         self._slots: Recent[K, _Slot[T]] = Recent(clock)
 
-    async def get(self, key: K, had: float | None = None) -> Reading[T]:
-        """`had` is the time of the reading that this caller got last."""
-        slot = self._slots.use(key, lambda _: _Slot())
-        now = self._clock.now()
+    async def get(self, key: K, caller: Caller | None = None) -> Reading[T]:
+        slot, caller = self._slots.use(key, lambda _: _Slot()), caller or Caller()
+        now, missed = self._clock.now(), caller.gave_up_on
         # A caller that polls once per refresh comes a hair early half the time. Giving it the
         # same reading again would keep new work waiting for a whole poll more.
-        repeats = slot.last is not None and slot.last.at == had and slot.failure is None
+        repeats = slot.last is not None and slot.last.at == caller.had and slot.failure is None
         early = _JITTER * self._freshness.refresh if repeats else 0
         if slot.fetching is None and now >= slot.due - early:
             slot.started = now
             slot.fetching = asyncio.create_task(self._refresh(key, slot))
-        late = slot.fetching is not None and not await self._wait(slot, slot.fetching)
+        late = False
+        if slot.fetching is not None:
+            caller.gave_up_on = slot.started if missed is None else missed
+            late = not await self._wait(slot, slot.fetching, missed)
         failure = self._silence if late else slot.failure
-        if failure is None and slot.last is not None:
-            return slot.last
-        failure = failure or self._silence
-        if last := self._fallback(slot):
-            return Reading(last.value, last.at, failure.message)
-        raise failure.again()
+        reading = slot.last if failure is None else self._fallback(slot, missed)
+        if reading is None:
+            raise (failure or self._silence).again()
+        caller.had, caller.gave_up_on = reading.at, slot.started if late else None
+        return Reading(reading.value, reading.at, failure.message) if failure else reading
 
     def forget(self, key: K) -> None:
         self._slots.drop(key)
@@ -99,12 +111,17 @@ class Shared(Generic[K, T]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _fallback(self, slot: _Slot[T]) -> Reading[T] | None:
-        fresh = slot.last and self._clock.now() - slot.last.at <= self._freshness.max_stale
-        return slot.last if fresh else None
+    def _fallback(self, slot: _Slot[T], missed: float | None) -> Reading[T] | None:
+        """The last value if it is young enough, or if it came too late for this caller's last poll."""
+        if slot.last is None:
+            return None
+        is_young = self._clock.now() - slot.last.at <= self._freshness.max_stale
+        return slot.last if is_young or (missed is not None and slot.last.at >= missed) else None
 
-    async def _wait(self, slot: _Slot[T], fetching: asyncio.Task[None]) -> bool:
-        patience = self._freshness.patience if self._fallback(slot) else WAIT_SECONDS
+    async def _wait(
+        self, slot: _Slot[T], fetching: asyncio.Task[None], missed: float | None
+    ) -> bool:
+        patience = self._freshness.patience if self._fallback(slot, missed) else WAIT_SECONDS
         try:
             async with self._clock.timeout(slot.started + patience - self._clock.now()):
                 await asyncio.shield(fetching)
@@ -115,7 +132,10 @@ class Shared(Generic[K, T]):
     async def _refresh(self, key: K, slot: _Slot[T]) -> None:
         try:
             async with self._clock.timeout(slot.started + FETCH_SECONDS - self._clock.now()):
-                slot.last, slot.failure = Reading(await self._fetch(key), slot.started), None
+                value = await self._fetch(key)
+            is_slow = self._clock.now() - slot.started > WAIT_SECONDS
+            why = f"{self._upstream} answers slowly" if is_slow else None
+            slot.last, slot.failure = Reading(value, slot.started, why), None
             slot.due = slot.started + self._freshness.refresh
         except Exception as error:
             slot.failure = self._as_failure(error)

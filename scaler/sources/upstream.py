@@ -1,7 +1,7 @@
 """What the requests to both Azure services share: throttling, size limits and counting."""
 
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
@@ -9,6 +9,9 @@ from prometheus_client import CollectorRegistry, Counter
 
 from scaler.clock import Clock
 from scaler.failure import Cause, Failure
+
+LONGEST_RETRY_AFTER_SECONDS = 300
+"""Azure counts requests over five minutes. A longer wait is a mistake, and would stop all scaling."""
 
 
 class Traffic:
@@ -57,21 +60,14 @@ class Upstream:
     def replied(self, status: int, retry_after: str | None) -> None:
         """Note a `Retry-After`, which comes on good replies too, and raise for an overload."""
         if retry_after:
-            self._not_before = max(self._not_before, self._moment(retry_after))
+            latest = self._clock.now() + LONGEST_RETRY_AFTER_SECONDS
+            self._not_before = max(self._not_before, min(latest, self._moment(retry_after)))
         if status in (429, 503):
             raise Failure(Cause.THROTTLED, f"{self.name} is throttling (HTTP {status})")
         if retry_after:
             self._traffic.throttled.labels(self._label).inc()
         if status >= 500 or status == 408:
             raise Failure(Cause.UNAVAILABLE, f"{self.name} is failing (HTTP {status})")
-
-    async def body(self, chunks: AsyncIterator[bytes], limit: int) -> bytes:
-        parts, size = [], 0
-        async for chunk in chunks:
-            size += len(chunk)
-            self.check_size(size, limit)
-            parts.append(chunk)
-        return b"".join(parts)
 
     def check_size(self, size: int, limit: int) -> None:
         if size > limit:

@@ -163,8 +163,10 @@ def test_the_plan_runs_once_per_change_and_not_once_per_call(simulate, planned):
     ]
     sim = simulate(*kinds).run(4)
     planned.clear()
-    sim.run(6)
-    assert planned == [50, 50, 50]
+    assert (sim.run(40).organization.requests["builds"], planned) == (22, [])
+    sim.queue("zip")
+    sim.run(1)
+    assert planned == [50]
 
 
 def test_scaled_jobs_that_share_nothing_are_planned_apart(simulate, planned):

@@ -58,7 +58,8 @@ def test_an_agent_that_runs_many_builds_goes_once_it_has_idled(simulate):
 
 
 @pytest.mark.parametrize(
-    ("name", "nth"), [("agents in full", 1), ("disable", 1), ("agent", 1), ("agents in full", 2)]
+    ("name", "nth"),
+    [("agents with builds", 1), ("disable", 1), ("agent", 1), ("agents with builds", 2)],
 )
 def test_a_build_that_arrives_at_any_step_is_finished(simulate, name, nth):
     sim, builds = idle(simulate), []

@@ -59,11 +59,11 @@ class Trouble:
         self.builds.append(self.sim.queue(*demands, seconds=seconds))
 
     def azure_delay(self, name):
-        if self.active and name in ("disable", "agents in full") and self.draw.random() < 0.3:
+        if self.active and name in ("disable", "agents with builds") and self.draw.random() < 0.3:
             self.queue()
         if self.active and name in ("disable", "enable") and self.draw.random() < 0.15:
             self.happened["late write"] += 1
-            return self.draw.uniform(9, 30)
+            return self.draw.uniform(9, 70)
         if name == "enable" and any(a.request and not a.enabled for a in self.sim.agents()):
             self.happened["a disabled agent had a build"] += 1
         return self.draw.uniform(0.05, 0.4)
@@ -168,8 +168,8 @@ def without_the_disable_step(monkeypatch):
         disabled = agent and (self._organization, agent.id) in asked
         return structs.replace(agent, enabled=False) if disabled else agent
 
-    async def agents(self, pool, *, in_full):
-        return [shown(self, agent) for agent in await real[0](self, pool, in_full=in_full)]
+    async def agents(self, pool, *, with_builds):
+        return [shown(self, agent) for agent in await real[0](self, pool, with_builds=with_builds)]
 
     async def agent(self, pool, number):
         return shown(self, await real[1](self, pool, number))

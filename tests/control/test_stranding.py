@@ -162,16 +162,28 @@ def test_a_build_on_an_agent_that_fits_several_pods_makes_one_busy(simulate, con
     assert (jobs.busy, jobs.idle, sim.totals(), sim.deletions) == (3, 1, [4], [])
 
 
-@pytest.mark.parametrize("comes_after", [1, 9, 11, 25, 200])
-def test_a_request_that_disables_an_agent_late_leaves_none_disabled(simulate, config, comes_after):
+@pytest.mark.parametrize("comes_after", [1, 11, 45, 200])
+@pytest.mark.parametrize("takes", [10, 70])
+def test_a_request_that_disables_an_agent_late_leaves_none_disabled(
+    simulate, config, comes_after, takes
+):
     sim = simulate(ScaledJob("agents", {"idleTimeoutSeconds": 60}, HEALTHY), config=config)
-    sim.organization.delay = lambda name: 10 if name == "disable" else 0
+    sim.organization.delay = lambda name: takes if name == "disable" else 0
     cancelled = sim.queue()
     sim.run(10).organization.finish(cancelled, "canceled")
     assert sim.run_until(lambda: sim.organization.requests["disable"], HOUR, step=0.5)
     assert wait_of(sim, sim.run(comes_after).queue()) <= 30 + 130
     assert (sim.run(HOUR).counts(), sim.agents(), sim.stored().removals) == ([0], [], ())
     assert sim.killed() == []
+
+
+def test_one_that_states_another_organization_is_not_even_taken_to_read_this_pool(simulate):
+    elsewhere = {"organizationURLFromEnv": "", "organizationURL": "https://dev.azure.com/other"}
+    other = ScaledJob("a", elsewhere | {"warmJobs": 1}, Program(node_seconds=(800, 800)))
+    sim = simulate(other, ScaledJob("b", {}, HEALTHY)).run(10)
+    sim.pause(other)
+    sim.restart()
+    assert wait_of(sim, sim.queue()) <= 30 + 130
 
 
 def test_a_paused_scaled_job_of_another_organization_covers_nothing(simulate, config):

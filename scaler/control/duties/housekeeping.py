@@ -27,8 +27,12 @@ async def replan(clock: Clock, groups: Groups, problem: Callable[[], str | None]
         await clock.sleep(REPLAN_SECONDS / 2)
         for key in list(known):
             if key in known and groups.age(key) >= REPLAN_SECONDS and not problem():
-                groups.outcome(key)
-                await asyncio.sleep(0)
+                plans = groups.plans
+                # A plan that fails has been logged.
+                with suppress(Failure):
+                    groups.outcome(key)
+                if groups.plans > plans:
+                    await asyncio.sleep(0)
 
 
 async def save_state(clock: Clock, groups: Groups, store: Store) -> None:
@@ -36,14 +40,14 @@ async def save_state(clock: Clock, groups: Groups, store: Store) -> None:
         plans = groups.plans
         # The store reports its own trouble.
         with suppress(Failure):
-            await store.save(scaled_jobs=groups.kept())
+            await store.update(groups.stored)
         await groups.plan_after(plans, at_most=REPLAN_SECONDS * 2)
         await clock.sleep(1)
 
 
 async def post_events(clock: Clock, groups: Groups, kube: Kube) -> None:
     while True:
-        scaled_job, reason, message = await groups.events.get()
+        scaled_job, reason, message = await groups.news.events.get()
         if reason == "BackOff":
             log.warning("backoff", scaled_job=str(scaled_job.key), why=message)
         else:

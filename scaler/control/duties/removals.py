@@ -15,7 +15,7 @@ from scaler.plan.backlog import PoolId
 from scaler.plan.fleet import Key
 from scaler.plan.upkeep.intents import LANDING_SECONDS
 from scaler.plan.upkeep.removable import Removable
-from scaler.sources.clients import PoolsClient
+from scaler.sources.pipelines import Organization
 
 RETRY_SECONDS = 15
 
@@ -77,10 +77,10 @@ class Removals:
         try:
             if pool is None:
                 removed = await self._remover.remove_stuck(namespace, removable)
-            elif client := await self._client(namespace, pool, keys):
+            elif azure := await self._organization(namespace, pool, keys):
                 may_start = place not in self._next_start
                 removed = await self._remover.remove_agents(
-                    namespace, pool, client, removable, may_start=may_start
+                    namespace, pool, azure, removable, may_start=may_start
                 )
         except Failure as failure:
             log.warning(
@@ -94,7 +94,9 @@ class Removals:
         if not removed:
             self._next_try[place] = self._clock.now() + RETRY_SECONDS
 
-    async def _client(self, namespace: str, pool: PoolId, keys: set[Key]) -> PoolsClient | None:
+    async def _organization(
+        self, namespace: str, pool: PoolId, keys: set[Key]
+    ) -> Organization | None:
         """With the credential of a trigger on this pool, if possible of one that removes agents."""
         known = sorted(
             self._groups.registry.scaled_jobs.values(),
@@ -110,6 +112,6 @@ class Removals:
                 if trigger.parsed and (reading.id == pool if reading else is_own):
                     with suppress(Failure):
                         caller = TriggerId(each.spec.key, trigger.declared.signature)
-                        if client := await self._reader.client(caller, trigger.parsed, pool):
-                            return client
+                        if found := await self._reader.organization(caller, trigger.parsed, pool):
+                            return found
         return None

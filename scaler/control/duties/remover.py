@@ -14,19 +14,20 @@ from msgspec.structs import replace
 from scaler.clock import Clock
 from scaler.cluster import actions
 from scaler.cluster.kube import Kube, KubeError
-from scaler.cluster.store import Removal, Store
+from scaler.cluster.store import Removal, State, Store
 from scaler.failure import Failure
 from scaler.plan.backlog import Agent, PoolId
 from scaler.plan.fleet import Key
 from scaler.plan.upkeep.intents import Next, Step, what_next
 from scaler.plan.upkeep.removable import Removable, has_no_work, is_unchanged, own_agents
 from scaler.sources.clients import PoolsClient
+from scaler.sources.pipelines import Organization
 
 SETTLE_SECONDS = 2
 """For an assignment that Azure had begun before the agent was disabled."""
 ABANDON_SECONDS = 86_400
 
-Candidates: TypeAlias = Callable[[], Mapping[str, Removable]]
+Removables: TypeAlias = Callable[[], Mapping[str, Removable]]
 """What the plan would remove now, by the Job's uid. It is asked again before each deletion."""
 
 log = structlog.get_logger()
@@ -45,12 +46,12 @@ class Remover:
         """The namespaces and pools that have stored intents."""
         return {(r.namespace, PoolId(r.organization, r.pool)) for r in self._store.state.removals}
 
-    async def remove_stuck(self, namespace: str, candidates: Candidates) -> bool:
+    async def remove_stuck(self, namespace: str, removables: Removables) -> bool:
         """Returns whether any Job went."""
         removed = False
-        for entry in candidates().values():
+        for entry in removables().values():
             job = Key(namespace, entry.job.name)
-            if await self._is_still(namespace, entry, candidates):
+            if await self._is_still(namespace, entry, removables):
                 await actions.delete_job(self._kube, job, entry.job.uid)
                 log.info("removed a stuck Job", job=str(job))
                 removed = True
@@ -60,19 +61,20 @@ class Remover:
         self,
         namespace: str,
         pool: PoolId,
-        client: PoolsClient,
-        candidates: Candidates,
+        azure: Organization,
+        removables: Removables,
         *,
         may_start: bool,
     ) -> bool:
         """Returns whether any Job went."""
-        ready = await self._disable(namespace, pool, client, candidates) if may_start else []
-        ready += await self._settle(namespace, pool, client, candidates)
+        client = azure.client
+        ready = await self._disable(namespace, pool, azure, removables) if may_start else []
+        ready += await self._settle(namespace, pool, client, removables)
         if not ready:
             return False
         await self._clock.sleep(SETTLE_SECONDS)
-        agents = await client.agents(pool.number, in_full=True)
-        removed = [await self._delete(namespace, entry, agents, candidates) for entry in ready]
+        agents = await azure.agents_now(pool)
+        removed = [await self._delete(namespace, entry, agents, removables) for entry in ready]
         await self._settle(namespace, pool, client, dict)
         return any(removed)
 
@@ -84,11 +86,11 @@ class Remover:
                 await self._replace([removal], [])
 
     async def _disable(
-        self, namespace: str, pool: PoolId, client: PoolsClient, candidates: Candidates
+        self, namespace: str, pool: PoolId, azure: Organization, removables: Removables
     ) -> list[Removable]:
         """Begin new removals. Returns those that have no agent left to disable."""
-        entries = [entry for uid, entry in candidates().items() if not self._intents_of(uid)]
-        agents = await client.agents(pool.number, in_full=True) if entries else []
+        entries = [entry for uid, entry in removables().items() if not self._intents_of(uid)]
+        agents = await azure.agents_now(pool) if entries else []
         without_agent = []
         for entry in entries:
             job, own, now = entry.job, own_agents(entry.job, agents), self._clock.now()
@@ -101,7 +103,7 @@ class Remover:
                 intent = Removal(namespace, job.name, job.uid, *pool, agent.id, now, Step.DISABLING)
                 await self._replace([], [intent])
                 try:
-                    await client.set_enabled(pool.number, agent.id, enabled=False)
+                    await azure.client.set_enabled(pool.number, agent.id, enabled=False)
                 except Failure as failure:
                     if not failure.cause.passing:
                         await self._replace([intent], [])
@@ -109,7 +111,7 @@ class Remover:
         return without_agent
 
     async def _settle(
-        self, namespace: str, pool: PoolId, client: PoolsClient, candidates: Candidates
+        self, namespace: str, pool: PoolId, client: PoolsClient, removables: Removables
     ) -> list[Removable]:
         """Take each stored intent one step on. Returns the Jobs whose agents are all disabled."""
         steps: dict[str, set[Next]] = {}
@@ -118,20 +120,21 @@ class Remover:
             if (intent.namespace, intent.organization, intent.pool) == (namespace, *pool):
                 step = Next.WAIT
                 try:
-                    step = await self._take_on(intent, client, candidates)
+                    step = await self._take_on(intent, client, removables)
                 except Failure as failure:
                     failures.append(failure)
                 steps.setdefault(intent.job_uid, set()).add(step)
         if failures:
             raise failures[0]
-        return [entry for uid, entry in candidates().items() if steps.get(uid) == {Next.DELETE_JOB}]
+        return [entry for uid, entry in removables().items() if steps.get(uid) == {Next.DELETE_JOB}]
 
-    async def _take_on(self, intent: Removal, client: PoolsClient, candidates: Candidates) -> Next:
+    async def _take_on(self, intent: Removal, client: PoolsClient, removables: Removables) -> Next:
         age = self._clock.now() - intent.since
         exists = not self._may_delete or await self._job_exists(intent)
         agent = await client.agent(intent.pool, intent.agent)
-        removable = intent.job_uid in candidates()
+        removable = intent.job_uid in removables()
         step = what_next(intent.step, age, agent, job_exists=exists, removable=removable)
+        self._kube.check_may_write()
         if step is Next.ENABLE:
             (intent,) = await self._advance([intent], Step.ENABLING)
             await client.set_enabled(intent.pool, intent.agent, enabled=True)
@@ -142,14 +145,14 @@ class Remover:
         return step
 
     async def _delete(
-        self, namespace: str, entry: Removable, agents: Sequence[Agent], candidates: Candidates
+        self, namespace: str, entry: Removable, agents: Sequence[Agent], removables: Removables
     ) -> bool:
         """`agents` were read after the Job's own were disabled."""
         job, intents = Key(namespace, entry.job.name), self._intents_of(entry.job.uid)
         all_disabled = not any(agent.enabled for agent in own_agents(entry.job, agents))
         if all_disabled and has_no_work(entry, agents):
             intents = await self._advance(intents, Step.DELETING)
-            if await self._is_still(namespace, entry, candidates):
+            if await self._is_still(namespace, entry, removables):
                 try:
                     await actions.delete_job(self._kube, job, entry.job.uid)
                 except KubeError as error:
@@ -161,10 +164,10 @@ class Remover:
         await self._advance(intents, Step.ENABLING)
         return False
 
-    async def _is_still(self, namespace: str, entry: Removable, candidates: Candidates) -> bool:
+    async def _is_still(self, namespace: str, entry: Removable, removables: Removables) -> bool:
         job, uid = Key(namespace, entry.job.name), entry.job.uid
         live = await actions.live_job(self._kube, job, uid, self._clock.now())
-        return live is not None and is_unchanged(entry, live) and uid in candidates()
+        return live is not None and is_unchanged(entry, live) and uid in removables()
 
     async def _job_exists(self, intent: Removal) -> bool:
         job = Key(intent.namespace, intent.job)
@@ -182,6 +185,8 @@ class Remover:
         return later
 
     async def _replace(self, old: Collection[Removal], new: Sequence[Removal]) -> None:
+        def change(state: State) -> State:
+            return replace(state, removals=(*(r for r in state.removals if r not in old), *new))
+
         if old or new:
-            others = (intent for intent in self._store.state.removals if intent not in old)
-            await self._store.save(removals=(*others, *new))
+            await self._store.update(change)

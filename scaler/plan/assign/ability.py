@@ -1,6 +1,6 @@
 """Which waiting builds a ScaledJob's agents can run. That is Azure's to say, in `matchedAgents`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,19 +15,23 @@ UNABLE_SECONDS = 900
 
 
 class Unable(Struct, frozen=True, gc=False):
-    """An agent of the present spec could not run builds with some demands."""
+    """Agents of the present spec could not run builds with some demands."""
 
     at: float
     job_created_at: float
+    """Of the newest of them."""
+    several: bool = False
 
     def may_retry(self, items: ItemClass, now: float) -> bool:
         """Whether one more Job is worth starting, as a new pod may have what the last one lacked.
 
-        It is, if none has been started for these builds yet. After that each try waits as long
-        again as the builds had, so a build that nobody can run costs about 7 Jobs in a day.
+        It is at once, if only one agent has shown it and that was there before the builds. Otherwise
+        the tries come after 15, 30, 60 minutes of waiting and so on, which is 7 Jobs in a day.
         """
-        waited = self.job_created_at - items.builds[0].queued_at
-        return waited < 0 or now - self.job_created_at >= max(UNABLE_SECONDS, waited)
+        queued_at = items.builds[0].queued_at
+        if self.job_created_at < queued_at:
+            return not self.several or now - queued_at >= UNABLE_SECONDS
+        return now - self.job_created_at >= max(UNABLE_SECONDS, self.job_created_at - queued_at)
 
 
 class Ability(NamedTuple):
@@ -39,6 +43,7 @@ class Ability(NamedTuple):
 def judge_ability(
     fleet: Fleet,
     jobs: Sequence[Observed],
+    passed_over: Iterable[Demands],
     pool: Backlog,
     classes: Sequence[ItemClass],
     before: Mapping[Demands, Unable],
@@ -46,6 +51,7 @@ def judge_ability(
     """`classes` are the waiting builds that the ScaledJob's triggers match."""
     known = {key: entry for key, entry in before.items() if pool.at - entry.at < UNABLE_SECONDS}
     unable, of_idle_jobs = dict(known), {}
+    unable.update(dict.fromkeys(passed_over, Unable(pool.at, pool.at)))
     able: set[Demands] = set()
     for each in jobs:
         if each.cause not in (Cause.ONLINE, Cause.BUILD):
@@ -73,6 +79,8 @@ def judge_ability(
                 if is_able:
                     able.add(demands)
                 else:
-                    newest = unable[demands].job_created_at if demands in unable else 0
-                    unable[demands] = Unable(pool.at, max(newest, each.job.created_at))
+                    created_at = each.job.created_at
+                    last = unable.get(demands) or Unable(pool.at, created_at)
+                    several = last.several or last.job_created_at != created_at
+                    unable[demands] = Unable(pool.at, max(last.job_created_at, created_at), several)
     return Ability(of_idle_jobs, {key: entry for key, entry in unable.items() if key not in able})

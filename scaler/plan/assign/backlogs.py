@@ -68,7 +68,14 @@ def _assign(
     matchers = [[rule.matcher for rule in seen.fleet.rules[backlog.id]] for seen in readers]
     matching = candidates(backlog.waiting, matchers)
     abilities = [
-        judge_ability(seen.fleet, seen.jobs, backlog, own, seen.before.unable.get(backlog.id, {}))
+        judge_ability(
+            seen.fleet,
+            seen.jobs,
+            seen.passed_over,
+            backlog,
+            own,
+            seen.before.unable.get(backlog.id, {}),
+        )
         if isinstance(backlog.id, PoolId)
         else Ability({}, {})
         for seen, own in zip(readers, _matched(matching, len(readers)), strict=True)
@@ -124,11 +131,11 @@ def _offer(
 ) -> Offer:
     room, rules = seen.room, seen.fleet.rules
     load, in_progress = joint_load(rules[backlog.id]), seen.in_progress(backlog.id)
-    taken = sum(part.load.jobs_for(part.items) for part in earlier) + seen.workers.holding
-    taken += sum(
-        joint_load(rules[other]).jobs_for(seen.in_progress(other))
-        for other in rules.keys() - {backlog.id, *(part.backlog for part in earlier)}
-    )
+    taken = sum(part.load.jobs_for(part.items) for part in earlier) + seen.workers.receivers
+    if len(rules) > 1:
+        later = {pool for job in seen.jobs for pool in job.ties} - {backlog.id}
+        later.difference_update(part.backlog for part in earlier if later)
+        taken += sum(joint_load(rules[pool]).jobs_for(seen.in_progress(pool)) for pool in later)
     jobs = sum(covers(job, room) for job in seen.jobs) + seen.done_since(backlog) - taken
     jobs += 0 if room.strikes else room.promised
     # A failing ScaledJob gets only the items that no other has room for.
@@ -141,8 +148,9 @@ def _offer(
     for can, count in alike.items():
         spares.append(Spare(min(rest, count * load.items_per_job), dict(can)))
         rest -= spares[-1].items
+    in_trouble = bool(room.why_none or room.misfit or room.failing)
     spares = [each for each in (*spares, Spare(rest, {})) if each.items]
-    return Offer(spares, total - spare, load.threshold - in_progress, ability.unable)
+    return Offer(spares, total - spare, load.threshold - in_progress, ability.unable, in_trouble)
 
 
 def _has_trial_work(who: int, offer: Offer, classes: Sequence[Candidates]) -> bool:

@@ -16,7 +16,7 @@ class Turns(NamedTuple):
     ours: str
     takeover_seconds: int
     agents_coming: int = 0
-    """Those that other clusters started for builds which ours took. They will take ours."""
+    """Agents that other clusters started for builds which our agents then took, so they are spare."""
     coming_for: float = 0
     """They are left the builds that were queued by this time."""
 

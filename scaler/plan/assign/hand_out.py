@@ -38,6 +38,8 @@ class Offer(Struct, frozen=True, gc=False):
     threshold: int = 0
     """With this many or fewer it starts no Job."""
     unable: Mapping[Demands, Unable] = {}
+    in_trouble: bool = False
+    """It lacks room for another reason than its maximum, so waiting for it may have no end."""
 
 
 @dataclass
@@ -71,7 +73,7 @@ def hand_out(classes: Sequence[Candidates], offers: Sequence[Offer], now: float)
     """A ScaledJob that would stay within its threshold starts nothing, so it loses its room."""
     room = [offer.room for offer in offers]
     while True:
-        given = _Round(classes, offers, room.copy()).run(now)
+        given = _Attempt(classes, offers, room.copy()).run(now)
         within = [
             who for who, o in enumerate(offers) if room[who] and 0 < given[who].items <= o.threshold
         ]
@@ -81,7 +83,7 @@ def hand_out(classes: Sequence[Candidates], offers: Sequence[Offer], now: float)
             room[who] = 0
 
 
-class _Round:
+class _Attempt:
     def __init__(
         self, classes: Sequence[Candidates], offers: Sequence[Offer], room: list[int]
     ) -> None:
@@ -101,18 +103,21 @@ class _Round:
         guesses = [self._able(each.items, each.guesses) for each in self._classes]
         self._serve(known, self._left.copy(), guess=False)
         self._serve(guesses, self._left.copy(), guess=True)
+        able = [own + more for own, more in zip(known, guesses, strict=True)]
+        sound = [next((w for w in own if not self._offers[w].in_trouble), None) for own in able]
         retries = [
             []
-            if known[number] or guesses[number]
+            if sound[number] is not None
             else [who for who in each.known + each.guesses if self._may_retry(each.items, who, now)]
             for number, each in enumerate(self._classes)
         ]
         self._serve(retries, [min(1, left) for left in self._left], guess=True)
         for number, each in enumerate(self._classes):
-            amount, able = self._left[number], known[number] or guesses[number]
-            if amount and able:
-                self._given[able[0]].without_room += amount
-                self._give(number, able[0], amount, guess=not known[number])
+            amount, first = self._left[number], sound[number]
+            if amount and able[number]:
+                who = able[number][0] if first is None else first
+                self._given[who].without_room += amount
+                self._give(number, who, amount, guess=who not in known[number])
             elif amount:
                 cheapest = (each.known or each.guesses)[0]
                 self._given[cheapest].unrunnable += amount
@@ -125,7 +130,8 @@ class _Round:
         return [who for who in matching if items.needs.demands not in self._offers[who].unable]
 
     def _may_retry(self, items: ItemClass, who: int, now: float) -> bool:
-        return self._offers[who].unable[items.needs.demands].may_retry(items, now)
+        unable = self._offers[who].unable.get(items.needs.demands)
+        return unable is not None and unable.may_retry(items, now)
 
     def _serve(self, takers: Sequence[list[int]], counts: list[int], *, guess: bool) -> None:
         """First with spare Jobs, as many as they can cover, then with new Jobs of the cheapest."""

@@ -1,19 +1,36 @@
 """The waiting builds that no trigger of their pool matches, and the demand that fails."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from matchers import Matcher, MatcherIndex, Needs
+from matchers import Matcher, MatcherIndex
 from scaler.plan.backlog import Backlog, ItemClass
+
+_CLOSEST = 3
 
 
 def unmatched(pool: Backlog, matchers: Collection[Matcher]) -> list[tuple[ItemClass, str]]:
-    index = MatcherIndex((matcher, None) for matcher in matchers)
-    return [
-        (items, _closest_refusal(items.needs, matchers))
-        for items in pool.waiting
-        if not index.fits(items.needs)
-    ]
+    """The refusal is that of the trigger which comes closest.
 
-
-def _closest_refusal(needs: Needs, matchers: Collection[Matcher]) -> str:
-    return min((len(matcher.unmet(needs)), matcher.refusal(needs) or "") for matcher in matchers)[1]
+    Trying every trigger on every class would take seconds in a large pool, so only those are tried
+    that have the most of the demanded names.
+    """
+    ordered = sorted(matchers, key=lambda m: (m.mode, m.parent, sorted(m.demands | m.capabilities)))
+    index = MatcherIndex((matcher, None) for matcher in ordered)
+    having: dict[str, list[int]] = defaultdict(list)
+    for number, matcher in enumerate(ordered):
+        for name in matcher.has:
+            having[name].append(number)
+    found = []
+    for items in pool.waiting:
+        if index.fits(needs := items.needs):
+            continue
+        shared: Counter[int] = Counter()
+        for name in sorted(demand.name for demand in needs.demands):
+            shared.update(having.get(name, ()))
+        numbers = sorted(shared, key=shared.__getitem__, reverse=True)[:_CLOSEST]
+        closest = [ordered[number] for number in numbers] or ordered[:_CLOSEST]
+        found.append(
+            (items, min((len(m.unmet(needs)), m.refusal(needs) or "") for m in closest)[1])
+        )
+    return found

@@ -11,6 +11,9 @@ from scaler.plan.policy import Backoff, Resources, budget_of
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.want import Want
 
+MOST_AT_ONCE = 1000
+"""New Jobs for one ScaledJob. A budget is filled one Job at a time, and tiny ones would never fill it."""
+
 
 class Admission(NamedTuple):
     allowance: Allowance
@@ -36,8 +39,8 @@ def admit(
         shares += usage(budget, claims, allowances)
         for seen, since, claim, given in zip(sharing, starts, claims, allowances, strict=True):
             allowance = given
-            if not snapshot.admitting and given.level > max(claim.held, claim.minimum):
-                why = "the answers of the previous Lease holder are being waited out"
+            why = snapshot.closed_budgets.get(name)
+            if why and given.level > max(claim.held, claim.minimum):
                 allowance = Allowance(given.target, max(claim.held, claim.minimum), why)
             waiting_since = _wait_from_now(seen, since, claim, allowance, snapshot.now)
             admissions[seen.fleet.key] = Admission(allowance, waiting_since)
@@ -51,8 +54,8 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         for_items = max(for_items, seen.count + (since is not None))
     if room.why_none or room.misfit or (room.strikes and not room.trial_due):
         for_items = wanted = seen.count
-    most = seen.count + room.jobs
-    held = max(seen.count, seen.before.promises.refill_to(snapshot.now))
+    most = seen.count + min(room.jobs, MOST_AT_ONCE)
+    held = max(seen.count, room.promises.refill_to(snapshot.now))
     return Claim(
         share=fleet.rule.share or "",
         size=room.size,
@@ -61,7 +64,7 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         held=held,
         holding=_holding(seen, held),
         minimum=fleet.minimum,
-        maximum=seen.count if room.misfit else fleet.maximum,
+        maximum=seen.count if room.misfit else min(fleet.maximum, seen.count + MOST_AT_ONCE),
         priority=snapshot.policy.priority(fleet.rule.priority_class),
         wait=0 if since is None else snapshot.now - since,
     )

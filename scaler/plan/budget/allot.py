@@ -105,8 +105,9 @@ def allot(budget: Share, claims: Sequence[Claim]) -> list[Allowance]:
     if any(claim.wanted > claim.for_items for claim in claims):
         # An idle Job may keep its room for ever. So spares stay within the part that their
         # ScaledJob would get if all had endless work, which no other can ever lay claim to.
+        enough = {n: each.wanted for n, each in enumerate(claims) if each.wanted > each.for_items}
         filling.start(minimums)
-        filling.fill([claim.maximum for claim in claims], lambda taker, _: fresh[taker])
+        filling.fill([claim.maximum for claim in claims], lambda taker, _: fresh[taker], enough)
         with_spares = list(map(min, (claim.wanted for claim in claims), filling.given))
     filling.start(minimums)
     filling.fill(for_items, rank)

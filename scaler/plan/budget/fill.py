@@ -6,7 +6,7 @@ shares then compare exactly, without fractions.
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import add, le
 from typing import NamedTuple, TypeAlias
 
@@ -79,8 +79,11 @@ class Filling:
             if jobs:
                 self._charge(taker, self._scaled(amounts))
 
-    def fill(self, goals: Sequence[int], rank: Rank) -> None:
-        """Give Jobs until every taker has its goal or nothing fits."""
+    def fill(
+        self, goals: Sequence[int], rank: Rank, enough: Mapping[int, int] | None = None
+    ) -> None:
+        """Give Jobs until every taker has its goal or nothing fits, or until some have `enough`."""
+        short = {taker for taker, jobs in (enough or {}).items() if self.given[taker] < jobs}
         for taker, goal in enumerate(goals):
             if self.given[taker] < goal and not self.shortage(taker):
                 heapq.heappush(self._paths[taker][0].line, self._taker_entry(taker, rank))
@@ -88,7 +91,7 @@ class Filling:
             if node.line and node.parent:
                 heapq.heappush(node.parent.line, self._share_entry(node))
         root, smallest = self._nodes[0], tuple(map(min, zip(*self._sizes, strict=True)))
-        while root.line:
+        while root.line and (short or enough is None):
             taker, entry = root.line[0][-1], None
             # Room only shrinks, so a taker whose Job does not fit leaves the line for good.
             if not self.shortage(taker):
@@ -97,15 +100,17 @@ class Filling:
                 if self.given[taker] < goals[taker]:
                     entry = self._taker_entry(taker, rank)
             elif self._is_full(smallest):
-                for node in self._nodes:
-                    node.line.clear()
-                return
+                break
+            if enough and (entry is None or self.given[taker] >= enough.get(taker, 0)):
+                short.discard(taker)
             for node in self._paths[taker]:
                 if entry is None:
                     heapq.heappop(node.line)
                 else:
                     heapq.heapreplace(node.line, entry)
                 entry = self._share_entry(node) if node.line and node.parent else None
+        for node in self._nodes:
+            node.line.clear()
 
     def shortage(self, taker: int) -> Shortage | None:
         """What keeps the taker's next Job out. An overdrawn resource stops only those that use it."""

@@ -1,18 +1,19 @@
 """Whether a Job whose agent was never seen may have run a build all the same.
 
-An agent can register, run a build and leave between two polls. The only trace is a build that has
-left the pool without having been seen on an agent that is certain to be another Job's.
+An agent can register, run a build and leave between two polls. The only trace is a **departure**: a
+build that has left the pool without having been seen on an agent that is certain to be a Job's.
 """
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
 from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from matchers import Needs
-from scaler.plan.backlog import Backlog, Demands
+from scaler.plan.backlog import Backlog, Demands, Running
 
-_KEPT_SECONDS = 3600
+_KEPT_SECONDS = 1800
 
 
 class Exit(Enum):
@@ -26,43 +27,71 @@ class Exit(Enum):
     """It started before the first reading."""
 
 
+class Departure(NamedTuple):
+    needs: Needs
+    queued_at: float
+    taken_by: float
+    """The latest time at which an agent can have taken it."""
+
+
 class Departures(Struct, frozen=True):
     watched_since: float
     last: Backlog
-    untied: tuple[tuple[int, Needs, float], ...] = ()
-    """The builds of `last` that may run on any Job's agent, and since when."""
-    left: Mapping[Demands, tuple[Needs, float]] = {}
-    """The latest time at which a build with these demands may have gone to an unseen agent."""
+    untied: tuple[Running, ...] = ()
+    """The builds of `last` that may run on any Job's agent."""
+    left: tuple[Departure, ...] = ()
 
 
 def follow(before: Departures | None, pool: Backlog, tied: Container[int]) -> Departures:
     """Take in a reading. `tied` has the builds that run on an agent whose Job is certain."""
     if before and before.last.at >= pool.at:
         return before
-    untied = tuple((b.id, b.needs, b.assigned_at) for b in pool.running if b.id not in tied)
+    untied = tuple(build for build in pool.running if build.id not in tied)
     if before is None:
         return Departures(pool.at, pool, untied)
-    left = {key: entry for key, entry in before.left.items() if pool.at - entry[1] < _KEPT_SECONDS}
+    left = [each for each in before.left if pool.at - each.taken_by < _KEPT_SECONDS]
     if (pool.waiting, pool.running) != (before.last.waiting, before.last.running):
         present = {build.id for items in pool.waiting for build in items.builds}
         present.update(build.id for build in pool.running)
-        gone = [(needs, since) for number, needs, since in before.untied if number not in present]
-        gone += [
-            (items.needs, pool.at)
-            for items in before.last.waiting
-            if any(build.id not in present for build in items.builds)
+        left += [
+            Departure(build.needs, build.queued_at, build.assigned_at)
+            for build in before.untied
+            if build.id not in present
         ]
-        for needs, at in gone:
-            if needs.demands not in left or left[needs.demands][1] < at:
-                left[needs.demands] = (needs, at)
-    return Departures(before.watched_since, pool, untied, left)
+        left += [
+            Departure(items.needs, build.queued_at, pool.at)
+            for items in before.last.waiting
+            for build in items.builds
+            if build.id not in present
+        ]
+    return Departures(before.watched_since, pool, untied, tuple(left))
 
 
-def judge_exit(pool: Departures, started_at: float, can_run: Callable[[Needs], bool]) -> Exit:
-    """To be asked once, at the first reading after the exit."""
-    if started_at < int(pool.watched_since):
-        return Exit.UNWATCHED
-    if any(at >= started_at and can_run(needs) for needs, at in pool.left.values()):
-        return Exit.MAY_HAVE_WORKED
-    waited = (items for items in pool.last.waiting if items.builds[0].queued_at < started_at + 1)
-    return Exit.FAILED if any(can_run(items.needs) for items in waited) else Exit.HAD_NO_WORK
+def judge_exits(
+    pool: Departures, starts: list[float], can_run: Callable[[Needs], bool]
+) -> tuple[list[Exit], frozenset[Demands]]:
+    """For one ScaledJob's Jobs, by when they started, at the first reading after their exits.
+
+    Azure gives an agent the oldest build that it can run. So while one waits, each agent that worked
+    has left a departure, and fewer departures than exits are no excuse. If the departures are all
+    newer than a build that still waits, the agents failed or cannot run it. Either way it must go
+    to another ScaledJob: these are the demands that come back.
+    """
+    watched = [start for start in starts if start >= int(pool.watched_since)]
+    first = min(watched, default=float("inf"))
+    left = [each for each in pool.left if each.taken_by >= first and can_run(each.needs)]
+    heads = [(i.builds[0].queued_at, i.needs) for i in pool.last.waiting if can_run(i.needs)]
+
+    def verdict(start: float) -> Exit:
+        if start < first:
+            return Exit.UNWATCHED
+        is_excused = any(each.taken_by >= start for each in left)
+        # Kubernetes' times are whole seconds.
+        if any(queued_at < start + 1 for queued_at, _ in heads):
+            had_work = sum(heads[0][0] < other + 1 for other in watched)
+            return Exit.MAY_HAVE_WORKED if is_excused and len(left) >= had_work else Exit.FAILED
+        return Exit.MAY_HAVE_WORKED if is_excused else Exit.HAD_NO_WORK
+
+    oldest_left = min((each.queued_at for each in left), default=0)
+    passed_over = (needs.demands for at, needs in heads if at < min(oldest_left, first + 1))
+    return list(map(verdict, starts)), frozenset(passed_over)

@@ -21,7 +21,7 @@ class Rounds(Struct, frozen=True):
 class BusyWorkers(NamedTuple):
     locking: int = 0
     """Their messages are locked, and still in the count."""
-    holding: int = 0
+    receivers: int = 0
     """Their messages have left the count, under `receiveAndDelete`."""
     rounds: Rounds | None = None
 

@@ -1,6 +1,7 @@
 """Which Jobs may be removed, and what a fresh read must show before one is.
 
-The plan's readings are seconds old, so what it lists is only a candidate.
+The plan's readings are seconds old, so what it lists is only a candidate. Every timeout here is
+counted on the server's own clock from what it has seen, so no clock that is off can shorten one.
 """
 
 from collections.abc import Container, Iterator, Sequence
@@ -8,7 +9,6 @@ from collections.abc import Container, Iterator, Sequence
 from msgspec import Struct
 
 from scaler.plan.backlog import Agent, PoolId
-from scaler.plan.evidence.ties import ANY_POD
 from scaler.plan.fleet import Job
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
@@ -34,10 +34,12 @@ def removable(
     is_polled = fleet.has_called and not (fleet.paused or fleet.silent or fleet.in_error)
     if not fleet.may_remove or not is_polled or any(each.stale_because for each in backlogs):
         return ()
+    backoff = snapshot.policy.backoff
     found = [
         Removable(each.job)
         for each in seen.jobs
-        if snapshot.policy.backoff and each.cause is Cause.NOT_STARTED and not each.job.any_started
+        if backoff and each.cause is Cause.NOT_STARTED and not each.job.any_started
+        if snapshot.now - each.unchanged_since >= backoff.pods_ready_timeout_seconds
     ]
     timeout = fleet.rule.idle_timeout_seconds
     if timeout and len(backlogs) == 1 and isinstance(pool := backlogs[0].id, PoolId):
@@ -54,10 +56,9 @@ def _agents(
         job, was_tied = each.job, each.online is not None and each.online[0] == pool
         exited = (
             job.exited_at is not None
-            and now - job.exited_at >= timeout
-            and now - (job.started_at or now) >= fleet.rule.agent_timeout
+            and now - each.unchanged_since >= fleet.rule.agent_timeout
             # The agent of an older spec may be at work in another pool.
-            and (was_tied or fleet.is_current(job))
+            and (was_tied or fleet.generation in (job.generation, 1))
         )
         return Removable(job, pool, exited, was_tied)
 
@@ -108,7 +109,7 @@ def _could_be_own(agent: Agent, entry: Removable) -> bool:
     job, names = entry.job, (agent.name, agent.host)
     if any(pod in name for pod in job.pods for name in names):
         return True
-    if entry.was_tied or any(map(ANY_POD.fullmatch, names)):
+    if entry.was_tied or agent.of_a_pod:
         return False
     return not agent.online or agent.status_since is None or agent.status_since >= job.created_at
 

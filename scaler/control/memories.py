@@ -1,0 +1,71 @@
+"""Keeps the plan's memory between cycles, and its waits and strikes between processes."""
+
+from collections.abc import Collection, Container
+
+from msgspec.structs import replace
+
+from scaler.cluster.store import Kept, State, Store
+from scaler.control.registry import Registry
+from scaler.plan.backlog import BacklogId
+from scaler.plan.evidence.departures import Departures
+from scaler.plan.fleet import Key
+from scaler.plan.memory import FleetMemory, Memory
+
+
+class Memories:
+    def __init__(self, registry: Registry, store: Store) -> None:
+        self._registry = registry
+        self._store = store
+        self._reads = store.reads
+        self._pools: dict[BacklogId, Departures] = {}
+        self.fleets: dict[Key, FleetMemory] = {}
+
+    @property
+    def whole(self) -> Memory:
+        return Memory(self.fleets, self._pools)
+
+    def update(self, memory: Memory) -> None:
+        self.fleets.update(memory.fleets)
+        self._pools.update(memory.pools)
+
+    def begin(self, key: Key) -> None:
+        """For a ScaledJob that is new to the registry."""
+        self.fleets[key] = FleetMemory()
+        self._restore(key)
+
+    def keep_pools(self, pools: Container[BacklogId]) -> None:
+        self._pools = {pool: memory for pool, memory in self._pools.items() if pool in pools}
+
+    def catch_up(self) -> bool:
+        """Take in a stored state that was read late, or again after a conflict. Returns whether one was."""
+        if self._reads == self._store.reads:
+            return False
+        self._reads = self._store.reads
+        for key in self.fleets:
+            self._restore(key)
+        return True
+
+    def stored(self, state: State, unseen: Collection[str]) -> State:
+        """The state with the present waits and strikes. Those of `unseen` namespaces are not gone."""
+        known = self._registry.scaled_jobs
+        kept = {k: each for k, each in state.scaled_jobs.items() if k.partition("/")[0] in unseen}
+        kept |= {
+            str(key): Kept(known[key].spec.uid, each.generation, each.waiting_since, each.strikes)
+            for key, each in self.fleets.items()
+            if each.strikes or each.waiting_since is not None
+        }
+        return replace(state, scaled_jobs=kept)
+
+    def _restore(self, key: Key) -> None:
+        """What this process has found out itself comes first."""
+        kept, spec = (
+            self._store.state.scaled_jobs.get(str(key)),
+            self._registry.scaled_jobs[key].spec,
+        )
+        if kept and kept.uid == spec.uid:
+            memory = self.fleets[key].of_spec(spec.generation)
+            strikes = memory.strikes or (
+                kept.strikes if kept.generation == spec.generation else None
+            )
+            waiting_since = memory.waiting_since or kept.waiting_since
+            self.fleets[key] = replace(memory, waiting_since=waiting_since, strikes=strikes)

@@ -1,0 +1,63 @@
+"""For how long a plan holds while the readings and the Jobs stay as they are.
+
+A rule that depends on the time must have its deadline here. If one is missed, or is too rare to
+be worth its place, its effect is at most `LONGEST_SECONDS` late.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from scaler.plan.assign.ability import UNLISTED_SECONDS
+from scaler.plan.observe import Observation
+from scaler.plan.snapshot import Snapshot
+from scaler.plan.states import Cause, Observed
+
+LONGEST_SECONDS = 60
+
+
+def holds_until(snapshot: Snapshot, observations: Sequence[Observation]) -> float:
+    until = snapshot.now + LONGEST_SECONDS
+    for seen in observations:
+        # Rules that go by a reading's time have not seen a deadline pass until a reading has.
+        backlogs = [snapshot.backlogs[backlog] for backlog in seen.fleet.rules]
+        seen_up_to = min([snapshot.now, *(each.agents_at or each.at for each in backlogs)])
+        for deadline in _deadlines(seen, snapshot):
+            if seen_up_to <= deadline < until:
+                until = deadline
+    return until
+
+
+def _deadlines(seen: Observation, snapshot: Snapshot) -> Iterator[float]:
+    fleet, now = seen.fleet, snapshot.now
+    for job in seen.jobs + seen.finished:
+        if job.cause is not Cause.BUILD:
+            yield from _of_job(job, seen, snapshot)
+    if seen.room.strikes:
+        yield seen.room.strikes.trial_at
+    if seen.workers.rounds or seen.room.promises.are_open(seen.count, fleet.created, now):
+        yield now
+    for backlog, rules in fleet.rules.items():
+        waiting = snapshot.backlogs[backlog].waiting
+        if waiting and rules[0].clusters:
+            yield now
+        if any(job.cause is Cause.ONLINE for job in seen.jobs):
+            yield from (
+                each.builds[0].queued_at + UNLISTED_SECONDS for each in waiting if each.builds
+            )
+
+
+def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[float]:
+    job, rule = seen.job, owner.fleet.rule
+    if seen.cause is Cause.ENDING:
+        yield max(seen.since, job.finished_at or 0, job.exited_at or 0)
+        return
+    if job.pending_since is not None:
+        timeout = snapshot.policy.pace.pods_ready_timeout_seconds
+        yield from (job.pending_since + timeout, seen.unchanged_since + timeout)
+    if job.started_at is not None:
+        yield from (job.started_at + rule.startup_seconds, job.started_at + rule.agent_timeout)
+    if job.exited_at is not None:
+        yield from (job.exited_at, seen.unchanged_since + rule.agent_timeout)
+    if seen.cause is Cause.ONLINE:
+        yield seen.since + UNLISTED_SECONDS
+    if rule.idle_timeout_seconds:
+        yield seen.since + rule.idle_timeout_seconds

@@ -1,0 +1,106 @@
+"""Each guard of a removal by itself. In the simulations, one often stands behind another."""
+
+import pytest
+from msgspec.structs import replace
+
+from scaler.plan.backlog import Agent, Backlog, PoolId
+from scaler.plan.cycle import plan
+from scaler.plan.fleet import Fleet, Job, Key
+from scaler.plan.memory import Memory
+from scaler.plan.policy import Backoff, Policy
+from scaler.plan.rules import FleetRule, Rule
+from scaler.plan.snapshot import Snapshot
+from scaler.plan.upkeep.intents import Next, Step, what_next
+from scaler.plan.upkeep.removable import Removable, has_no_work, is_unchanged
+
+POOL = PoolId("acme", 1)
+IDLE = Job("j", 100, pods=("p",), started_at=110, any_started=True)
+EXITED = replace(IDLE, exited_at=120)
+PENDING = Job("j", 100, pods=("p",), pending_since=100)
+OWN = Agent(1, "p")
+
+
+def is_listed(job, agents=(), seen_for=1000, **fields):
+    given = {"rule": FleetRule(idle_timeout_seconds=60), "may_remove": True} | fields
+    fleet, memory = Fleet(Key("ci", "a"), rules={POOL: (Rule(),)}, jobs=(job,), **given), Memory()
+    for now in (5000, 5000 + seen_for):
+        pool = Backlog(POOL, now, agents=agents, agents_at=now)
+        outcomes, memory = plan(
+            Snapshot(now, (fleet,), {POOL: pool}, Policy(backoff=Backoff())), memory
+        )
+    return bool(outcomes.fleets[fleet.key].removable)
+
+
+@pytest.mark.parametrize(("job", "agents"), [(IDLE, (OWN,)), (EXITED, ()), (PENDING, ())])
+def test_only_what_the_server_has_seen_itself_counts_towards_a_timeout(job, agents):
+    assert (is_listed(job, agents), is_listed(job, agents, seen_for=59)) == (True, False)
+    for field in ("paused", "silent", "in_error"):
+        assert not is_listed(job, agents, **{field: True})
+    assert not is_listed(job, agents, may_remove=False)
+    assert not is_listed(replace(job, suspended=True), agents)
+
+
+KEPT = {
+    "a pod is missing": (replace(IDLE, lacks_pods=True), (OWN,), {}),
+    "a pod has no agent": (replace(IDLE, pods=("p", "q")), (OWN,), {}),
+    "its agent fits several pods": (replace(IDLE, hosts=("h",)), (Agent(1, "x", "h"),), {}),
+    "a container runs": (replace(PENDING, any_started=True), (), {}),
+    "its agent may yet register": (EXITED, (), {"seen_for": 299}),
+    "its spec is old": (EXITED, (), {"generation": 2}),
+    "its spec may be old": (replace(EXITED, generation=0), (), {"generation": 2}),
+}
+
+
+@pytest.mark.parametrize("case", KEPT)
+def test_a_job_is_no_candidate_while(case):
+    job, agents, fields = KEPT[case]
+    assert not is_listed(job, agents, **fields)
+
+
+@pytest.mark.parametrize(
+    ("agent", "was_tied", "expected"),
+    [
+        (Agent(1, "p", online=False), False, True),
+        (Agent(1, "p", online=False, busy=True), True, False),
+        (Agent(1, "x", "node-x7k2p-bq9zt", busy=True, status_since=115), False, False),
+        (Agent(1, "x", busy=True), False, False),
+        (Agent(1, "x", busy=True), True, True),
+        (Agent(1, "x", busy=True, status_since=99), False, True),
+        (Agent(1, "x", busy=True, status_since=115, of_a_pod=True), False, True),
+    ],
+)
+def test_which_agents_keep_a_job_whose_container_has_exited(agent, was_tied, expected):
+    assert has_no_work(Removable(EXITED, POOL, exited=True, was_tied=was_tied), [agent]) is expected
+
+
+@pytest.mark.parametrize(
+    ("entry", "change"),
+    [
+        (Removable(IDLE, POOL), {"pods": ("p", "q")}),
+        (Removable(IDLE, POOL), {"lacks_pods": True}),
+        (Removable(IDLE, POOL), {"started_at": 500}),
+        (Removable(IDLE, POOL), {"suspended": True}),
+        (Removable(PENDING), {"any_started": True}),
+        (Removable(PENDING), {"pending_since": None}),
+    ],
+    ids=str,
+)
+def test_the_last_read_of_the_job_must_show_no_change(entry, change):
+    assert is_unchanged(entry, entry.job)
+    assert not is_unchanged(entry, replace(entry.job, **change))
+
+
+@pytest.mark.parametrize(
+    ("step", "enabled", "at_first", "later"),
+    [
+        (Step.DISABLING, True, Next.WAIT, Next.DONE),
+        (Step.DISABLING, False, Next.DELETE_JOB, Next.DELETE_JOB),
+        (Step.DELETING, False, Next.WAIT, Next.ENABLE),
+        (Step.ENABLING, False, Next.ENABLE, Next.ENABLE),
+        (Step.ENABLING, True, Next.DONE, Next.DONE),
+    ],
+)
+def test_an_intent_stays_until_its_write_shows_or_cannot_land(step, enabled, at_first, later):
+    agent = replace(OWN, enabled=enabled)
+    steps = [what_next(step, age, agent, job_exists=True, removable=True) for age in (119, 120)]
+    assert steps == [at_first, later]
