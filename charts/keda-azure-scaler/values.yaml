@@ -57,6 +57,8 @@ tls:
     enabled: false
     # For example {name: internal-ca, kind: ClusterIssuer}. It must be an issuer that fills ca.crt.
     issuerRef: {}
+    # How long KEDA's certificate lasts. KEDA picks up a renewed one only when its operator restarts.
+    clientDuration: 87600h
 
 networkPolicy:
   # Lets only KEDA's operator reach gRPC. The port believes whatever name a caller gives.
@@ -89,6 +91,7 @@ podLabels: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# If empty, a single replica prefers the node of KEDA's operator, so that the two are lost together.
 affinity: {}
 # Set runAsUser and runAsGroup to null where the platform assigns them.
 podSecurityContext:

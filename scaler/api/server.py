@@ -63,9 +63,11 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         http_address = await _listen_http(runner, settings.http_listen)
-        clients = ClientCertificates(clock, registry) if settings.tls_client_ca else None
+        clients = ClientCertificates(clock, registry)
         checks = health.aio.HealthServicer()
-        server, address = _grpc_server(settings, Service(scaler, registry, clients), checks)
+        server, address = _grpc_server(
+            settings, Service(scaler, registry, clients if settings.tls_client_ca else None), checks
+        )
         await _set_health(checks, scaler)
         await server.start()
         stack.push_async_callback(server.stop, _GRACE_SECONDS)

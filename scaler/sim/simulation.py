@@ -142,8 +142,8 @@ class Simulation:
         metrics = [keda.Metric(scaled_job.cron, active=True)] if scaled_job.cron else []
         for metadata in scaled_job.triggers(resolved=True):
             scaler = self.scaler
-            call = scaler.calls.of(*scaled_job.key, metadata)
             try:
+                call = scaler.calls.of(*scaled_job.key, metadata)
                 try:
                     value = await scaler.metric(call)
                 except Failure:

@@ -1,5 +1,9 @@
+import math
+import re
+
 import grpc
 import pytest
+from cryptography import x509
 
 from scaler.demo import keda
 from scaler.demo.certificates import Authority
@@ -33,6 +37,26 @@ async def test_mutual_tls_admits_only_clients_with_a_certificate_from_its_author
     async with serve(tls_cert=cert, tls_key=key, tls_client_ca=ours.cert) as client:
         pairs = (ours.issue("keda"), None, other.issue("stranger"))
         assert [await reaches(client, ours, pair) for pair in pairs] == [True, False, False]
+
+
+async def test_the_end_of_a_callers_certificate_is_a_metric_even_once_its_calls_stop(
+    serve, authorities, clock
+):
+    ours, _ = authorities
+    (cert, key), own = ours.issue("server"), ours.issue("keda")
+    end = x509.load_pem_x509_certificate(own.cert.read_bytes()).not_valid_after_utc.timestamp()
+
+    async def metric():
+        text = (await client.get("/metrics")).text
+        return float(
+            re.search(r"^\w+_client_certificate_end_timestamp_seconds (.+)", text, re.MULTILINE)[1]
+        )
+
+    async with serve(tls_cert=cert, tls_key=key, tls_client_ca=ours.cert) as client:
+        assert math.isnan(await metric())
+        assert await reaches(client, ours, own)
+        await clock.advance(600)
+        assert [await metric(), await metric()] == [end, end]
 
 
 async def test_certificates_rotate_and_a_half_written_pair_is_not_used(serve, authorities):

@@ -1,6 +1,7 @@
 """One team's trouble, or a slow service, stops nobody else's scaling."""
 
 import json
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -9,7 +10,7 @@ from scaler.cluster.kube import KubeError
 from scaler.config import keys
 from scaler.control import groups
 from scaler.control.duties import housekeeping
-from scaler.failure import Failure
+from scaler.failure import Cause, Failure
 from scaler.plan.budget import fill
 from scaler.sim.workload import Program, ScaledJob
 
@@ -170,6 +171,18 @@ def test_slow_replies_from_azure_still_start_jobs_and_remove_none(simulate, seco
     assert (sim.run(1000).totals(), sim.deletions) == ([3], [])
     sim.organization.delay = lambda _: 0
     assert sim.run(200).counts() == [0]
+
+
+def test_the_builds_count_though_their_reply_says_that_the_agents_must_wait(simulate):
+    def throttle(name):
+        if name in ("agents", "agent"):
+            raise Failure(Cause.THROTTLED, "waiting for its Retry-After")
+        return 0
+
+    sim = simulate(ScaledJob("a", {"warmJobs": 1}, replace(FOR_LONG, own_name=True))).run(100)
+    sim.organization.delay = throttle
+    sim.queue(count=3)
+    assert sim.run(30).counts() == [4]
 
 
 def test_a_late_reply_serves_its_caller_once_and_no_other(simulate):

@@ -115,6 +115,18 @@ async def test_a_render_failure_names_the_value(values, cause):
     assert cause in await render("scaler", values, expect=1)
 
 
+async def test_kedas_certificate_lasts_and_a_single_replica_prefers_kedas_node():
+    def of(items, kind):
+        return [item["spec"] for item in items if item["kind"] == kind]
+
+    everything = await render("scaler", VARIANTS["everything"])
+    assert [spec.get("duration") for spec in of(everything, "Certificate")] == [None, "87600h"]
+    assert "affinity" not in of(everything, "Deployment")[0]["template"]["spec"]
+    (single,) = of(await render("scaler", {}), "Deployment")
+    (preferred,) = single["template"]["spec"]["affinity"]["podAffinity"].values()
+    assert preferred[0]["podAffinityTerm"]["namespaces"] == ["keda"]
+
+
 async def test_alerts_and_the_dashboard_use_series_that_exist(client):
     watching = [
         item

@@ -55,6 +55,11 @@ async def test_losing_the_holder_in_a_burst_starts_no_job_twice(site, replicas, 
 
     await until(replaced, seconds=20)
     if stop == signal.SIGSTOP:
+        # KEDA hangs on the holder that froze, whatever the standby does. Only the alert shows it.
+        async def silent():
+            return [(await site.report(name))["silent"] for name in "abc"]
+
+        await until(silent, [True] * 3)
         holder.process.send_signal(signal.SIGCONT)
         assert "UNAVAILABLE" in await site.ask("a", site.agents(), f"127.0.0.1:{holder.grpc_port}")
     await no_job_twice(site)

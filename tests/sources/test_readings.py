@@ -1,4 +1,5 @@
 import asyncio
+import json
 from email.utils import formatdate
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from scaler.demo.service_bus import Entity
 from scaler.demo.stand_in import Fault
 from scaler.recent import UNUSED_SECONDS
+from scaler.sources import atom, pools
 from tests.support.waiting import until
 
 
@@ -171,3 +173,59 @@ async def test_a_poll_that_comes_a_hair_early_does_not_get_the_same_reading_twic
     queue.waiting = 2
     await clock.advance(0.99)
     assert [await client.metric(client.queue(), name) for name in ("other", "agents")] == [1, 2]
+
+
+async def test_retry_after_is_capped(client, pipelines, pool, clock):
+    pipelines.fault = Fault(429, headers={"Retry-After": "86400"})
+    await client.error(client.agents())
+    pipelines.fault = None
+    await clock.advance(299)
+    assert "throttling" in (await client.error(client.agents()))[1]
+    await clock.advance(2)
+    assert await client.metric(client.agents()) == 0
+
+
+GOOD = {"requestId": 1, "queueTime": "2026-01-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        None,
+        {"requestId": 2},
+        GOOD | {"demands": [None]},
+        GOOD | {"queueTime": "0001-01-01T00:00:00"},
+    ],
+)
+async def test_a_row_that_cannot_be_read_is_skipped_and_reported(
+    client, pipelines, pool, log, clock, bad
+):
+    def serve(*rows):
+        pipelines.fault = Fault(body=json.dumps({"value": rows}).encode(), only="/jobrequests")
+
+    serve(GOOD, bad, GOOD | {"requestId": 3})
+    assert await client.metric(client.agents()) == 2
+    assert log("decision")[0]["notes"] == ["1 row of the pool's builds cannot be read"]
+    serve(bad, bad)
+    await clock.advance(60)
+    assert "not as expected" in (await client.error(client.agents()))[1]
+
+
+async def test_a_reply_that_has_not_changed_is_not_parsed_again(
+    client, pool, bus, clock, monkeypatch
+):
+    parsed = []
+    for module, name in ((pools, "parse_job_requests"), (atom, "parse_page")):
+        real = getattr(module, name)
+        monkeypatch.setattr(
+            module, name, lambda *a, real=real, n=name: parsed.append(n) or real(*a)
+        )
+    queue = bus.queues["orders"] = Entity()
+    for count in (0, 0, 0, 1):
+        if count:
+            queue.waiting, _ = count, pool.queue()
+        assert [await client.metric(client.agents()), await client.metric(client.queue())] == [
+            count
+        ] * 2
+        await clock.advance(1)
+    assert parsed == ["parse_job_requests", "parse_page"] * 2

@@ -12,7 +12,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "KEDA's calls for {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} do not arrive. Check scalerAddress, TLS and the NetworkPolicy."
+          summary: "KEDA's calls for {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} do not arrive. If a node of the scaler was just lost, KEDA hangs on its old connection for about 15 minutes: restart KEDA's operator. Otherwise check scalerAddress, TLS and the NetworkPolicy."
       - alert: KedaAzureScalerTriggerFailing
         expr: keda_azure_scaler_failing{OURS} == 1
         for: 5m
@@ -48,3 +48,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The stored state cannot be read or saved. explain gives the reason.
+      - alert: KedaAzureScalerNamespaceProblem
+        expr: keda_azure_scaler_namespace_problem{OURS} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The namespace {{ $labels.scaledjob_namespace }} cannot be watched. Its ScaledJobs, and every budget that admits it, get no new Job. Restore its Role, or take it out of the chart's namespaces."
+      - alert: KedaAzureScalerClientCertificateEnding
+        expr: keda_azure_scaler_client_certificate_end_timestamp_seconds{OURS} - time() < 14 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: KEDA's client certificate ends within 14 days, and all scaling with it. KEDA keeps using it even once it is renewed, so renew it and then restart KEDA's operator.

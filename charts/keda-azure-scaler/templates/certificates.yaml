@@ -30,6 +30,8 @@ metadata:
 spec:
   secretName: {{ $name }}-client-tls
   commonName: keda-operator
+  # KEDA goes on using a certificate that has been renewed, until its operator restarts.
+  duration: {{ .Values.tls.certManager.clientDuration | default "87600h" | quote }}
   usages: [digital signature, key encipherment, client auth]
   issuerRef:
     {{- toYaml $issuer | nindent 4 }}

@@ -47,6 +47,18 @@ spec:
       {{- toYaml (dict $key .) | nindent 6 }}
       {{- end }}
       {{- end }}
+      {{- if and (not .Values.affinity) (eq (int .Values.replicaCount) 1) }}
+      affinity:
+        podAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                namespaces: [{{ quote .Values.keda.namespace }}]
+                labelSelector:
+                  matchLabels:
+                    {{- toYaml (.Values.keda.podLabels | default (dict "app" "keda-operator")) | nindent 20 }}
+      {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
