@@ -19,7 +19,7 @@ test: .venv/.dev
 e2e: .venv/.dev .tools/.installed
 	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest tests/e2e -n 3 $(ARGS)
 
-bench: .venv/.bench .tools/.installed
+bench: .venv/.dev .venv/.bench .tools/.installed
 	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev

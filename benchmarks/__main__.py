@@ -11,10 +11,11 @@ import psutil
 import tests.support.trust  # noqa: F401
 
 # isort: split
-from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, soak
+from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, soak, waits
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 PARTS = {
+    "waits": waits,
     "outcomes": outcomes,
     "cpu": cpu,
     "planning": planning,
@@ -55,10 +56,10 @@ def main() -> None:
 
     publish("hardware", hardware())
     for name in arguments.parts or PARTS:
-        chart = (
-            [PAGE.with_suffix(".svg") if arguments.write else None] if name == "outcomes" else []
-        )
+        charts = {"outcomes": PAGE.with_suffix(".svg"), "waits": PAGE.with_name("waits.svg")}
+        chart = [charts[name] if arguments.write else None] if name in charts else []
         publish(name, asyncio.run(PARTS[name].measure(*chart)))
 
 
-main()
+if __name__ == "__main__":
+    main()

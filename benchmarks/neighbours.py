@@ -1,4 +1,4 @@
-"""For how long the oddest ScaledJobs hold the event loop. They run in the simulator, timed by a real clock."""
+"""For how long the oddest ScaledJobs hold the event loop. They run in the simulator."""
 
 import asyncio
 import contextlib

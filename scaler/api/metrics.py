@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from scaler.control.report import Report, Status
 from scaler.plan.policy import ONE
+from scaler.plan.warm.forecast import Spares
 
 _OF_SCALED_JOB: dict[str, tuple[str, Callable[[Report], float | None]]] = {
     "jobs_wanted": (
@@ -33,17 +34,39 @@ _OF_SCALED_JOB: dict[str, tuple[str, Callable[[Report], float | None]]] = {
     ),
     "strikes": ("Rounds of Jobs that failed to start.", lambda r: r.strikes),
     "next_trial_timestamp_seconds": ("When the next trial Job is due.", lambda r: r.next_trial_at),
+    "jobs_warm": (
+        "Warm Jobs by minReplicaCount, warmJobs or warmSchedule.",
+        lambda r: r.decision.warm if r.decision else None,
+    ),
 }
+_OF_SPARES: dict[str, tuple[str, Callable[[Spares], float]]] = {
+    "spares": ("Learnt spares, in builds that they can take.", lambda s: s.count),
+    "forecast_builds": ("Builds expected within the lead, at this hour.", lambda s: s.builds),
+    "lead_seconds": (
+        "From a spare being taken to the next being online.",
+        lambda s: s.lead_seconds,
+    ),
+    "expected_wait_seconds": ("Mean wait expected at this hour.", lambda s: s.expected_wait),
+    "target_wait_missed": (
+        "1 while targetWaitSeconds cannot be met.",
+        lambda s: s.least_wait is not None,
+    ),
+}
+_SAMPLES_AT_ONCE = 100
 _LABELS = ("scaledjob_namespace", "scaledjob")
 
 
 async def render(status: Status) -> bytes:
     """A thousand ScaledJobs take a few hundred milliseconds, so calls get their turns in between."""
-    parts, began = [], time.perf_counter()
+    parts = []
     for family in _Series(status).families():
-        parts.append(generate_latest(_Family(family)))
-        await asyncio.sleep(3 * (time.perf_counter() - began))
-        began = time.perf_counter()
+        samples = family.samples
+        for start in range(0, len(samples) or 1, _SAMPLES_AT_ONCE):
+            began, family.samples = time.perf_counter(), samples[start : start + _SAMPLES_AT_ONCE]
+            text = generate_latest(_Family(family))
+            # The first two lines are the family's help and type.
+            parts.append(text.split(b"\n", 2)[2] if start else text)
+            await asyncio.sleep(2 * (time.perf_counter() - began))
     return b"".join(parts)
 
 
@@ -95,6 +118,12 @@ class _Series:
             for labels, report in reports.items():
                 if (value := read(report)) is not None:
                     family.add_metric(labels, value)
+            yield family
+        for name, (meaning, read_spares) in _OF_SPARES.items():
+            family = _gauge(name, meaning, *_LABELS)
+            for labels, report in reports.items():
+                if report.decision and report.decision.spares:
+                    family.add_metric(labels, read_spares(report.decision.spares))
             yield family
         items = _gauge("items", "Messages or builds, by state.", *_LABELS, "state")
         jobs = _gauge("jobs", "Unfinished Jobs, by state.", *_LABELS, "state")

@@ -1,7 +1,7 @@
 """Wires the parts into a running server, and supervises them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from scaler.cluster.kube import Kube
 from scaler.control.answer import Scaler
 from scaler.control.report import Status
 from scaler.control.settings import Settings
-from scaler.control.status import gather_status
+from scaler.control.status import gather_status, unmatched_builds
 from scaler.failure import Cause, Failure
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
@@ -75,7 +75,7 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
         async with asyncio.TaskGroup() as group:
             duties = [
                 scaler.run(),
-                supervise(clock, "log unmatched builds", lambda: _log_unmatched(clock, status)),
+                supervise(clock, "log unmatched builds", lambda: _log_unmatched(scaler)),
             ]
             if scaler.leader:
                 duties.append(_follow_health(checks, scaler))
@@ -145,11 +145,11 @@ async def _follow_health(checks: health.aio.HealthServicer, scaler: Scaler) -> N
             await _set_health(checks, scaler)
 
 
-async def _log_unmatched(clock: Clock, status: Callable[[], Status]) -> None:
+async def _log_unmatched(scaler: Scaler) -> None:
     known: set[tuple[str, str]] = set()
     while True:
-        await clock.sleep(15)
-        found = {(entry.pool, entry.why): entry for entry in status().unmatched}
+        await scaler.clock.sleep(30)
+        found = {(entry.pool, entry.why): entry for entry in unmatched_builds(scaler)}
         for pool, why in found.keys() - known:
             log.warning(
                 "a job matches no ScaledJob", pool=pool, job=found[pool, why].jobs[0], why=why

@@ -1,13 +1,13 @@
 """Keeps the garbage collector from stalling calls.
 
-Readings and plans live for a few seconds and then die without cycles. By default their turnover
-starts a full collection every other second, and with a large view each takes 200 ms.
+Readings and plans die without cycles. By default their turnover still starts a full collection
+several times a minute, and with a large view each takes over 100 ms.
 """
 
 import asyncio
 import gc
 
-_FULL_COLLECTION_SECONDS = 60
+_FULL_COLLECTION_SECONDS = 600
 
 
 async def collect_rarely() -> None:

@@ -15,10 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from scaler.demo.tour import tour
+    from scaler.sim.replay.fortnight import demo_lines
 
     async def show() -> None:
         await tour(stop_event() if arguments.stay else None)
 
     logs.configure("error")
+    print(*demo_lines(), "", "", sep="\n", flush=True)
     asyncio.run(show())
     return 0

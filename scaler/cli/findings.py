@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import yaml
 
+from scaler.cli import cron
 from scaler.cli.manifests import SCALER_ADDRESS, Scaled, child, items_at, text_at, trigger_metadata
 from scaler.cluster import wire
 from scaler.cluster.requests import job_size, pod_requests, pods_at_once
@@ -91,12 +92,9 @@ def check_object(
         if why := removal_warning(rule, backlogs, may_delete=True, has_foreign_trigger=foreign):
             findings.append(warning(where, why))
         if foreign:
-            findings.append(
-                warning(
-                    where,
-                    "triggers: a foreign trigger's metric can win over ours, and obeys no budget",
-                )
-            )
+            why = "triggers: a foreign trigger's metric can win over ours, and obeys no budget"
+            crons = [trigger_metadata(n) for n in scaled.triggers if text_at(n, "type") == "cron"]
+            findings.append(warning(where, f"{why}; {cron.advice(crons)}" if crons else why))
     return checked, findings
 
 
@@ -141,7 +139,7 @@ def _trigger(checked: Checked, node: yaml.Node, config: Config | None) -> Iterat
     if not scaled.is_job:
         yield from (
             Finding(where, f"{key}: works only in a ScaledJob")
-            for key in (*CLUSTER_KEYS, "idleTimeoutSeconds")
+            for key in (*CLUSTER_KEYS, "idleTimeoutSeconds", "targetWaitSeconds")
             if key in trigger.keys
         )
     if config:
@@ -164,13 +162,16 @@ def _scaled_job(
         yield warning(
             where, "rollout.strategy: is not gradual, so any edit deletes the running Jobs"
         )
-    warm = rule.warm_jobs or text_at(scaled.node, "spec", "minReplicaCount") not in ("", "0")
+    warm = bool(rule.warm_jobs or rule.schedule or rule.target_wait_seconds)
+    warm = warm or text_at(scaled.node, "spec", "minReplicaCount") not in ("", "0")
     agents = triggers and all(isinstance(trigger.source, PipelinesSource) for trigger in triggers)
     if warm and agents and rule.idle_timeout_seconds is None:
         yield warning(
             where,
             "idleTimeoutSeconds: is not set, so agents beyond the warm ones can idle for ever",
         )
+    if rule.max_warm_jobs is not None and not rule.target_wait_seconds:
+        yield warning(where, "maxWarmJobs: has no effect without targetWaitSeconds")
     if rule.priority_class and not rule.share:
         yield warning(where, "priorityClass: has no effect without share")
     target = child(scaled.node, "spec", "jobTargetRef")

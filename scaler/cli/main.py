@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from scaler.cli import check, demo, explain, migrate, serve
+from scaler.cli import check, demo, explain, history, migrate, replay, serve
 from scaler.failure import Failure
 
 
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("keda-azure-scaler"))
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (serve, demo, explain, check, migrate):
+    for module in (serve, demo, explain, check, migrate, history, replay):
         summary = (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=summary, description=summary

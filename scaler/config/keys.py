@@ -47,6 +47,8 @@ PIPELINES_KEYS = (
     "takeoverSeconds",
     "idleTimeoutSeconds",
     "agentTimeoutSeconds",
+    "targetWaitSeconds",
+    "maxWarmJobs",
 )
 SOURCE_KEYS = (
     "connectionRef",
@@ -61,6 +63,8 @@ COMMON_KEYS = (
     "warmStrategy",
     "minReplicaCount",
     "warmJobs",
+    "warmSchedule",
+    "timeZone",
     "startupSeconds",
     "connectionRef",
     "share",
@@ -95,6 +99,10 @@ def signature(metadata: Mapping[str, str]) -> Signature:
     return frozenset(item for item in metadata.items() if not item[0].endswith(FROM_ENV))
 
 
+def proper_key(typed: str) -> str | None:
+    return _KNOWN.get(typed.strip().casefold())
+
+
 def check_size(metadata: Mapping[str, str]) -> None:
     if len(metadata) > MAX_KEYS:
         raise Failure(Cause.INVALID, f"the metadata has more than {MAX_KEYS} keys")
@@ -108,7 +116,7 @@ def read_keys(metadata: Mapping[str, str]) -> tuple[Fields, tuple[str, ...]]:
     unknown = []
     for typed, text in sorted(metadata.items()):
         shown, value = printable(typed[:80]), text.strip()
-        key = _KNOWN.get(typed.strip().casefold())
+        key = proper_key(typed)
         if not value or (key in _LISTS and not value.replace(",", "").strip()):
             continue
         if key is None:

@@ -1,6 +1,7 @@
 """Users' regular expressions, in KEDA's syntax (RE2), which runs in linear time."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import re2
 
@@ -19,4 +20,5 @@ def whole_name(pattern: str) -> Callable[[str], bool]:
         raise ValueError(
             f"{quoted(pattern)} is not a regular expression in RE2 syntax, or is too large"
         ) from None
-    return lambda name: compiled.fullmatch(name) is not None
+    # Each poll tests the same names again.
+    return lru_cache(maxsize=2048)(lambda name: compiled.fullmatch(name) is not None)

@@ -15,6 +15,10 @@ CLUSTER_KEYS = ("share", "clusters")
 _FLEET_KEYS = {
     "warmStrategy": "warm_strategy",
     "warmJobs": "warm_jobs",
+    "warmSchedule": "schedule",
+    "timeZone": "zone",
+    "targetWaitSeconds": "target_wait_seconds",
+    "maxWarmJobs": "max_warm_jobs",
     "startupSeconds": "startup_seconds",
     "agentTimeoutSeconds": "agent_timeout_seconds",
     "idleTimeoutSeconds": "idle_timeout_seconds",

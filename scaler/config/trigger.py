@@ -9,8 +9,10 @@ from scaler.config.fields import Fields
 from scaler.config.file import Config
 from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, read_keys
 from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
+from scaler.config.schedule import time_zone, warm_schedule
 from scaler.failure import Cause, Failure
 from scaler.plan.rules import FleetRule, WarmStrategy
+from scaler.plan.warm.schedule import UTC
 
 
 class Trigger(Struct, frozen=True):
@@ -79,6 +81,10 @@ def _fleet(fields: Fields) -> FleetRule:
     return FleetRule(
         warm_strategy=WarmStrategy(strategy or WarmStrategy.BUFFER),
         warm_jobs=fields.whole("warmJobs", 0),
+        schedule=fields.parsed("warmSchedule", warm_schedule) or (),
+        zone=fields.parsed("timeZone", time_zone) or UTC,
+        target_wait_seconds=fields.optional_whole("targetWaitSeconds", least=1),
+        max_warm_jobs=fields.optional_whole("maxWarmJobs"),
         startup_seconds=fields.whole("startupSeconds", 20),
         agent_timeout_seconds=fields.optional_whole("agentTimeoutSeconds", least=1),
         idle_timeout_seconds=fields.optional_whole("idleTimeoutSeconds", least=1),

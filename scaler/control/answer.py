@@ -177,10 +177,12 @@ class Scaler:
             )
             raise Failure(Cause.UNFIT, "\n".join(f"{key}: {why}" for key in misplaced))
         backlog, before = await self._read(call), call.alone
-        if before and before[1] is backlog:
+        if before and before[1] is backlog and not trigger.fleet.schedule:
             return before[0]
         rule = trigger.source.rule
-        decision = decide_alone(call.key.name, rule, trigger.fleet, trigger.minimum, backlog)
+        decision = decide_alone(
+            call.key.name, rule, trigger.fleet, trigger.minimum, backlog, self.clock.now()
+        )
         log_decision(call.key, before[0] if before else None, decision)
         call.alone = (decision, backlog)
         return decision

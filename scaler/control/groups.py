@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -22,10 +22,12 @@ from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Backlog, BacklogId
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.cycle import Outcome, plan
+from scaler.plan.deadlines import LONGEST_SECONDS
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key, silent_after
 from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Snapshot
+from scaler.plan.warm.history import History
 
 PLAN_SECONDS = 1
 """Time alone causes no more than one plan in this long."""
@@ -63,7 +65,9 @@ class Groups:
         self._view = watched.view
         self._store = store
         self._removals = store.state.removals
-        self._admit_from = clock.now() + HANDOVER_SECONDS * took_over
+        self._admit_from = clock.now() + HANDOVER_SECONDS * (
+            took_over and bool(self._policy.budgets)
+        )
         self._links = Links()
         self._last: dict[Key, _LastPlan] = {}
         self._shares: dict[str, ShareUse] = {}
@@ -127,6 +131,9 @@ class Groups:
         is_due = key in self._last and self._last[key].holds_until <= read.at
         if failed or _is_news(planned.get(read.id), read, is_due=is_due):
             self._invalidate([key])
+        elif planned[read.id].at < read.at:
+            # It says the same, so the next callers need not compare the two again.
+            planned[read.id] = read
 
     def rest(self, key: Key) -> float:
         """How long a caller should wait, so that changes which come in a flood share one plan."""
@@ -179,6 +186,13 @@ class Groups:
             self._invalidate(self._last)
         return self.memories.stored(state, self._watched.problems)
 
+    def adopt(self, histories: Mapping[str, History]) -> None:
+        self.memories.adopt(histories)
+        self._invalidate(self._last)
+
+    def histories(self) -> dict[str, History]:
+        return self.memories.histories(self._watched.problems)
+
     def share_uses(self) -> tuple[ShareUse, ...]:
         return tuple(u for u in self._shares.values() if self._links.is_used(budget_link(u.path)))
 
@@ -202,7 +216,7 @@ class Groups:
     def _plan(self, keys: list[Key]) -> _LastPlan:
         now, known = self._clock.now(), self.registry.scaled_jobs
         backlogs = newest(reading for key in keys for reading in known[key].readings(now))
-        last = _LastPlan(keys, now, backlogs, self._next_silence(keys, now))
+        last = _LastPlan(keys, now, dict(backlogs), self._next_silence(keys, now))
         try:
             outcomes, memory = plan(self._snapshot(keys, backlogs, now), self.memories.whole)
         except Exception as error:
@@ -214,7 +228,7 @@ class Groups:
                 self.outcomes.pop(key, None)
         else:
             opens_at = self._admit_from if now < self._admit_from else math.inf
-            last.holds_until = min(outcomes.hold_until, opens_at)
+            last.holds_until = min(outcomes.hold_until, opens_at, now + LONGEST_SECONDS)
             for key in keys:
                 if known[key].has_called:
                     strikes = memory.fleets[key].strikes

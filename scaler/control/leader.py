@@ -10,6 +10,7 @@ from functools import partial
 import structlog
 
 from scaler.clock import Clock
+from scaler.cluster.histories import Histories
 from scaler.cluster.kube import Kube
 from scaler.cluster.lease import Lease
 from scaler.cluster.store import Store
@@ -43,6 +44,7 @@ class Leader:
         self.watched = Watched(kube, clock, settings.namespaces)
         self.lookups = Lookups(clock, kube, self.watched, settings.keda_namespace)
         self.store = Store(kube, self._key)
+        self._histories = Histories(kube, self._key)
         self.groups: Groups | None = None
         """Made anew each time that the Lease is taken, from the view and the stored state."""
 
@@ -102,6 +104,7 @@ class Leader:
         groups, self.groups = self.groups, None
         if groups and self._lease.held:
             try:
+                await self._histories.save(groups.histories())
                 await self.store.update(groups.stored)
             except Failure as failure:
                 log.warning("the state was not saved at the stop", why=failure.message)
@@ -124,12 +127,16 @@ class Leader:
         self.store = store = Store(kube, self._key)
         # If it cannot be read the scaling goes on, and every attempt to save tries again.
         await store.load()
+        self._histories = Histories(kube, Key(self._key.namespace, f"{self._key.name}-history"))
         groups = Groups(clock, settings, self.watched, store, took_over=self._lease.had_holder)
         self.groups = groups
         remover = Remover(clock, kube, store, may_delete=settings.allow_job_deletion)
         duties: dict[str, Callable[[], Awaitable[None]]] = {
             "replan": partial(housekeeping.replan, clock, groups, self.problem),
             "save the state": partial(housekeeping.save_state, clock, groups, store),
+            "keep the histories": partial(
+                housekeeping.keep_histories, clock, groups, self._histories
+            ),
             "post events": partial(housekeeping.post_events, clock, groups, kube),
             "remove Jobs": Removals(clock, groups, reader, remover, self.problem).run,
         }

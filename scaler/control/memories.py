@@ -1,6 +1,6 @@
-"""Keeps the plan's memory between cycles, and its waits and strikes between processes."""
+"""Keeps the plan's memory between cycles, and its waits, strikes and histories between processes."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 
 from msgspec.structs import replace
 
@@ -10,6 +10,8 @@ from scaler.plan.backlog import BacklogId
 from scaler.plan.evidence.departures import Departures
 from scaler.plan.fleet import Key
 from scaler.plan.memory import FleetMemory, Memory
+from scaler.plan.warm.history import History
+from scaler.plan.warm.warmth import Warmth
 
 
 class Memories:
@@ -18,6 +20,7 @@ class Memories:
         self._store = store
         self._reads = store.reads
         self._pools: dict[BacklogId, Departures] = {}
+        self._unclaimed: dict[str, History] = {}
         self.fleets: dict[Key, FleetMemory] = {}
 
     @property
@@ -32,6 +35,16 @@ class Memories:
         """For a ScaledJob that is new to the registry."""
         self.fleets[key] = FleetMemory()
         self._restore(key)
+        self._claim_history(key)
+
+    def adopt(self, histories: Mapping[str, History]) -> None:
+        self._unclaimed = dict(histories)
+        for key in self.fleets:
+            self._claim_history(key)
+
+    def histories(self, unseen: Collection[str]) -> dict[str, History]:
+        kept = {k: each for k, each in self._unclaimed.items() if k.partition("/")[0] in unseen}
+        return kept | {str(k): m.warmth.history for k, m in self.fleets.items() if m.warmth.history}
 
     def keep_pools(self, pools: Container[BacklogId]) -> None:
         self._pools = {pool: memory for pool, memory in self._pools.items() if pool in pools}
@@ -55,6 +68,12 @@ class Memories:
             if each.strikes or each.waiting_since is not None
         }
         return replace(state, scaled_jobs=kept)
+
+    def _claim_history(self, key: Key) -> None:
+        if stored := self._unclaimed.pop(str(key), None):
+            memory = self.fleets[key]
+            history = memory.warmth.history.after(stored) if memory.warmth.history else stored
+            self.fleets[key] = replace(memory, warmth=Warmth(history, memory.warmth.timed_from))
 
     def _restore(self, key: Key) -> None:
         """What this process has found out itself comes first."""

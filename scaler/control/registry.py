@@ -103,6 +103,10 @@ class KnownScaledJob:
         self.warnings = tuple([removal, *warnings] if removal else warnings) if ours else ()
 
     @property
+    def learns(self) -> bool:
+        return self.rule.target_wait_seconds is not None
+
+    @property
     def is_ours(self) -> bool:
         """An external trigger may be another scaler's."""
         return self.has_called or bool(self.rule.share) or any(t.parsed for t in self.triggers)

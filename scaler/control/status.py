@@ -21,13 +21,7 @@ from scaler.plan.policy import Policy
 
 def gather_status(scaler: Scaler) -> Status:
     now, leader, policy = scaler.clock.now(), scaler.leader, scaler.settings.config.policy
-    groups = leader.groups if leader else None
-    known = (
-        [each for each in groups.registry.scaled_jobs.values() if each.is_ours] if groups else []
-    )
-    calls = [call for call in scaler.calls if not call.in_cluster and (call.alone or call.failure)]
-    if leader and not groups:
-        calls = []
+    groups, (known, calls) = leader.groups if leader else None, _callers(scaler)
     # An edited trigger leaves its old call behind for a while. The later one speaks for the object.
     latest = {call.key: call for call in sorted(calls, key=lambda call: call.heard_at)}
     taken = {each.spec.key for each in known}
@@ -42,9 +36,20 @@ def gather_status(scaler: Scaler) -> Status:
         if leader
         else {},
         scaled_jobs=tuple(sorted(reports, key=lambda report: (report.namespace, report.name))),
-        unmatched=tuple(_unmatched(known, calls, now)),
+        unmatched=tuple(unmatched_builds(scaler)),
         shares=groups.share_uses() if groups else (),
     )
+
+
+def _callers(scaler: Scaler) -> tuple[list[KnownScaledJob], list[Call]]:
+    """The ScaledJobs that are ours, and the calls that are answered alone."""
+    groups = scaler.leader.groups if scaler.leader else None
+    if scaler.leader and not groups:
+        return [], []
+    known = (
+        [each for each in groups.registry.scaled_jobs.values() if each.is_ours] if groups else []
+    )
+    return known, [c for c in scaler.calls if not c.in_cluster and (c.alone or c.failure)]
 
 
 def _report(key: Key, readings: Sequence[Backlog], now: float) -> Report:
@@ -89,7 +94,8 @@ def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: floa
     )
 
 
-def _unmatched(known: list[KnownScaledJob], calls: list[Call], now: float) -> Iterator[Unmatched]:
+def unmatched_builds(scaler: Scaler) -> Iterator[Unmatched]:
+    (known, calls), now = _callers(scaler), scaler.clock.now()
     alone = [(call.trigger, call.alone[1]) for call in calls if call.alone]
     triggers: list[tuple[Trigger, Backlog]] = [
         (t.parsed, t.reading) for each in known for t in each.triggers if t.parsed and t.reading

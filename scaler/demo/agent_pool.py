@@ -43,6 +43,7 @@ class Request:
     agent: Agent | None = None
     assigned_at: float | None = None
     result: str | None = None
+    finished_at: float = 0
 
 
 @dataclass
@@ -99,7 +100,7 @@ class AgentPool:
         return request
 
     def finish(self, request: Request, result: str = "succeeded") -> None:
-        request.result = result
+        request.result, request.finished_at = result, self.clock.now()
         self.history.append(self.requests.pop(request.id))
         if agent := request.agent:
             agent.request = None

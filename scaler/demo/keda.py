@@ -33,8 +33,9 @@ def new_jobs(
     minimum: int = 0,
     maximum: int | None = None,
     combine: str = "max",
+    pending: int | None = None,
 ) -> int:
-    """The Jobs that one poll creates under the default scaling strategy."""
+    """The Jobs that one poll creates. Given the `pending` ones, under the strategy `accurate`."""
     most = 100 if maximum is None else maximum if minimum > maximum else maximum - minimum
     minimum = minimum if maximum is None else min(minimum, maximum)
     if unfinished < minimum:
@@ -53,7 +54,11 @@ def new_jobs(
         )
     else:
         value, jobs = min(pairs) if combine == "min" else max(pairs)
-    return max(0, min(math.ceil(value), math.ceil(min(jobs, most)) - (unfinished - minimum)))
+    wanted, running = math.ceil(min(jobs, most)), unfinished - minimum
+    new = wanted - running
+    if pending is not None:
+        new = most - running if wanted + running - pending > most else wanted - pending
+    return max(0, min(math.ceil(value), new))
 
 
 def built_in_count(waiting: Sequence[Sequence[str]], metadata: Mapping[str, str]) -> int:

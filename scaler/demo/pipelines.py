@@ -116,8 +116,8 @@ class Pipelines(StandIn):
     def _job_requests(self, pool: AgentPool, request: web.BaseRequest) -> list[dict[str, Any]]:
         top = request.query.get("$top")
         rows = list(reversed(pool.requests.values()))
-        if top or request.query.get("completedRequestCount") != "0":
-            rows += reversed(pool.history)
+        count = None if top else request.query.get("completedRequestCount")
+        rows += pool.history[::-1][: int(count) if count else None]
         able: dict[object, list[Agent]] = {}
         for demands in {tuple(row.demands) for row in rows if not (top or row.agent or row.result)}:
             able[demands] = [agent for agent in pool.agents.values() if agent.can_run(demands)]
@@ -145,7 +145,8 @@ class Pipelines(StandIn):
             row["matchesAllAgentsInPool"] = True
         elif able is not None:
             row["matchedAgents"] = [_brief(agent) for agent in able]
-        return row | ({"result": request.result} if request.result else {})
+        ended = {"result": request.result, "finishTime": azure_time(request.finished_at)}
+        return row | ended if request.result else row
 
     async def _agents(
         self, pool: AgentPool, number: str | None, request: web.BaseRequest

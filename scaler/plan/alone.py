@@ -15,17 +15,24 @@ _LONGEST_PREFIX = 58
 
 
 def decide_alone(
-    name: str, rule: Rule, fleet: FleetRule, minimum: int, backlog: Backlog
+    name: str, rule: Rule, fleet: FleetRule, minimum: int, backlog: Backlog, now: float
 ) -> Decision:
     matched = [items for items in backlog.waiting if rule.matcher.fit(items.needs)]
     waiting = sum(items.count for items in matched)
     in_progress = sum(_counts_here(build, name, rule) for build in backlog.running)
-    wants = want([(in_progress + waiting, rule.load)], Have(), fleet, minimum, math.inf)
+    wants = want([(in_progress + waiting, rule.load)], Have(), fleet, minimum, math.inf, now=now)
     notes = list(backlog.notes)
     if rule.receive_and_delete:
         notes.append("receiveAndDelete needs a cluster view to count the busy Jobs")
-    if fleet.idle_timeout_seconds:
-        notes.append("idleTimeoutSeconds: has no effect on a call that is answered alone")
+    ignored = {
+        "idleTimeoutSeconds": fleet.idle_timeout_seconds,
+        "targetWaitSeconds": fleet.target_wait_seconds,
+    }
+    notes += [
+        f"{key}: has no effect on a call that is answered alone"
+        for key, on in ignored.items()
+        if on
+    ]
     if waiting and not wants.need:
         notes.append(within_threshold(rule.load))
     return Decision(
@@ -35,7 +42,7 @@ def decide_alone(
         has_work=wants.need > 0,
         in_progress=in_progress,
         waiting=waiting,
-        warm=max(minimum, fleet.warm_jobs),
+        warm=wants.warm,
         warm_strategy=fleet.warm_strategy,
         oldest_queued_at=matched[0].builds[0].queued_at if matched and matched[0].builds else None,
         notes=tuple(notes),

@@ -18,6 +18,8 @@ from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
 from scaler.plan.upkeep.removable import Removable, removable
 from scaler.plan.want import Have, Want, want
+from scaler.plan.warm.learn import learn
+from scaler.plan.warm.warmth import Warmth
 
 
 class Outcome(Struct, frozen=True, gc=False):
@@ -38,19 +40,25 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
     """The memory that comes back has only this snapshot's ScaledJobs and pools."""
     observations, departures = observe(snapshot, memory)
     assigned = assign(snapshot, observations)
-    wants = {seen.fleet.key: _want(seen, assigned[seen.fleet.key]) for seen in observations}
+    warmths = learn(snapshot, observations)
+    wants = {
+        seen.fleet.key: _want(seen, assigned[seen.fleet.key], warmths[seen.fleet.key], snapshot.now)
+        for seen in observations
+    }
     admissions, shares = admit(snapshot, observations, wants)
     outcomes, memories = {}, {}
     for seen in observations:
         key = seen.fleet.key
-        outcomes[key] = _decide(snapshot, seen, assigned[key], wants[key], admissions.get(key))
-        memories[key] = _remember(seen, assigned[key], admissions.get(key))
-    return Outcomes(outcomes, shares, holds_until(snapshot, observations)), Memory(
+        outcomes[key] = _decide(
+            snapshot, seen, assigned[key], wants[key], admissions.get(key), warmths[key]
+        )
+        memories[key] = _remember(seen, assigned[key], admissions.get(key), warmths[key])
+    return Outcomes(outcomes, shares, holds_until(snapshot, observations, warmths)), Memory(
         memories, departures
     )
 
 
-def _want(seen: Observation, assigned: Sequence[Assigned]) -> Want:
+def _want(seen: Observation, assigned: Sequence[Assigned], warmth: Warmth, now: float) -> Want:
     fleet, room = seen.fleet, seen.room
     stuck = [fleet.is_current(each.job) for each in seen.jobs if each.state is State.STUCK]
     have = Have(
@@ -64,7 +72,9 @@ def _want(seen: Observation, assigned: Sequence[Assigned]) -> Want:
         has_trial_work=any(part.has_trial_work for part in assigned),
     )
     work = [(part.items, part.load) for part in assigned]
-    return want(work, have, fleet.rule, fleet.minimum, fleet.maximum)
+    per_job = min((part.load.items_per_job for part in assigned), default=1)
+    spares = -(-warmth.spares.count // per_job) if warmth.spares else 0
+    return want(work, have, fleet.rule, fleet.minimum, fleet.maximum, now=now, spares=spares)
 
 
 def _unable_jobs(assigned: Sequence[Assigned]) -> set[str]:
@@ -77,6 +87,7 @@ def _decide(
     assigned: Sequence[Assigned],
     wants: Want,
     admission: Admission | None,
+    warmth: Warmth,
 ) -> Outcome:
     fleet, room, workers = seen.fleet, seen.room, seen.workers
     level, keep, reason = wants.level, wants.goal, None
@@ -96,19 +107,20 @@ def _decide(
         has_work=wants.need > 0,
         in_progress=sum(part.in_progress for part in assigned) + locked + workers.receivers,
         waiting=waiting - locked,
-        warm=max(fleet.minimum, fleet.rule.warm_jobs),
+        warm=wants.warm,
         warm_strategy=fleet.rule.warm_strategy,
         oldest_queued_at=min((p.oldest for p in assigned if p.oldest is not None), default=None),
         jobs=JobCounts(**states),
         held_back=held_back,
         held_back_by=reason if held_back else None,
-        notes=tuple(reasons.notes(seen, assigned, wants, snapshot)),
+        notes=tuple(reasons.notes(seen, assigned, wants, warmth.spares, snapshot)),
+        spares=warmth.spares,
     )
     return Outcome(decision, room.misfit, removable(seen, keep, _unable_jobs(assigned), snapshot))
 
 
 def _remember(
-    seen: Observation, assigned: Sequence[Assigned], admission: Admission | None
+    seen: Observation, assigned: Sequence[Assigned], admission: Admission | None, warmth: Warmth
 ) -> FleetMemory:
     return FleetMemory(
         generation=seen.fleet.generation,
@@ -120,4 +132,5 @@ def _remember(
         jobs={each.job.name: each for each in seen.jobs + seen.finished},
         rounds=seen.workers.rounds,
         promises=seen.room.promises,
+        warmth=warmth,
     )

@@ -1,22 +1,31 @@
 """For how long a plan holds while the readings and the Jobs stay as they are.
 
-A rule that depends on the time must have its deadline here. If one is missed, or is too rare to
-be worth its place, its effect is at most `LONGEST_SECONDS` late.
+A rule that depends on the time must have its deadline here. If one is missed, its effect is at
+most `LONGEST_SECONDS` late, as no plan is kept for longer.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 from scaler.plan.assign.ability import UNLISTED_SECONDS
+from scaler.plan.fleet import Key
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, Observed
+from scaler.plan.warm.schedule import next_change
+from scaler.plan.warm.warmth import Warmth
 
-LONGEST_SECONDS = 60
+LONGEST_SECONDS = 300
+_SLOW_RULES_SECONDS = 60
+"""For rules that go by quarters of an hour or more: retries of the unable, and aging priorities."""
 
 
-def holds_until(snapshot: Snapshot, observations: Sequence[Observation]) -> float:
-    until = snapshot.now + LONGEST_SECONDS
+def holds_until(
+    snapshot: Snapshot, observations: Sequence[Observation], warmths: Mapping[Key, Warmth]
+) -> float:
+    until = math.inf
     for seen in observations:
+        until = min(until, warmths[seen.fleet.key].until or until)
         # Rules that go by a reading's time have not seen a deadline pass until a reading has.
         backlogs = [snapshot.backlogs[backlog] for backlog in seen.fleet.rules]
         seen_up_to = min([snapshot.now, *(each.agents_at or each.at for each in backlogs)])
@@ -31,6 +40,10 @@ def _deadlines(seen: Observation, snapshot: Snapshot) -> Iterator[float]:
     for job in seen.jobs + seen.finished:
         if job.cause is not Cause.BUILD:
             yield from _of_job(job, seen, snapshot)
+    if fleet.rule.schedule:
+        yield next_change(fleet.rule.schedule, fleet.rule.zone, now)
+    if fleet.rule.priority_class or any(seen.before.unable.values()):
+        yield now + _SLOW_RULES_SECONDS
     if seen.room.strikes:
         yield seen.room.strikes.trial_at
     if seen.workers.rounds or seen.room.promises.are_open(seen.count, fleet.created, now):
@@ -53,11 +66,11 @@ def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[
     if job.pending_since is not None:
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
         yield from (job.pending_since + timeout, seen.unchanged_since + timeout)
-    if job.started_at is not None:
+    if job.started_at is not None and seen.cause is not Cause.ONLINE:
         yield from (job.started_at + rule.startup_seconds, job.started_at + rule.agent_timeout)
     if job.exited_at is not None:
         yield from (job.exited_at, seen.unchanged_since + rule.agent_timeout)
-    if seen.cause is Cause.ONLINE:
+    if seen.cause is Cause.ONLINE and any(snapshot.backlogs[b].waiting for b in owner.fleet.rules):
         yield seen.since + UNLISTED_SECONDS
-    if rule.idle_timeout_seconds:
+    if rule.idle_timeout_seconds and (seen.cause is Cause.ONLINE or job.exited_at):
         yield seen.since + rule.idle_timeout_seconds

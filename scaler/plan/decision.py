@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from scaler.plan.rules import WarmStrategy
+from scaler.plan.warm.forecast import Spares
+from scaler.text import counted
 
 
 class JobCounts(Struct, frozen=True, gc=False):
@@ -30,6 +32,7 @@ class Decision(Struct, frozen=True, kw_only=True, rename="camel"):
     held_back: int = 0
     held_back_by: str | None = None
     notes: tuple[str, ...] = ()
+    spares: Spares | None = None
 
     @property
     def metric(self) -> int:
@@ -43,5 +46,6 @@ class Decision(Struct, frozen=True, kw_only=True, rename="camel"):
     def summary(self) -> str:
         warm = f"; {self.warm_strategy}, {self.warm} warm" if self.warm else ""
         held = f"  held back: {self.held_back_by}" if self.held_back_by else ""
+        warm += f"; {counted(self.spares.count, 'spare')}" if self.spares else ""
         work = f"{self.in_progress} busy + {self.waiting} waiting"
         return f"wanted {self.wanted}  ({work}{warm}){held}"

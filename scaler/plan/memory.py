@@ -13,6 +13,7 @@ from scaler.plan.fleet import Key
 from scaler.plan.policy import Resources
 from scaler.plan.promises import Promises
 from scaler.plan.states import Observed
+from scaler.plan.warm.warmth import Warmth
 
 
 class FleetMemory(Struct, frozen=True, gc=False):
@@ -27,12 +28,16 @@ class FleetMemory(Struct, frozen=True, gc=False):
     jobs: Mapping[str, Observed] = {}
     rounds: Rounds | None = None
     promises: Promises = Promises()
+    warmth: Warmth = Warmth()
 
     def of_spec(self, generation: int) -> "FleetMemory":
-        """A changed spec is a fresh start, but its Jobs are still the same."""
+        """A changed spec is a fresh start, but its Jobs and its builds are still the same."""
         if generation == self.generation:
             return self
-        return FleetMemory(generation, self.waiting_since, jobs=self.jobs, promises=self.promises)
+        warmth = Warmth(self.warmth.history, self.warmth.timed_from)
+        return FleetMemory(
+            generation, self.waiting_since, jobs=self.jobs, promises=self.promises, warmth=warmth
+        )
 
 
 class Memory(Struct, frozen=True):

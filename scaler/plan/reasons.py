@@ -9,6 +9,8 @@ from scaler.plan.rules import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, State
 from scaler.plan.want import Want
+from scaler.plan.warm.forecast import Spares
+from scaler.plan.warm.schedule import scheduled_jobs
 from scaler.text import counted
 
 _HOW_TO_TIE = "; if one runs there, name it after its pod or set agentNamePattern"
@@ -19,12 +21,20 @@ def within_threshold(load: Load) -> str:
 
 
 def notes(
-    seen: Observation, assigned: Sequence[Assigned], want: Want, snapshot: Snapshot
+    seen: Observation,
+    assigned: Sequence[Assigned],
+    want: Want,
+    spares: Spares | None,
+    snapshot: Snapshot,
 ) -> Iterator[str]:
     fleet, room = seen.fleet, seen.room
     yield from fleet.warnings
     if room.why_none:
         yield f"takes no new work: {room.why_none}"
+    if (jobs := scheduled_jobs(fleet.rule.schedule, fleet.rule.zone, snapshot.now)) is not None:
+        yield f"a window of warmSchedule is open, for {counted(jobs, 'warm Job')}"
+    if spares:
+        yield from _why_warm(spares, fleet.rule.target_wait_seconds or 0)
     if want.goal > fleet.maximum:
         yield f"capped by maxReplicaCount at {fleet.maximum}"
     if want.wanted > want.goal:
@@ -51,3 +61,18 @@ def notes(
             yield f"{counted(part.unrunnable, 'build')} that no ScaledJob's agent was able to run"
         if part.in_other_clusters:
             yield f"{counted(part.in_other_clusters, 'build')} left to another cluster for now"
+
+
+def _why_warm(spares: Spares, target: int) -> Iterator[str]:
+    seconds, builds = spares.lead_seconds, spares.builds
+    lead = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    expected = (
+        f"about {builds:.{int(builds < 2)}f} builds in {lead}" if builds else "hardly any builds"
+    )
+    wait = f"expected wait {spares.expected_wait:.0f} s"
+    yield f"{counted(spares.count, 'spare')}: {expected} at this hour; {wait}"
+    if spares.least_wait is not None:
+        yield (
+            f"targetWaitSeconds: {target} s cannot be met; with as many spares as maxWarmJobs and "
+            f"maxReplicaCount allow, the mean wait is about {spares.least_wait:.0f} s"
+        )

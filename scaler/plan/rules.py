@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from matchers import Matcher
+from scaler.plan.warm.schedule import UTC, Window, Zone, scheduled_jobs
 
 AGENT_TIMEOUT_SECONDS = 300
 
@@ -44,11 +45,19 @@ class FleetRule(Struct, frozen=True):
 
     warm_strategy: WarmStrategy = WarmStrategy.BUFFER
     warm_jobs: int = 0
+    schedule: tuple[Window, ...] = ()
+    zone: Zone = UTC
+    target_wait_seconds: int | None = None
+    max_warm_jobs: int | None = None
     startup_seconds: int = 20
     agent_timeout_seconds: int | None = None
     idle_timeout_seconds: int | None = None
     share: str | None = None
     priority_class: str | None = None
+
+    def warm_jobs_at(self, now: float) -> int:
+        scheduled = scheduled_jobs(self.schedule, self.zone, now)
+        return self.warm_jobs if scheduled is None else scheduled
 
     @property
     def agent_timeout(self) -> int:

@@ -28,6 +28,7 @@ class Have(Struct, frozen=True, kw_only=True):
 
 class Want(NamedTuple):
     need: int
+    warm: int
     goal: int
     """The Jobs of use that it should have."""
     wanted: int
@@ -38,12 +39,23 @@ class Want(NamedTuple):
 
 
 def want(
-    work: Sequence[tuple[int, Load]], have: Have, rule: FleetRule, minimum: int, maximum: float
+    work: Sequence[tuple[int, Load]],
+    have: Have,
+    rule: FleetRule,
+    minimum: int,
+    maximum: float,
+    *,
+    now: float,
+    spares: int = 0,
 ) -> Want:
-    """`work` has, for each backlog, the items that are in progress here or were assigned here."""
+    """`work` has, for each backlog, the items that are in progress here or were assigned here.
+
+    `spares` are the learnt ones.
+    """
     need = have.receivers + sum(load.jobs_for(items) for items, load in work)
-    warm = max(minimum, rule.warm_jobs)
+    warm = max(minimum, rule.warm_jobs_at(now))
     goal = max(warm, need) if rule.warm_strategy is WarmStrategy.ABSORB else warm + need
+    goal = max(goal, need + spares)
 
     # A Job in doubt is not made up for, which could have no end. One trial Job stands for them all.
     alive = have.jobs - have.dead
@@ -61,4 +73,4 @@ def want(
     level = wanted
     if have.backing_off:
         level = min(wanted, have.jobs + 1) if have.trial_due else 0
-    return Want(need, goal, wanted, for_items, max(level, minimum))
+    return Want(need, warm, goal, wanted, for_items, max(level, minimum))

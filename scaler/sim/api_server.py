@@ -80,7 +80,8 @@ class ApiServer:
         if item is None:
             raise KubeError(404, f"{method} {path}")
         if method == "PATCH":
-            if body["metadata"].get("resourceVersion") != item["metadata"]["resourceVersion"]:
+            version = item["metadata"]["resourceVersion"]
+            if body["metadata"].get("resourceVersion", version) != version:
                 raise KubeError(409, f"{method} {path}")
             parts = {key: item.get(key, {}) | part for key, part in body.items()}
             return self.put(plural, item | parts)

@@ -67,6 +67,7 @@ class Organization:
         free = [a for a in self._asking if a.online and a.enabled and not a.request]
         if not free:
             return
+        free.sort(key=lambda agent: agent.id)
         waiting = [build for build in self.pool.waiting if build not in self._assigning]
         used = len(self.pool.requests) - len(waiting)
         for build in waiting:

@@ -25,6 +25,7 @@ from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Agent
 from scaler.sources.agent_list import parse_agents
 from scaler.sources.bodies import Bodies
+from scaler.sources.finished import Run, parse_runs
 from scaler.sources.identity import Tokens
 from scaler.sources.job_requests import Builds, check_status, cut_off, parse_job_requests
 from scaler.sources.upstream import Traffic, Upstream
@@ -100,6 +101,10 @@ class Pools:
     async def builds(self, pool: int) -> Builds:
         # Without this parameter the pool's history comes too. `$top` would drop `matchedAgents`.
         return await self._get(f"{pool}/jobrequests?completedRequestCount=0", parse_job_requests)
+
+    async def runs(self, pool: int, finished: int) -> list[Run]:
+        """The builds in progress, and up to so many that have finished."""
+        return await self._get(f"{pool}/jobrequests?completedRequestCount={finished}", parse_runs)
 
     async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
         more = "&includeAssignedRequest=true" if with_builds else ""

@@ -146,3 +146,15 @@ async def test_the_matching_table(client, pipelines, keys, expected):
 async def test_demands_are_judged_as_azure_does(client, pool, demands, demand):
     pool.queue(demand)
     assert await client.metric(client.agents(demands=demands)) == 1
+
+
+@pytest.mark.parametrize("source", ["agents", "queue"])
+async def test_a_schedule_works_alone_across_midnight(client, pool, bus, clock, source):
+    bus.queues["orders"] = Entity()
+    metadata = getattr(client, source)(warmSchedule="Mon-Sun 23:59-00:01 = 3", warmJobs=1)
+    clock.time += 86_400 - clock.time % 86_400 - 90
+    metrics = []
+    for _ in range(4):
+        metrics.append(await client.metric(metadata))
+        await clock.advance(55)
+    assert metrics == [1, 3, 3, 1]

@@ -124,6 +124,12 @@ def test_it_warns_of_settings_that_the_server_will_ignore(check):
     assert "idleTimeoutSeconds: has no effect, as another scaler's trigger" in findings[1]
 
 
+def test_it_gives_the_schedule_to_use_in_place_of_a_cron_trigger(check):
+    window = "{timezone: Europe/Paris, start: 0 8 * * 1-5, end: 0 18 * * 1-5, desiredReplicas: '4'}"
+    _, (finding, _) = check(CLEAN.replace(TIMEOUT, "") + CRON.replace("{}", window))
+    assert 'warmSchedule: "Mon-Fri 08:00-18:00 = 4", timeZone: "Europe/Paris"' in finding
+
+
 def test_another_vendors_scaler_is_left_alone(check):
     trigger = "{type: external, metadata: {scalerAddress: 'mq:1', queueName: q, brokerHost: b}}"
     code, (finding, _) = check(f"kind: ScaledJob\nspec:\n  triggers: [{trigger}]\n")

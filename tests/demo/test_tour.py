@@ -9,4 +9,6 @@ async def test_the_demo_shows_both_sides_of_each_case():
     assert found["5 messages, both warm Jobs idle, absorb"] == ["5", "3"]
     assert found["agent Go, helm; build HELM"] == ["0", "1"]
     assert found["1 waiting without demands, over plain, go and gpu"] == ["1 + 1 + 1", "1 + 0 + 0"]
+    assert any(name.startswith("A replay of a made-up fortnight") for name in found)
+    assert found["ours"][0] == "95.0 s" and float(found["targetWaitSeconds=30"][0][:-2]) < 40
     assert ["12 + 12 + 12", "6 + 5 + 1"] in found.values()

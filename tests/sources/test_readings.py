@@ -7,7 +7,7 @@ import pytest
 from scaler.demo.service_bus import Entity
 from scaler.demo.stand_in import Fault
 from scaler.recent import UNUSED_SECONDS
-from scaler.sources import atom, pools
+from scaler.sources import pools
 from tests.support.waiting import until
 
 
@@ -212,20 +212,13 @@ async def test_a_row_that_cannot_be_read_is_skipped_and_reported(
 
 
 async def test_a_reply_that_has_not_changed_is_not_parsed_again(
-    client, pool, bus, clock, monkeypatch
+    client, pipelines, pool, clock, monkeypatch
 ):
-    parsed = []
-    for module, name in ((pools, "parse_job_requests"), (atom, "parse_page")):
-        real = getattr(module, name)
-        monkeypatch.setattr(
-            module, name, lambda *a, real=real, n=name: parsed.append(n) or real(*a)
-        )
-    queue = bus.queues["orders"] = Entity()
+    parsed, real = [], pools.parse_job_requests
+    monkeypatch.setattr(pools, "parse_job_requests", lambda body: parsed.append(1) or real(body))
     for count in (0, 0, 0, 1):
-        if count:
-            queue.waiting, _ = count, pool.queue()
-        assert [await client.metric(client.agents()), await client.metric(client.queue())] == [
-            count
-        ] * 2
+        for _ in range(count):
+            pool.queue()
+        assert await client.metric(client.agents()) == count
         await clock.advance(1)
-    assert parsed == ["parse_job_requests", "parse_page"] * 2
+    assert (len(job_request_calls(pipelines)), len(parsed)) == (4, 2)

@@ -1,0 +1,1 @@
+"""How many Jobs are kept warm: by a schedule, or learnt from when builds come."""

@@ -1,0 +1,82 @@
+"""Keeps the histories and forecasts of the ScaledJobs that have `targetWaitSeconds`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from scaler.plan.fleet import Fleet, Key
+from scaler.plan.observe import Observation
+from scaler.plan.snapshot import Snapshot
+from scaler.plan.warm.arrivals import new_arrivals
+from scaler.plan.warm.forecast import MOST_SPARES, QUARTER, Model, fit, spares
+from scaler.plan.warm.history import History
+from scaler.plan.warm.schedule import DAY
+from scaler.plan.warm.warmth import Warmth
+
+ASSUMED_START_SECONDS = 60
+_LONGEST_LEAD_SECONDS = 3600
+_FITS_IN_A_CYCLE = 2
+"""Each takes up to a tenth of a second, and after a restart all are due."""
+_NONE = Warmth()
+
+
+def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Key, Warmth]:
+    arrivals, now = new_arrivals(snapshot, observations), snapshot.now
+    warmths, fits = {}, 0
+    for seen in observations:
+        fleet, before = seen.fleet, seen.before.warmth
+        if not fleet.rule.target_wait_seconds:
+            # A trigger that fails for a while must not cost the ScaledJob its history.
+            warmths[fleet.key] = Warmth(before.history) if fleet.in_error else _NONE
+            continue
+        timed_from = before.timed_from or now
+        starts = list(_start_times(seen, timed_from, snapshot))
+        history = (before.history or History(now)).adding(arrivals.get(fleet.key, ()), starts, now)
+        warmth, model = replace(before, history=history, timed_from=timed_from), before.model
+        if now >= before.until:
+            lead, is_put_off = _lead(history, fleet), False
+            if _is_outdated(model, history, lead, now):
+                is_put_off, fits = fits >= _FITS_IN_A_CYCLE, fits + 1
+                model = model if is_put_off else _fit(history, fleet, lead, now)
+            until = now if is_put_off else now - now % QUARTER + QUARTER
+            count = spares(model, history, fleet.rule.zone, now) if model else None
+            warmth = replace(warmth, model=model, spares=count, until=until)
+        warmths[fleet.key] = warmth
+    return warmths
+
+
+def _start_times(seen: Observation, timed_from: float, snapshot: Snapshot) -> Iterator[float]:
+    """Of the Jobs whose agents are seen for the first time. Azure's own times are finer than a poll."""
+    for each in seen.jobs:
+        last = seen.before.jobs.get(each.job.name)
+        if (
+            each.ties
+            and each.job.created_at >= timed_from
+            and (last is None or last.good_at is None)
+        ):
+            ties = each.ties.values()
+            times = [agent.status_since for tie in ties for agent in tie.agents]
+            times += [build.assigned_at for tie in ties for build in tie.builds]
+            since = each.job.created_at
+            yield min([snapshot.now, *(at for at in times if at and at >= since)]) - since
+
+
+def _lead(history: History, fleet: Fleet) -> int:
+    """A spare that is taken is noticed at the next poll, on average after half an interval."""
+    start = sum(history.starts) / len(history.starts) if history.starts else ASSUMED_START_SECONDS
+    return min(_LONGEST_LEAD_SECONDS, max(1, round(start + fleet.polling_interval / 2)))
+
+
+def _is_outdated(model: Model | None, history: History, lead: int, now: float) -> bool:
+    """After a day, or sooner while the history grows fast or if the lead has changed."""
+    if model is None or abs(lead - model.lead) > model.lead / 5:
+        return True
+    return now - model.made_at >= min(DAY, (now - history.since) / 8)
+
+
+def _fit(history: History, fleet: Fleet, lead: int, now: float) -> Model:
+    rule = fleet.rule
+    cap = MOST_SPARES if rule.max_warm_jobs is None else rule.max_warm_jobs
+    per_job = min((own[0].load.items_per_job for own in fleet.rules.values()), default=1)
+    most = min(MOST_SPARES, per_job * min(cap, fleet.maximum))
+    return fit(history, rule.zone, lead, rule.target_wait_seconds or lead, most, now)

@@ -1,0 +1,1 @@
+"""Runs recorded builds through the real plan and KEDA's rule. Start at `engine.py`."""

@@ -1,0 +1,40 @@
+import asyncio
+from statistics import mean
+
+import pytest
+
+from scaler.cluster import histories
+from scaler.sim.replay.builds import Build
+from scaler.sim.replay.engine import replay
+from scaler.sim.replay.setups import Assumed, Kind, Setup
+from tests.rig.release import NAME
+from tests.support.waiting import until
+
+GAPS = (0, 0, 0, 3, 9, 0, 1, 1, 8, 0, 0, 2)
+
+
+async def test_a_short_trace_agrees_with_its_replay_and_the_history_is_stored(site):
+    await site.install()
+    keys = {"warmJobs": "1", "targetWaitSeconds": "100"}
+    await site.add("agents", site.agents(**keys), pod={"start": 6, "work": 3})
+    await until(lambda: len(site.pool.agents), 2)
+    builds = []
+    for gap in GAPS:
+        await asyncio.sleep(gap)
+        builds.append(site.pool.queue())
+    await until(lambda: all(build.result for build in builds))
+    trace = [Build(build.queued_at, 3) for build in builds]
+    replayed = replay(
+        trace, Setup("", (Kind("a", ({"poolID": "1"} | keys,), interval=1),)), Assumed(6)
+    )
+    # The real cluster also needs a moment to create each Job and its pod.
+    real = mean(build.assigned_at - build.queued_at for build in builds)
+    assert real == pytest.approx(mean(replayed.waits), abs=1.5)
+    assert site.created()["agents"] == len(replayed.created) == len(GAPS) + 1
+
+    (await site.scaler.selected())[0].process.terminate()
+    await until(lambda: site.scaler.log().count("holding the Lease"), 2)
+    stored = await site.api.get("ConfigMap", site.scaler.namespace, f"{NAME}-history")
+    (history,) = histories.decode(stored["data"]["history.json"]).values()
+    assert len(history.arrivals) == len(GAPS)
+    assert "stored history" not in site.scaler.log()
