@@ -14,7 +14,7 @@ EXPECTED = [Build(1767600000, 60.5, 3, ("go", "os -equals a,b")), Build(17676001
     [
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,,\r\n\r\n",
-        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r").replace("60.5", "6.05E+01"),
         "sep=;\nQueued; Seconds ;waited;demands;\n"
         '2026-01-05 8:00;60,5;3;"go; os -equals a,b"\n1767600100;5\n',
         "note\tseconds\tqueued\twaited\tdemands\nx\t5\t1767600100\n"

@@ -103,7 +103,12 @@ def _seconds(column: str, text: str) -> float:
         raise ValueError(
             f"{column}: {quoted(text)} may have a decimal comma or a thousands separator"
         )
-    if not _NUMBER.fullmatch(number := text.replace(",", ".")) or float(number) > MAX_DAYS * 86_400:
+    is_grouped = re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+\.[0-9]+", text)
+    number = text.replace(",", "" if is_grouped else ".")
+    if (
+        not re.fullmatch(rf"({_NUMBER.pattern})([eE][+-]?[0-9]{{1,2}})?", number)
+        or float(number) > MAX_DAYS * 86_400
+    ):
         raise ValueError(f"{column}: {quoted(text)} is not a number of seconds")
     return float(number)
 

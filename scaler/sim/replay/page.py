@@ -1,6 +1,7 @@
 """A replay as one page that needs no network."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from scaler.sim.replay import report
 from scaler.sim.replay.builds import Build
 from scaler.sim.replay.rows import HOUR, Result, Row
 from scaler.sim.replay.setups import Assumed
-from scaler.text import printable
+from scaler.text import counted, printable
 
 GREY, BLUE, ORANGE = "#6b7280", "#1a73e8", "#d9730d"
 _WEEK_HOURS = 7 * 24
@@ -22,8 +23,8 @@ _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;max-width:52rem;margin:2rem auto;
 padding:0 1rem;color:#1f2937}
 svg{width:100%;height:auto}table{border-collapse:collapse;width:100%}h2{margin-top:2rem}
-th,td{padding:.3rem .6rem;border-bottom:1px solid #e5e7eb;text-align:right}
-th:first-child,td:first-child{text-align:left;overflow-wrap:anywhere}"""
+td{white-space:nowrap}th,td{padding:.3rem .6rem;border-bottom:1px solid #e5e7eb;text-align:right}
+th:first-child,td:first-child{text-align:left;white-space:normal;overflow-wrap:break-word}"""
 
 
 def page(
@@ -47,7 +48,7 @@ and the others change the settings that they name.</p>
 {svg(trade_off(rows))}
 <table><tr>{heading}</tr>{body}</table>
 {_wrapped("p", list(report.remarks(rows)))}
-<h2>The last week, with {escape(printable(shown.row.name))}</h2>
+<h2>The last week, with {escape(printable(_in_words(shown.row)))}</h2>
 {svg(_week(shown, builds, assumed))}
 <h2>What was assumed</h2>
 <ul>{_wrapped("li", said)}</ul>
@@ -70,7 +71,7 @@ def trade_off(rows: Sequence[Row]) -> Figure:
         colour, is_right = _colour(row), x > 0.75
         axes.plot(row.mean_wait, idle, "o", color=colour, clip_on=False)
         axes.annotate(
-            printable(row.name[:45]),
+            printable(_in_words(row)[:45]),
             (row.mean_wait, idle),
             ((x + (-0.02 if is_right else 0.02)) * widest, (y + 0.03) * highest),
             color=colour,
@@ -138,9 +139,17 @@ def _summary(rows: Sequence[Row], shown: Row) -> str:
     before = next(row for row in rows if row.name == "built-in")
     return (
         f"With the built-in trigger a build waits {before.mean_wait:,.0f} seconds on average, and agents "
-        f"idle for {before.idle_hours:,.0f} hours in all. With {shown.name} it waits "
+        f"idle for {before.idle_hours:,.0f} hours in all. With {_in_words(shown)} it waits "
         f"{shown.mean_wait:,.0f} seconds, and agents idle for {shown.idle_hours:,.0f} hours."
     )
+
+
+def _in_words(row: Row) -> str:
+    """For a reader who does not know the keys. The table has them all."""
+    name = re.sub(r", *idleTimeoutSeconds=[0-9]+", "", row.name)
+    if found := re.fullmatch(r"warmJobs=([0-9]{1,9})", name):
+        return f"{counted(int(found[1]), 'agent')} always warm"
+    return re.sub(r"^targetWaitSeconds=([0-9]+)$", r"spares learnt for \1 s", name)
 
 
 def _colour(row: Row) -> str:
