@@ -23,6 +23,8 @@ KIND = Kind(
 FIXED = {"office": 3, "bursts": 14}
 """The smallest `warmJobs` that waits under 21 s."""
 TARGETS = (10, 20, 45)
+MOST_IDLE = {"office": 0.45, "bursts": 0.65}
+"""Against a fixed count, when asking for 20 s."""
 
 
 def closed_form(builds: list[Build], warm: int) -> tuple[float, float]:
@@ -57,7 +59,7 @@ def _ours(**keys: int) -> Setup:
 
 
 def _built_in(builds: list[Build]) -> dict[str, list[Row]]:
-    counts = (0, 1, 2, 3, 4, 6, 8, 12, 16, 20, 30)
+    counts = (0, 2, 4, 8, 12, 13, 14, 15, 16, 20, 24, 27, 30)
     return {
         strategy: _rows(
             builds,
@@ -77,7 +79,7 @@ def _built_in(builds: list[Build]) -> dict[str, list[Row]]:
 async def measure(chart: Path | None) -> str:
     if not TRACES.is_dir():
         return "Skipped: BUILD_TRACES names no folder with office.csv and bursts.csv."
-    figure, table, slowest = Figure(figsize=(9, 3.6), layout="constrained"), [], 0.0
+    figure, table, slowest = Figure(figsize=(9, 3.9), layout="constrained"), [], 0.0
     for axes, (name, count) in zip(figure.subplots(1, 2), FIXED.items(), strict=True):
         builds = read_builds((TRACES / f"{name}.csv").read_bytes())
         fixed, built_in = [closed_form(builds, warm) for warm in range(60)], _built_in(builds)
@@ -89,6 +91,9 @@ async def measure(chart: Path | None) -> str:
             slowest = max(slowest, time.perf_counter() - began)
         assert math.isclose(ours[0].mean_wait, fixed[count][0], rel_tol=0.05)
         assert math.isclose(ours[0].idle_hours, fixed[count][1], rel_tol=0.05)
+        at_20 = ours[1 + TARGETS.index(20)]
+        assert 15 <= at_20.mean_wait <= 25
+        assert at_20.idle_hours <= MOST_IDLE[name] * idle_at(fixed, at_20.mean_wait)
         reused = _rows(
             builds, [_ours(), _ours(targetWaitSeconds=20)], replace(ASSUMED, reuse_agents=True)
         )
@@ -120,7 +125,7 @@ async def measure(chart: Path | None) -> str:
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("Idle agent-hours in four weeks")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
     if chart:
         chart.write_text(svg(figure))

@@ -23,8 +23,11 @@ def read_kinds(files: Sequence[str]) -> tuple[tuple[Kind, ...], list[str]]:
         try:
             documents = yaml_text.documents(yaml_text.decode(manifests.read_file(file)))
             for scaled in manifests.scaled_objects(documents):
-                if kind := _kind(scaled, pools, remarks):
-                    kinds[kind.name] = kind
+                kind = _kind(scaled, pools, remarks)
+                if kind and kinds.setdefault(kind.name, kind) != kind:
+                    raise Failure(
+                        Cause.INVALID, f"{scaled} is there twice, with different settings"
+                    )
         except (yaml_text.YamlError, Failure) as error:
             raise Failure(Cause.INVALID, f"{printable(file)}: {error}") from None
     if not kinds:
@@ -55,6 +58,8 @@ def _kind(scaled: Scaled, pools: set[str | int], remarks: list[str]) -> Kind | N
         return None
     if len(triggers) < len(scaled.triggers):
         remarks.append(f"The other triggers of {scaled} are left out.")
+    if text_at(scaled.node, "spec", "jobTargetRef", "parallelism") not in ("", "1"):
+        remarks.append(f"A Job of {scaled} is taken to have one agent, whatever its parallelism.")
     strategy = text_at(scaled.node, "spec", "scalingStrategy", "strategy") or "default"
     if strategy not in ("default", "accurate"):
         remarks.append(f"The built-in trigger has the default strategy in place of {strategy}.")

@@ -10,13 +10,14 @@ from pathlib import Path
 import msgspec
 
 from scaler.cli.kinds import read_kinds
-from scaler.config.keys import proper_key
+from scaler.config.fields import nearest
+from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, proper_key
 from scaler.config.trigger import parse_trigger
 from scaler.failure import Cause, Failure
 from scaler.sim.replay import report
 from scaler.sim.replay.builds import MAX_BYTES, Build, read_builds
 from scaler.sim.replay.rows import recorded, run_all
-from scaler.sim.replay.setups import Assumed, Kind, Setup, spread
+from scaler.sim.replay.setups import OWN_KEYS, Assumed, Kind, Setup, spread
 from scaler.text import printable, quoted
 
 
@@ -113,28 +114,36 @@ def _read(name: str) -> list[Build]:
 def _trying(text: str, kinds: Sequence[Kind]) -> Setup:
     try:
         keys = dict(_pairs(text))
-        for kind in kinds:
-            for trigger in kind.triggers_with(keys):
-                parse_trigger(trigger, resolved=False)
-    except Failure as failure:
-        raise Failure(Cause.INVALID, f"--try {quoted(text)}: {failure.message}") from None
-    return Setup(text, tuple(kind.trying(keys) for kind in kinds))
+        tried = tuple(kind.trying(keys) for kind in kinds)
+        triggers = [parse_trigger(each, resolved=False) for kind in tried for each in kind.triggers]
+        if left_out := keys.keys() & {"share", "priorityClass", "clusters", "takeoverSeconds"}:
+            raise ValueError(f"{min(left_out)}: budgets and clusters are left out of a replay")
+        if "maxWarmJobs" in keys and not any(each.fleet.target_wait_seconds for each in triggers):
+            raise ValueError("maxWarmJobs: has no effect without targetWaitSeconds")
+    except (Failure, ValueError) as error:
+        raise Failure(Cause.INVALID, f"--try {quoted(text)}: {error}") from None
+    return Setup(text, tried)
 
 
 def _pairs(text: str) -> Iterator[tuple[str, str]]:
-    """A comma starts a new pair only before a word and `=`, as values have commas too."""
+    """A comma starts a new pair only before a key and `=`, as values have commas too."""
     pairs: list[list[str]] = []
+    own_keys = {key.casefold(): key for key in OWN_KEYS}
     for part in text.split(","):
         name, sign, value = part.partition("=")
-        in_a_list = bool(pairs) and pairs[-1][0] in ("demands", "capabilities")
-        if sign and (key := proper_key(name)):
+        if sign and (key := own_keys.get(name.strip().casefold()) or proper_key(name)):
             pairs.append([key, value])
-        elif not pairs or (sign and re.fullmatch(r" *\w+ *", name) and not in_a_list):
-            if sign:
-                parse_trigger({"poolID": "1", name: value})  # It may know what was meant.
-            raise Failure(Cause.INVALID, f"{quoted(part)} is not a trigger's KEY=VALUE")
-        else:
-            pairs[-1][1] += f",{part}"
+            continue
+        is_a_pair = sign and re.fullmatch(r" *\w+ *", name)
+        if (
+            is_a_pair
+            and (meant := nearest(name.strip(), [*OWN_KEYS, *COMMON_KEYS, *PIPELINES_KEYS]))
+            and len(name) > 4
+        ):
+            raise ValueError(f"{quoted(name.strip())} is no key; did you mean {meant}?")
+        if not pairs or (is_a_pair and pairs[-1][0] not in ("demands", "capabilities")):
+            raise ValueError(f"{quoted(part)} is not a trigger's KEY=VALUE")
+        pairs[-1][1] += f",{part}"
     return ((key, value.strip()) for key, value in pairs)
 
 

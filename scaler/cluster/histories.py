@@ -59,6 +59,9 @@ def encode(histories: Mapping[str, History]) -> str:
         sorted(histories.items(), key=lambda i: len(i[1].packed))
     ):
         room, kept = left // (len(histories) - number) - len(key) - 4, history
+        if len(history.arrivals) > 2 * room > 0:
+            # A build takes about a byte, and compressing all that cannot fit would take long.
+            kept = history.from_time(history.arrivals[-2 * room])
         while len(entry := _encode_one(kept)) > room and kept.packed:
             fitting = int(len(kept.arrivals) * 0.9 * room / len(entry))
             kept = kept.from_time(kept.arrivals[-fitting] + 1 if fitting > 0 else kept.newest + 1)

@@ -3,16 +3,27 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scaler.config.bus_trigger import BusSource, read_bus
 from scaler.config.fields import Fields
 from scaler.config.file import Config
-from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, read_keys
+from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, proper_key, read_keys
 from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
 from scaler.config.schedule import time_zone, warm_schedule
 from scaler.failure import Cause, Failure
 from scaler.plan.rules import FleetRule, WarmStrategy
 from scaler.plan.warm.schedule import UTC
+
+_EXTRAS = {
+    "idleTimeoutSeconds": (),
+    "warmJobs": (),
+    "warmSchedule": (),
+    "timeZone": ("warmSchedule",),
+    "targetWaitSeconds": (),
+    "maxWarmJobs": ("targetWaitSeconds",),
+}
+"""Keys that the scaling can do without, each with those that must not be used without it."""
 
 
 class Trigger(Struct, frozen=True):
@@ -23,6 +34,8 @@ class Trigger(Struct, frozen=True):
     keys: frozenset[str]
     """The known keys that are set."""
     unknown_keys: tuple[str, ...]
+    wrong_extras: tuple[str, ...] = ()
+    """The mistakes in keys that were left out for that."""
 
 
 class InvalidTrigger(Failure):
@@ -45,6 +58,19 @@ def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trig
         raise InvalidTrigger(fields.problems)
     connection = fields.text("connectionRef")
     return Trigger(source, fleet, minimum, connection, frozenset(fields.values), unknown)
+
+
+def parse_without_wrong_extras(metadata: Mapping[str, str], *, resolved: bool) -> Trigger:
+    """A mistake in warmth or removal costs that extra, and not the builds."""
+    try:
+        return parse_trigger(metadata, resolved=resolved)
+    except InvalidTrigger as invalid:
+        wrong = {problem.partition(":")[0] for problem in invalid.problems}
+        if not wrong <= _EXTRAS.keys():
+            raise
+        wrong = wrong.union(*(_EXTRAS[key] for key in wrong))
+        rest = {key: value for key, value in metadata.items() if proper_key(key) not in wrong}
+        return replace(parse_trigger(rest, resolved=resolved), wrong_extras=tuple(invalid.problems))
 
 
 def charged_share(metadata: Mapping[str, str], namespace: str, config: Config) -> str | None:

@@ -169,6 +169,9 @@ class Scaler:
 
     async def _decide_alone(self, call: Call) -> Decision:
         trigger = call.trigger
+        if trigger.wrong_extras:
+            # There is no ScaledJob to post a warning on, so only an error would reach the user.
+            raise Failure(Cause.INVALID, "\n".join(trigger.wrong_extras))
         if misplaced := [key for key in CLUSTER_KEYS if key in trigger.keys]:
             why = (
                 "works only in a trigger of a ScaledJob that the server watches, and this call matches none"

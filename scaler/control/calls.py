@@ -10,14 +10,14 @@ from scaler.clock import Clock
 from scaler.config.credentials import entry_refusals
 from scaler.config.file import Config
 from scaler.config.keys import Signature, check_size, signature
-from scaler.config.trigger import Trigger, parse_trigger
+from scaler.config.trigger import Trigger, parse_without_wrong_extras
 from scaler.control.reader import TriggerId
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Backlog
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
 from scaler.recent import Recent
-from scaler.sources.shared import Caller
+from scaler.sources.shared import LATE_REPLY_SECONDS, Caller
 
 _LONGEST_NAME = 253
 
@@ -60,7 +60,7 @@ def admitted(
 ) -> Trigger | Failure:
     """The trigger, if it is valid and its namespace may use the entries that it names."""
     try:
-        trigger = parse_trigger(metadata, resolved=resolved)
+        trigger = parse_without_wrong_extras(metadata, resolved=resolved)
     except Failure as failure:
         return failure.again()
     if refusals := entry_refusals(trigger, namespace, config):
@@ -71,6 +71,7 @@ def admitted(
 
 class Calls:
     def __init__(self, clock: Clock, config: Config) -> None:
+        self._clock = clock
         self._config = config
         self._calls: Recent[tuple[str, str, Signature], Call] = Recent(clock)
 
@@ -78,7 +79,8 @@ class Calls:
         return self._calls.use((namespace, name, frozenset(metadata.items())), self._parse)
 
     def sweep(self) -> None:
-        self._calls.sweep()
+        oldest = self._clock.now() - LATE_REPLY_SECONDS
+        self._calls.sweep(lambda call: call.in_cluster and (call.caller.gave_up_on or 0) > oldest)
 
     def __iter__(self) -> Iterator[Call]:
         return iter(self._calls)

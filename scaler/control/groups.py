@@ -90,8 +90,9 @@ class Groups:
             return
         known = self.registry.scaled_jobs.get(key)
         if known is not before:
-            for table in (self.memories.fleets, self.outcomes, self._last):
+            for table in (self.outcomes, self._last):
                 table.pop(key, None)
+            self.memories.end(key)
             self.news.forget(key)
             if known:
                 self.memories.begin(key)
@@ -191,7 +192,7 @@ class Groups:
         self._invalidate(self._last)
 
     def histories(self) -> dict[str, History]:
-        return self.memories.histories(self._watched.problems)
+        return self.memories.histories(self._clock.now())
 
     def share_uses(self) -> tuple[ShareUse, ...]:
         return tuple(u for u in self._shares.values() if self._links.is_used(budget_link(u.path)))

@@ -104,10 +104,11 @@ class Leader:
         groups, self.groups = self.groups, None
         if groups and self._lease.held:
             try:
-                await self._histories.save(groups.histories())
                 await self.store.update(groups.stored)
             except Failure as failure:
                 log.warning("the state was not saved at the stop", why=failure.message)
+            with suppress(Failure):
+                await self._histories.save(groups.histories())
         if self._lease.held:
             await self._lease.release()
         await self.lookups.close()

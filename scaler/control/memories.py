@@ -11,6 +11,7 @@ from scaler.plan.evidence.departures import Departures
 from scaler.plan.fleet import Key
 from scaler.plan.memory import FleetMemory, Memory
 from scaler.plan.warm.history import History
+from scaler.plan.warm.schedule import WEEK
 from scaler.plan.warm.warmth import Warmth
 
 
@@ -38,13 +39,22 @@ class Memories:
         self._claim_history(key)
 
     def adopt(self, histories: Mapping[str, History]) -> None:
-        self._unclaimed = dict(histories)
+        self._unclaimed |= histories
         for key in self.fleets:
             self._claim_history(key)
 
-    def histories(self, unseen: Collection[str]) -> dict[str, History]:
-        kept = {k: each for k, each in self._unclaimed.items() if k.partition("/")[0] in unseen}
-        return kept | {str(k): m.warmth.history for k, m in self.fleets.items() if m.warmth.history}
+    def end(self, key: Key) -> None:
+        """A ScaledJob that is deleted and made again, as some tools do to change one, keeps its history."""
+        memory = self.fleets.pop(key, None)
+        if memory and memory.warmth.history:
+            self._unclaimed[str(key)] = memory.warmth.history
+
+    def histories(self, now: float) -> dict[str, History]:
+        self._unclaimed = {
+            k: each for k, each in self._unclaimed.items() if now - each.newest < WEEK
+        }
+        claimed = {str(k): m.warmth.history for k, m in self.fleets.items() if m.warmth.history}
+        return self._unclaimed | claimed
 
     def keep_pools(self, pools: Container[BacklogId]) -> None:
         self._pools = {pool: memory for pool, memory in self._pools.items() if pool in pools}

@@ -100,6 +100,7 @@ class KnownScaledJob:
             self.rule, settled, may_delete=allowed, has_foreign_trigger=foreign
         )
         warnings = pool_warnings([parsed for parsed, _ in valid], backlogs)
+        warnings += [mistake for parsed, _ in valid for mistake in parsed.wrong_extras]
         self.warnings = tuple([removal, *warnings] if removal else warnings) if ours else ()
 
     @property

@@ -15,6 +15,10 @@ class Namespace:
         self.client = client
         self.readings = Shared(clock, freshness, service_bus.NAME, client.entities)
 
+    @property
+    def is_awaited(self) -> bool:
+        return self.readings.is_awaited
+
     def sweep(self) -> None:
         self.readings.sweep()
 
@@ -44,7 +48,7 @@ class Azure:
     async def sweep(self) -> None:
         for source in self._sources():
             source.sweep()
-        for unused in self.organizations.sweep(_must_wait) + self.namespaces.sweep(_must_wait):
+        for unused in self.organizations.sweep(_must_stay) + self.namespaces.sweep(_must_stay):
             await unused.close()
 
     async def close(self) -> None:
@@ -62,6 +66,6 @@ class Azure:
         return [*self.organizations, *self.namespaces]
 
 
-def _must_wait(source: Organization | Namespace) -> bool:
-    """A new client would not know of the Retry-After."""
-    return source.client.throttled
+def _must_stay(source: Organization | Namespace) -> bool:
+    """A new one would not know of the Retry-After, nor have the late reply."""
+    return source.client.throttled or source.is_awaited

@@ -33,8 +33,13 @@ class Organization:
     async def agents_now(self, pool: PoolId) -> list[Agent]:
         return await self._agents.now(pool.number) if self._agents else []
 
+    @property
+    def is_awaited(self) -> bool:
+        return self._ids.is_awaited or self.readings.is_awaited
+
     def sweep(self) -> None:
-        self._ids.sweep()
+        if not self.readings.is_awaited:
+            self._ids.sweep()
         self.readings.sweep()
         if self._agents:
             self._agents.sweep()

@@ -5,6 +5,7 @@ a task of its own, which no caller can cancel, and callers wait for it for a bou
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -19,6 +20,8 @@ from scaler.recent import Recent
 FETCH_SECONDS = 45
 """Longer than the 30 s for which Azure delays a throttled caller, whose next poll the reply serves."""
 WAIT_SECONDS = 8
+LATE_REPLY_SECONDS = 3600
+"""For how long a reply that came too late is kept for its caller's next poll."""
 _JITTER = 0.1
 
 K = TypeVar("K", bound=Hashable)
@@ -61,6 +64,7 @@ class _Slot(Generic[T]):
     failure: Failure | None = None
     due: float = 0
     started: float = 0
+    missed_at: float = -math.inf
     fetching: asyncio.Task[None] | None = None
 
 
@@ -91,6 +95,8 @@ class Shared(Generic[K, T]):
             late = not await self._wait(slot, slot.fetching, missed)
         failure = self._silence if late else slot.failure
         reading = slot.last if failure is None else self._fallback(slot, missed)
+        if late and self._fallback(slot, None) is None:
+            slot.missed_at = now
         if reading is None:
             raise (failure or self._silence).again()
         caller.had, caller.gave_up_on = reading.at, slot.started if late else None
@@ -100,7 +106,12 @@ class Shared(Generic[K, T]):
         self._slots.drop(key)
 
     def sweep(self) -> None:
-        self._slots.sweep()
+        self._slots.sweep(self._is_awaited)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether some caller has given up on a fetch, and may come back for its reply."""
+        return any(map(self._is_awaited, self._slots))
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -110,6 +121,9 @@ class Shared(Generic[K, T]):
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _is_awaited(self, slot: _Slot[T]) -> bool:
+        return slot.failure is None and self._clock.now() - slot.missed_at < LATE_REPLY_SECONDS
 
     def _fallback(self, slot: _Slot[T], missed: float | None) -> Reading[T] | None:
         """The last value if it is young enough, or if it came too late for this caller's last poll."""

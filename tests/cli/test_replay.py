@@ -45,6 +45,7 @@ def test_the_rows_as_json(replay):
         "warmJobs=1",
         "warmSchedule=Sun,Mon 08:00-08:30 = 1, idleTimeoutSeconds=60",
         "minReplicaCount=1",
+        "pollinginterval=1,maxReplicaCount=1",
     ]
     code, out, progress = replay(
         "--json", "--start-seconds=90", *(f"--try={text}" for text in tries)
@@ -60,6 +61,7 @@ def test_the_rows_as_json(replay):
         tries[0]: [0, 0, 4],
         tries[1]: [60.33, 90.5, 4],
         tries[2]: [0, 0, 4],
+        tries[3]: [220.5, 480.5, 3],
     }
     assert (code, progress.splitlines()[-1]) == (0, "replaying: 100%")
 
@@ -85,9 +87,17 @@ def test_a_try_stays_text_on_the_page(replay, tmp_path):
         (["--try=warmJob=1"], BUILT_IN, "did you mean warmJobs"),
         (["--try=warmJobs=1,speed=9"], BUILT_IN, '"speed=9" is not a trigger'),
         (["--try=warmJobs=many"], BUILT_IN, 'warmJobs: "many" is not a whole number'),
+        (["--try=demands=go,helm,warmJob=2"], BUILT_IN, "did you mean warmJobs"),
+        (["--try=maxWarmJobs=2"], BUILT_IN, "no effect without targetWaitSeconds"),
+        (["--try=pollingInterval=0"], BUILT_IN, "is not a whole number of 1 or more"),
+        ([], f"{BUILT_IN}---{BUILT_IN.replace('go', 'x')}", "is there twice"),
         (["--learn-days=1"], BUILT_IN, "the builds span only 0.0 days"),
         ([], "kind: Pod", "no ScaledJob with an Azure Pipelines trigger"),
-        ([], f"{BUILT_IN}---{BUILT_IN.replace('linux', 'mac')}", "the manifests read linux, mac"),
+        (
+            [],
+            f"{BUILT_IN}---{BUILT_IN.replace('linux', 'mac').replace('agents', 'b')}",
+            "the manifests read linux, mac",
+        ),
     ],
 )
 def test_a_mistake_is_named(replay, flags, manifest, cause):

@@ -73,3 +73,21 @@ def test_a_paused_scaled_job_still_reports_its_busy_jobs(simulate):
     sim.queue(seconds=1000)
     sim.run(40).pause(agents)
     assert sim.run(120).decision(agents).jobs.busy == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"warmSchedule": "Mon-Sun 0-24 = 2"}, "write DAYS HH:MM-HH:MM = JOBS"),
+        ({"warmSchedule": "Mon-Sun 00:00-24:00 = 2", "timeZone": "Berlin"}, "is not a time zone"),
+        ({"targetWaitSeconds": 1, "maxWarmJobs": "x"}, "maxWarmJobs: "),
+        ({"idleTimeoutSeconds": "5m"}, "idleTimeoutSeconds: "),
+    ],
+)
+def test_a_mistake_in_warmth_or_removal_costs_that_extra_and_an_event(simulate, keys, cause):
+    agents = ScaledJob("a", keys)
+    sim = simulate(agents)
+    build = sim.queue()
+    (warning,) = sim.run(100).events("SettingIgnored")
+    assert (cause in warning, build.result, sim.totals()) == (True, "succeeded", [1])
+    assert sim.decision(agents).spares is None

@@ -173,6 +173,14 @@ def test_slow_replies_from_azure_still_start_jobs_and_remove_none(simulate, seco
     assert sim.run(200).counts() == [0]
 
 
+@pytest.mark.parametrize("seconds", [9, 30])
+def test_a_late_reply_is_kept_for_a_poll_that_comes_minutes_later(simulate, seconds):
+    sim = simulate(ScaledJob("a", interval=300))
+    sim.organization.delay = lambda _: seconds
+    sim.queue(count=3, seconds=2000)
+    assert sim.run(1000).totals() == [3]
+
+
 def test_the_builds_count_though_their_reply_says_that_the_agents_must_wait(simulate):
     def throttle(name):
         if name in ("agents", "agent"):

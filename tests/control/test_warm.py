@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -160,6 +161,31 @@ def test_a_damaged_history_costs_the_forecast_and_a_warning(simulate, log, text,
         [True],
     )
     assert (sim.api.objects["configmaps"][STORED]["data"]["history.json"] == text) is is_kept
+
+
+def test_a_scaled_job_that_is_deleted_and_made_again_keeps_its_history(simulate):
+    agents = ScaledJob("a", LEARNS, SLOW)
+    sim = simulate(agents)
+    sim.run(5).queue(count=3)
+    sim.run(300).api.drop("scaledjobs", *agents.key)
+    sim.run(HOUR).apply(agents)
+    assert len(history_of(sim.run(60), agents).arrivals) == 3
+
+
+def test_a_passing_lack_of_nodes_does_not_lengthen_the_lead(simulate):
+    agents = ScaledJob("a", LEARNS, SLOW)
+    sim = simulate(agents)
+    steady(sim, 1000, every=100)
+    agents.program = replace(SLOW, node_seconds=(1800, 1800))
+    steady(sim, 600, every=100)
+    assert sim.run(3000).decision(agents).spares.lead_seconds == 105
+
+
+def test_a_kept_plan_ends_when_daylight_saving_time_opens_a_window(simulate):
+    agents = ScaledJob("a", {"warmSchedule": "Sun 02:30-04:00 = 1", "timeZone": "Europe/Berlin"})
+    sim = simulate(agents)
+    sim.clock.shift(datetime.fromisoformat("2027-03-28T00:58:10Z").timestamp() - sim.clock.now())
+    assert [sim.run(seconds).counts() for seconds in (105, 30)] == [[0], [1]]
 
 
 def test_a_history_that_cannot_be_read_at_first_is_joined_to_the_new_builds(simulate):

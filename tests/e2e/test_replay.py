@@ -8,6 +8,7 @@ from scaler.sim.replay.builds import Build
 from scaler.sim.replay.engine import replay
 from scaler.sim.replay.setups import Assumed, Kind, Setup
 from tests.rig.release import NAME
+from tests.support.commands import ROOT, run
 from tests.support.waiting import until
 
 GAPS = (0, 0, 0, 3, 9, 0, 1, 1, 8, 0, 0, 2)
@@ -38,3 +39,19 @@ async def test_a_short_trace_agrees_with_its_replay_and_the_history_is_stored(si
     (history,) = histories.decode(stored["data"]["history.json"]).values()
     assert len(history.arrivals) == len(GAPS)
     assert "stored history" not in site.scaler.log()
+
+
+async def test_the_first_release_starts_beside_what_this_one_has_stored(site, tmp_path):
+    await run("sh", "-c", f"git archive 9d52e48 scaler matchers | tar -x -C {tmp_path}", cwd=ROOT)
+    await site.install(config={"budgets": {"root": {"resources": {"jobs": 1}}}})
+    await site.add("agents", site.agents(targetWaitSeconds=100, share="root"))
+    for _ in range(2):
+        site.pool.queue()
+    await site.settles(agents=1)
+    site.scaler.source = tmp_path
+    (await site.scaler.selected())[0].process.terminate()
+    await until(lambda: "ignoring unknown keys" in site.scaler.log())
+    await until(site.scaler.selected)
+    assert await site.api.get("ConfigMap", site.scaler.namespace, f"{NAME}-history")
+    status = (await site.scaler.get("/status")).json()
+    assert (status["stateProblem"], status["scaledJobs"][0]["wait"] > 3) == (None, True)

@@ -37,7 +37,7 @@ def test_csv_as_a_spreadsheet_saves_it_reads_the_same(saved):
         ("1767600100,-5", "seconds: .* is not a number of seconds"),
         ("1767600100,nan", "is not a number of seconds"),
         ("1767600100", 'seconds: "" is not'),
-        ('1767600100,"1,200"', "a decimal comma or a thousands separator"),
+        ('1767600100,"1,200"', "decimals or a thousands separator"),
         ("1767600100,5,1,go,5", "more cells than the heading"),
         ("1767600100,5,,#NAME?", "what a spreadsheet made of a formula"),
         ("1767600100,5\n1867600100,5", "spans more than 400 days"),
@@ -51,7 +51,11 @@ def test_what_is_ambiguous_is_named(row, cause):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(CLEAN.encode("utf-16"), "CSV UTF-8"), (b"when,seconds\n1,2", "has no heading")],
+    [
+        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (b"queued;seconds\n1767600100;1.200", "thousands"),
+        (b"when,seconds\n1,2", "has no heading"),
+    ],
 )
 def test_a_file_that_is_something_else(data, cause):
     with pytest.raises(ValueError, match=cause):

@@ -99,6 +99,8 @@ def test_it_follows_a_doubling_of_the_load_within_days():
     later = [b for b in office_builds(19, 16, seed=2) if b.queued > MONDAY + 14 * DAY]
     builds = office_builds(14, 8) + later
     assert wait_on(builds, run(builds, targetWaitSeconds=20), 16, 17, 18) <= 25
+    fixed = run(builds, warmJobs=2)
+    assert wait_on(builds, fixed, 7, 8, 9, 10, 11) < 25 < wait_on(builds, fixed, 16, 17, 18)
 
 
 def test_it_falls_to_nothing_when_the_work_stops():

@@ -55,6 +55,8 @@ class Release:
         self.address = f"127.0.0.1:{self.port}"
         """The Service: each connection goes to a ready pod that its selector picks."""
         self.stopped = False
+        self.source = None
+        """A folder with another version's code, for the replicas that start from now on."""
         self.api_url = api.plane.url
         self._http = httpx.AsyncClient()
 
@@ -151,6 +153,7 @@ class Release:
             for key, value in os.environ.items()
             if identity or not key.startswith("AZURE_")
         }
+        environment |= {"PYTHONPATH": str(self.source)} if self.source else {}
         with (self.folder / f"{name}.log").open("ab") as log:
             process = await asyncio.create_subprocess_exec(
                 COMMAND, *argv, f"--kubeconfig={kubeconfig}", stderr=log, env=environment

@@ -30,7 +30,9 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
             warmths[fleet.key] = Warmth(before.history) if fleet.in_error else _NONE
             continue
         timed_from = before.timed_from or now
-        starts = list(_start_times(seen, timed_from, snapshot))
+        # A Job that was stuck, as while nodes ran out, says nothing of the next.
+        longest = snapshot.policy.pace.pods_ready_timeout_seconds
+        starts = [each for each in _start_times(seen, timed_from, snapshot) if each < longest]
         history = (before.history or History(now)).adding(arrivals.get(fleet.key, ()), starts, now)
         warmth, model = replace(before, history=history, timed_from=timed_from), before.model
         if now >= before.until:

@@ -57,9 +57,10 @@ def read_builds(data: bytes) -> list[Build]:
             if rows.line_num > skipped and any(cell.strip() for cell in row):
                 if any(cell.strip() for cell in row[len(names) :]):
                     raise ValueError(
-                        "has more cells than the heading; is a decimal comma not in quotes?"
+                        "has more cells than the heading; do demands or a decimal comma lack quotes?"
                     )
-                builds.append(_build(dict(zip(names, map(str.strip, row), strict=False))))
+                cells = dict(zip(names, map(str.strip, row), strict=False))
+                builds.append(_build(cells, grouping="[,.]" if separator == ";" else ","))
     except (ValueError, csv.Error) as error:
         raise ValueError(f"line {rows.line_num}: {error}") from None
     if not builds:
@@ -82,7 +83,8 @@ def _heading(text: str) -> tuple[str, list[str], int]:
     raise ValueError("has no heading with the columns queued and seconds")
 
 
-def _build(cells: dict[str, str]) -> Build:
+def _build(cells: dict[str, str], grouping: str) -> Build:
+    """Where cells are parted by semicolons, a point may group thousands too."""
     demands = cells.get("demands", "")
     if demands.startswith("#"):
         raise ValueError(f"demands: {quoted(demands)} is what a spreadsheet made of a formula")
@@ -92,17 +94,15 @@ def _build(cells: dict[str, str]) -> Build:
     )
     return Build(
         _time(cells.get("queued", "")),
-        _seconds("seconds", cells.get("seconds", "")),
-        _seconds("waited", cells["waited"]) if cells.get("waited") else None,
+        _seconds("seconds", cells.get("seconds", ""), grouping),
+        _seconds("waited", cells["waited"], grouping) if cells.get("waited") else None,
         tuple(filter(None, listed)),
     )
 
 
-def _seconds(column: str, text: str) -> float:
-    if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text):
-        raise ValueError(
-            f"{column}: {quoted(text)} may have a decimal comma or a thousands separator"
-        )
+def _seconds(column: str, text: str, grouping: str) -> float:
+    if re.fullmatch(rf"[1-9][0-9]{{0,2}}({grouping}[0-9]{{3}})+", text):
+        raise ValueError(f"{column}: {quoted(text)} may have decimals or a thousands separator")
     is_grouped = re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+\.[0-9]+", text)
     number = text.replace(",", "" if is_grouped else ".")
     if (

@@ -2,10 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from scaler.config.fields import whole
 from scaler.config.keys import proper_key
+
+OWN_KEYS = {
+    "minReplicaCount": ("minimum", 0),
+    "maxReplicaCount": ("maximum", 0),
+    "pollingInterval": ("interval", 1),
+}
+"""Of a ScaledJob's spec, each with its field here and its least value."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +33,14 @@ class Kind:
         )
 
     def trying(self, keys: Mapping[str, str]) -> "Kind":
-        """With these keys in each trigger. `minReplicaCount` is the ScaledJob's own."""
-        minimum = whole(keys["minReplicaCount"], 0) if keys.get("minReplicaCount") else self.minimum
-        return replace(self, triggers=self.triggers_with(keys), minimum=minimum)
+        """With these keys in each trigger, or in the ScaledJob if they are its own. Raises a ValueError."""
+        own: dict[str, Any] = {
+            field: whole(keys[key], least)
+            for key, (field, least) in OWN_KEYS.items()
+            if key in keys
+        }
+        of_triggers = {key: value for key, value in keys.items() if key not in OWN_KEYS}
+        return replace(self, triggers=self.triggers_with(of_triggers), **own)
 
 
 @dataclass(frozen=True)
