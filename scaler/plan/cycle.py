@@ -53,9 +53,9 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
             snapshot, seen, assigned[key], wants[key], admissions.get(key), warmths[key]
         )
         memories[key] = _remember(seen, assigned[key], admissions.get(key), warmths[key])
-    return Outcomes(outcomes, shares, holds_until(snapshot, observations, warmths)), Memory(
-        memories, departures
-    )
+    return Outcomes(
+        outcomes, shares, holds_until(snapshot, observations, assigned, warmths)
+    ), Memory(memories, departures)
 
 
 def _want(seen: Observation, assigned: Sequence[Assigned], warmth: Warmth, now: float) -> Want:

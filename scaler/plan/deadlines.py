@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from scaler.plan.assign.ability import UNLISTED_SECONDS
+from scaler.plan.assign.backlogs import Assigned
 from scaler.plan.fleet import Key
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
@@ -21,21 +22,28 @@ _SLOW_RULES_SECONDS = 60
 
 
 def holds_until(
-    snapshot: Snapshot, observations: Sequence[Observation], warmths: Mapping[Key, Warmth]
+    snapshot: Snapshot,
+    observations: Sequence[Observation],
+    assigned: Mapping[Key, Sequence[Assigned]],
+    warmths: Mapping[Key, Warmth],
 ) -> float:
     until = math.inf
     for seen in observations:
         until = min(until, warmths[seen.fleet.key].until or until)
         # Rules that go by a reading's time have not seen a deadline pass until a reading has.
         backlogs = [snapshot.backlogs[backlog] for backlog in seen.fleet.rules]
-        seen_up_to = min([snapshot.now, *(each.agents_at or each.at for each in backlogs)])
-        for deadline in _deadlines(seen, snapshot):
+        lacks_agent = any(job.cause is Cause.WARMING_UP for job in seen.jobs)
+        times = ((lacks_agent and each.agents_at) or each.at for each in backlogs)
+        seen_up_to = min([snapshot.now, *times])
+        for deadline in _deadlines(seen, assigned[seen.fleet.key], snapshot):
             if seen_up_to <= deadline < until:
                 until = deadline
     return until
 
 
-def _deadlines(seen: Observation, snapshot: Snapshot) -> Iterator[float]:
+def _deadlines(
+    seen: Observation, assigned: Sequence[Assigned], snapshot: Snapshot
+) -> Iterator[float]:
     fleet, now = seen.fleet, snapshot.now
     for job in seen.jobs + seen.finished:
         if job.cause is not Cause.BUILD:
@@ -48,13 +56,14 @@ def _deadlines(seen: Observation, snapshot: Snapshot) -> Iterator[float]:
         yield seen.room.strikes.trial_at
     if seen.workers.rounds or seen.room.promises.are_open(seen.count, fleet.created, now):
         yield now
-    for backlog, rules in fleet.rules.items():
-        waiting = snapshot.backlogs[backlog].waiting
-        if waiting and rules[0].clusters:
+    for part in assigned:
+        waiting = snapshot.backlogs[part.backlog].waiting
+        if waiting and fleet.rules[part.backlog][0].clusters:
             yield now
-        if any(job.cause is Cause.ONLINE for job in seen.jobs):
+        if part.awaits_listing:
+            yield from (each.builds[0].queued_at + UNLISTED_SECONDS for each in waiting)
             yield from (
-                each.builds[0].queued_at + UNLISTED_SECONDS for each in waiting if each.builds
+                job.since + UNLISTED_SECONDS for job in seen.jobs if job.cause is Cause.ONLINE
             )
 
 
@@ -70,7 +79,5 @@ def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[
         yield from (job.started_at + rule.startup_seconds, job.started_at + rule.agent_timeout)
     if job.exited_at is not None:
         yield from (job.exited_at, seen.unchanged_since + rule.agent_timeout)
-    if seen.cause is Cause.ONLINE and any(snapshot.backlogs[b].waiting for b in owner.fleet.rules):
-        yield seen.since + UNLISTED_SECONDS
     if rule.idle_timeout_seconds and (seen.cause is Cause.ONLINE or job.exited_at):
         yield seen.since + rule.idle_timeout_seconds

@@ -169,6 +169,15 @@ def test_the_plan_runs_once_per_change_and_not_once_per_call(simulate, planned):
     assert planned == [50]
 
 
+def test_idle_agents_that_azure_lists_cause_no_plan_as_time_passes(simulate, planned):
+    sim = simulate(ScaledJob("a", interval=5))
+    sim.organization.parallel_jobs = 1
+    sim.queue(count=3, seconds=HOUR)
+    sim.run(30)
+    planned.clear()
+    assert (sim.run(200).counts(), planned) == ([3], [])
+
+
 def test_scaled_jobs_that_share_nothing_are_planned_apart(simulate, planned):
     simulate(*(ScaledJob(f"k{n}", queue="q") for n in range(5))).run(2)
     assert set(planned) == {1}

@@ -111,5 +111,9 @@ async def test_a_new_holder_waits_out_the_old_ones_answers_before_it_admits(site
     await holder.process.wait()
     site.bus.queues["a"].waiting = site.bus.queues["b"].waiting = 1
     await until(site.jobs, {"free": 1})
-    assert "previous Lease holder" in (await site.report("budgeted"))["decision"]["heldBackBy"]
+
+    async def held_back_by():
+        return ((await site.report("budgeted"))["decision"] or {}).get("heldBackBy")
+
+    assert "previous Lease holder" in await until(held_back_by)
     await until(site.jobs, {"free": 1, "budgeted": 1})

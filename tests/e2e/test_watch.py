@@ -70,19 +70,19 @@ async def test_a_dead_watch_makes_the_view_stale_and_no_deletion_is_lost(site, w
 
 
 async def test_after_410_it_lists_again(site, watched, monkeypatch, log):
-    watching, kube, _ = watched
-    real, resumed = kube.watch, asyncio.Event()
+    watching, _, _ = watched
+    real, resumed = Kube.watch, asyncio.Event()
 
-    async def from_long_ago(path, params):
+    async def from_long_ago(kube, path, params):
         if "scaledjobs" in path:
-            monkeypatch.setattr(kube, "watch", real)
+            monkeypatch.setattr(Kube, "watch", real)
             resumed.set()
             await replace_scaled_job(site)
             params = params | {"resourceVersion": "1"}
-        async for line in real(path, params):
+        async for line in real(kube, path, params):
             yield line
 
-    monkeypatch.setattr(kube, "watch", from_long_ago)
-    await resumed.wait()
+    monkeypatch.setattr(Kube, "watch", from_long_ago)
+    await until(resumed.is_set)
     await until(lambda: list(watching.view.scaled_jobs), [Key(site.namespace, "new")])
     assert "HTTP 410" in log("the cluster view is stale; listing again")[0]["why"]

@@ -30,6 +30,8 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
     in_other_clusters: int
     has_trial_work: bool
     unable: Mapping[Demands, Unable]
+    awaits_listing: bool
+    """Azure has yet to say whether some idle agent can run some waiting build."""
     unable_jobs: tuple[str, ...]
     """Idle Jobs that got nothing, as they cannot run what the ScaledJob was given."""
 
@@ -67,6 +69,7 @@ def _assign(
 ) -> list[Assigned]:
     matchers = [[rule.matcher for rule in seen.fleet.rules[backlog.id]] for seen in readers]
     matching = candidates(backlog.waiting, matchers)
+    matched = _matched(matching, len(readers))
     abilities = [
         judge_ability(
             seen.fleet,
@@ -78,7 +81,7 @@ def _assign(
         )
         if isinstance(backlog.id, PoolId)
         else Ability({}, {})
-        for seen, own in zip(readers, _matched(matching, len(readers)), strict=True)
+        for seen, own in zip(readers, matched, strict=True)
     ]
     turns = [_turns(seen, backlog, cluster) for seen in readers]
     classes, elsewhere = our_turn(matching, turns, backlog.at)
@@ -103,6 +106,9 @@ def _assign(
                 in_other_clusters=elsewhere[who],
                 has_trial_work=seen.room.failing and _has_trial_work(who, offer, classes),
                 unable=offer.unable,
+                awaits_listing=any(
+                    len(can) < len(matched[who]) for can in abilities[who].of_idle_jobs.values()
+                ),
                 unable_jobs=_unable_jobs(abilities[who], own, load),
             )
         )
