@@ -60,8 +60,8 @@ async def keep_histories(clock: Clock, groups: Groups, histories: Histories) -> 
             saved_at = clock.now()
             with suppress(Failure):
                 await histories.save(groups.histories())
-        await clock.sleep(REPLAN_SECONDS)
         await groups.plan_after(plans, at_most=HISTORY_SECONDS)
+        await clock.sleep(1)
 
 
 async def post_events(clock: Clock, groups: Groups, kube: Kube) -> None:
