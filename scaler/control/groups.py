@@ -1,9 +1,10 @@
-"""Runs the plan once per change, for the group that the change can affect. It does no I/O."""
+"""Runs the plan once per change, for the parts of a group that the change affects. It does no I/O."""
 
 import asyncio
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 
 import structlog
 from msgspec.structs import replace
@@ -12,27 +13,27 @@ from scaler.clock import Clock
 from scaler.cluster.store import State, Store
 from scaler.cluster.watched import Watched
 from scaler.control.calls import Call
-from scaler.control.last_plan import LastPlan
+from scaler.control.last_plan import LastPlan, Part
 from scaler.control.links import Links, budget_link, organization_link, pool_links
 from scaler.control.memories import Memories
 from scaler.control.news import News
-from scaler.control.registry import KnownScaledJob, KnownTrigger, Registry, newest
+from scaler.control.registry import KnownScaledJob, KnownTrigger, Registry
 from scaler.control.settings import Settings
+from scaler.control.snapshots import Snapshots
 from scaler.failure import Cause, Failure
 from scaler.plan.account.ledger import account
 from scaler.plan.backlog import Backlog, BacklogId, PoolId
 from scaler.plan.budget.allot import ShareUse
-from scaler.plan.cycle import Outcome, plan
+from scaler.plan.cycle import Outcome, Outcomes, plan
 from scaler.plan.deadlines import LONGEST_SECONDS
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
-from scaler.plan.policy import budget_of
+from scaler.plan.memory import Memory
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.warm.history import History
 
 HANDOVER_SECONDS = 15
 """For the answers of the previous holder of the Lease to turn into Jobs."""
-_ALONE_SECONDS = 90
 
 log = structlog.get_logger()
 
@@ -42,22 +43,19 @@ class Groups:
         self, clock: Clock, settings: Settings, watched: Watched, store: Store, *, took_over: bool
     ) -> None:
         self._clock = clock
-        self._config = settings.config
-        self._policy = replace(settings.config.policy, cluster_name=settings.cluster_name)
+        self._policy = settings.config.policy
         self._watched = watched
         self._view = watched.view
         self._store = store
         self._removals = store.state.removals
-        self._admit_from = clock.now() + HANDOVER_SECONDS * (
-            took_over and bool(self._policy.budgets)
-        )
-        self._links = Links(self._policy.organizations)
-        self._read_alone: dict[PoolId, Backlog] = {}
+        admit_from = clock.now() + HANDOVER_SECONDS * (took_over and bool(self._policy.budgets))
+        self._links = Links(self._policy)
         self._last: dict[Key, LastPlan] = {}
         self._shares: dict[str, ShareUse] = {}
         self._planned = asyncio.Event()
         self.plans = 0
         self.registry = Registry(settings, watched.view)
+        self._snapshots = Snapshots(settings, self.registry, watched, store, admit_from)
         self.memories = Memories(self.registry, store)
         self.news = News(self._policy.pace)
         self.outcomes: dict[Key, Outcome] = {}
@@ -106,7 +104,7 @@ class Groups:
             self._invalidate([] if failed else [key])
             return
         trigger.reading = read
-        planned = self._last[key].backlogs if key in self._last else {}
+        planned = self.planned(key) if key in self._last else {}
         if before is None or (before.id, before.name) != (read.id, read.name):
             scaled_job.review()
             added = self._links.update(key, scaled_job)
@@ -116,12 +114,13 @@ class Groups:
         if failed:
             self._invalidate([key])
         elif last := self._last.get(key):
-            last.take_in(read)
+            last.take_in(key, read)
 
     def record_alone(self, read: Backlog) -> None:
         """A ScaledObject's pool has no Jobs here, but its builds use parallel jobs too."""
         if isinstance(read.id, PoolId) and read.id.organization in self._policy.organizations:
-            before, self._read_alone[read.id] = self._read_alone.get(read.id), read
+            pools = self._snapshots.read_alone
+            before, pools[read.id] = pools.get(read.id), read
             if before is None or before.running != read.running:
                 self._invalidate(self._links.sharing({organization_link(read.id)}))
 
@@ -133,7 +132,7 @@ class Groups:
 
     def planned(self, key: Key) -> Mapping[BacklogId, Backlog]:
         """The readings of the ScaledJob's last plan, or later ones that say the same."""
-        return self._last[key].backlogs
+        return self._last[key].part_of[key].backlogs
 
     def rest(self, key: Key) -> float:
         return self._last[key].rest(self._clock.now()) if key in self._last else 0
@@ -144,7 +143,7 @@ class Groups:
             self._invalidate(self._last)
         last = self._last.get(key)
         if last is None or not last.holds(self.registry.scaled_jobs, self._clock.now()):
-            last = self._plan(sorted(self._links.group(key)))
+            last = self._plan(self._links.parts(key))
         if last.failure:
             raise last.failure.again()
         return self.outcomes[key]
@@ -192,85 +191,78 @@ class Groups:
         return tuple(u for u in self._shares.values() if self._links.is_used(budget_link(u.path)))
 
     def sweep(self) -> None:
-        plans = {id(last): last for last in self._last.values()}
-        self.memories.keep_pools({pool for last in plans.values() for pool in last.backlogs})
+        self.memories.keep_pools({pool for key in self._last for pool in self.planned(key)})
 
-    def _plan(self, keys: list[Key]) -> LastPlan:
-        now, known = self._clock.now(), self.registry.scaled_jobs
-        backlogs = newest(reading for key in keys for reading in known[key].readings(now))
-        organizations = {pool.organization for pool in backlogs if isinstance(pool, PoolId)}
-        for pool, read in self._read_alone.items():
-            if pool.organization in organizations and now - read.at < _ALONE_SECONDS:
-                backlogs.setdefault(pool, read)
-        last = LastPlan(keys, now, dict(backlogs))
-        last.find_next_silence(known)
+    def _plan(self, group: list[list[Key]]) -> LastPlan:
+        now, first, failure = self._clock.now(), group[0][0], None
         try:
-            snapshot = self._snapshot(keys, backlogs, now)
-            outcomes, memory = plan(snapshot, self.memories.whole)
+            parts = self._plan_changes(group, now)
         except Exception as error:
-            if not self.failure(keys[0]):
-                log.exception("a plan failed unexpectedly", scaled_job=str(keys[0]))
+            if not self.failure(first):
+                log.exception("a plan failed unexpectedly", scaled_job=str(first))
             why = f"the scaler's plan failed with {type(error).__name__}; see its log"
-            last.failure = Failure(Cause.INTERNAL, why)
-            for key in keys:
+            failure = Failure(Cause.INTERNAL, why)
+            parts = [self._snapshots.part(keys, now) for keys in group]
+            for key in chain(*group):
                 self.outcomes.pop(key, None)
-        else:
-            opens_at = self._admit_from if now < self._admit_from else math.inf
-            last.holds_until = min(outcomes.hold_until, opens_at, now + LONGEST_SECONDS)
-            for key in keys:
-                if known[key].has_called:
-                    strikes = memory.fleets[key].strikes
-                    is_new = strikes != self.memories.fleets[key].strikes
-                    self.news.tell(
-                        known[key], outcomes.fleets[key].decision, strikes if is_new else None
-                    )
-            self.outcomes.update(outcomes.fleets)
-            self.memories.update(memory)
-            self._account(snapshot, outcomes.fleets)
-            self._shares.update((share.path, share) for share in outcomes.shares)
-        last.took = self._clock.now() - now
-        self._last.update(dict.fromkeys(keys, last))
+        last = LastPlan(parts, now, self._clock.now() - now, failure)
+        self._last.update(dict.fromkeys(last.part_of, last))
         self.plans += 1
         self._planned.set()
         self._planned.clear()
         return last
 
-    def _account(self, snapshot: Snapshot, outcomes: Mapping[Key, Outcome]) -> None:
+    def _plan_changes(self, group: list[list[Key]], now: float) -> list[Part]:
+        """Plan the parts that have changed, and any whose allowances that moves. Keep the others."""
+        kept = {keys[0]: part for keys in group if (part := self._part_that_holds(keys, now))}
+        while True:
+            if sum(len(part.keys) for part in kept.values()) < sum(map(len, group)) / 2:
+                # Planning the rest costs less than the second try that keeping it may need.
+                kept = {}
+            new = [self._snapshots.part(keys, now) for keys in group if keys[0] not in kept]
+            standing = {
+                key: admission
+                for part in kept.values()
+                for key in part.keys
+                if (admission := self.outcomes[key].admission)
+            }
+            snapshot = self._snapshots.of(new, standing, now)
+            outcomes, memory = plan(snapshot, self.memories.whole)
+            if not outcomes.moved:
+                break
+            kept = {k: part for k, part in kept.items() if outcomes.moved.isdisjoint(part.keys)}
+        latest = min(now + LONGEST_SECONDS, self._snapshots.next_opening(now))
+        for part in new:
+            part.holds_until = min(latest, *(outcomes.fleets[k].holds_until for k in part.keys))
+        self._keep(snapshot, outcomes, memory)
+        return [*kept.values(), *new]
+
+    def _part_that_holds(self, keys: list[Key], now: float) -> Part | None:
+        part = self._last[keys[0]].part_of[keys[0]] if keys[0] in self._last else None
+        is_same = part is not None and part.keys == keys
+        return part if part and is_same and part.holds(self.registry.scaled_jobs, now) else None
+
+    def _keep(self, snapshot: Snapshot, outcomes: Outcomes, memory: Memory) -> None:
+        for key, outcome in outcomes.fleets.items():
+            if (known := self.registry.scaled_jobs[key]).has_called:
+                strikes = memory.fleets[key].strikes
+                is_new = strikes != self.memories.fleets[key].strikes
+                self.news.tell(known, outcome.decision, strikes if is_new else None)
+        self.outcomes.update(outcomes.fleets)
+        self.memories.update(memory)
+        self._shares.update((share.path, share) for share in outcomes.shares)
+        ledgers = self.memories.ledgers
         try:
-            self.memories.ledgers.update(account(snapshot, outcomes, self.memories.ledgers))
+            ledgers.update(account(snapshot, outcomes.fleets, ledgers))
         except Exception:
-            log.exception("the accounts failed unexpectedly", scaled_job=str(min(outcomes)))
-
-    def _snapshot(
-        self, keys: list[Key], backlogs: dict[BacklogId, Backlog], now: float
-    ) -> Snapshot:
-        removing = frozenset(removal.job_uid for removal in self._removals)
-        unseen = self._watched.problems
-        fleets = tuple(
-            self.registry.fleet(key, backlogs, removing, now, is_seen=key.namespace not in unseen)
-            for key in keys
-        )
-        return Snapshot(now, fleets, backlogs, self._policy, self._closed_budgets(now))
-
-    def _closed_budgets(self, now: float) -> dict[str, str]:
-        if now < self._admit_from:
-            why = "the answers of the previous Lease holder are being waited out"
-            return dict.fromkeys(self._policy.budgets, why)
-        return {
-            budget_of(
-                share
-            ): f"the namespace {namespace} may hold a part of it, and cannot be watched"
-            for namespace in sorted(self._watched.problems, reverse=True)
-            for share, users in self._config.users.get("share", {}).items()
-            if users is None or namespace in users
-        }
+            first = min(outcomes.fleets, default="")
+            log.exception("the accounts failed unexpectedly", scaled_job=str(first))
 
     def _expire(self, key: Key) -> None:
-        """Have the plan made again soon, but not for each caller of a flood."""
         if key in self._last:
-            self._last[key].holds_until = 0
+            self._last[key].expire(key)
 
     def _invalidate(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            if last := self._last.get(key):
-                last.valid = False
+            if key in self._last:
+                self._last[key].invalidate(key)

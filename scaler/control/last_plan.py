@@ -1,7 +1,7 @@
-"""For how long a group's plan is reused."""
+"""For how long a group's plan is reused, and which of its parts the next plan can keep."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -17,46 +17,75 @@ _REST = 3
 """A group rests this many times as long as its plan took, so that planning never starves calls."""
 
 
-@dataclass(slots=True)
-class LastPlan:
-    """Shared by the ScaledJobs of one group, so that a change to any of them ends it for all."""
+@dataclass(slots=True, eq=False)
+class Part:
+    """ScaledJobs that can only be planned together, as they were last planned."""
 
     keys: list[Key]
     made_at: float
     backlogs: dict[BacklogId, Backlog]
-    next_silence: float = 0
-    """Until then none of them can be silent."""
     holds_until: float = 0
-    took: float = 0
-    failure: Failure | None = None
-    valid: bool = True
+    """0 once anything in it has changed."""
 
     def holds(self, known: Mapping[Key, KnownScaledJob], now: float) -> bool:
-        if self.valid and now > self.next_silence:
-            # As a rule, that ScaledJob has called since.
-            self.find_next_silence(known)
-        is_due = now >= self.holds_until or now > self.next_silence
-        return self.valid and not (is_due and now - self.made_at >= PLAN_SECONDS)
+        return now < self.holds_until and all(now <= at for at in self.silences(known))
 
-    def find_next_silence(self, known: Mapping[Key, KnownScaledJob]) -> None:
+    def silences(self, known: Mapping[Key, KnownScaledJob]) -> Iterator[float]:
+        """When each ScaledJob that was not silent will be, unless it calls again."""
         times = (silent_after(known[k].heard_at, known[k].spec.polling_interval) for k in self.keys)
-        self.next_silence = min((at for at in times if at >= self.made_at), default=math.inf)
+        return (at for at in times if at >= self.made_at)
+
+
+class LastPlan:
+    """Shared by the ScaledJobs of one group, so that a change to any of them ends it for all."""
+
+    def __init__(
+        self, parts: list[Part], made_at: float, took: float, failure: Failure | None
+    ) -> None:
+        self.part_of = {key: part for part in parts for key in part.keys}
+        self.made_at = made_at
+        self.took = took
+        self.failure = failure
+        self._parts = parts
+        self._valid = True
+        self._due = min(part.holds_until for part in parts)
+        self._next_silence = 0.0
+        """Until then none of them can be silent."""
+
+    def holds(self, known: Mapping[Key, KnownScaledJob], now: float) -> bool:
+        if not self._valid or now - self.made_at < PLAN_SECONDS:
+            return self._valid
+        if now > self._next_silence:
+            # As a rule, that ScaledJob has called since.
+            silences = (at for part in self._parts for at in part.silences(known))
+            self._next_silence = min(silences, default=math.inf)
+        return now < self._due and now <= self._next_silence
 
     def rest(self, now: float) -> float:
         """How long a caller should wait, so that changes which come in a flood share one plan."""
         due = self.made_at + min(PLAN_SECONDS, self.took * (1 + _REST))
-        return 0 if self.valid else max(0, due - now)
+        return 0 if self._valid else max(0, due - now)
 
-    def take_in(self, read: Backlog) -> None:
+    def expire(self, key: Key) -> None:
+        """Have the ScaledJob planned again soon, but not for each caller of a flood."""
+        self._due = self.part_of[key].holds_until = 0
+
+    def invalidate(self, key: Key) -> None:
+        """Have the ScaledJob planned again before any of the group is answered."""
+        self.expire(key)
+        self._valid = False
+
+    def take_in(self, key: Key, read: Backlog) -> None:
         """A newer reading ends the plan if it differs in more than its time, or passes a deadline."""
-        planned = self.backlogs.get(read.id)
+        part = self.part_of[key]
+        planned = part.backlogs.get(read.id)
         if planned is None:
-            self.valid = False
+            self.invalidate(key)
         elif planned.at < read.at:
             agents_at = None if read.agents_at is None else planned.agents_at or 0
             is_same = replace(read, at=planned.at, agents_at=agents_at) == planned
-            if is_same and read.at < self.holds_until:
+            if is_same and read.at < part.holds_until:
                 # The next callers then need not compare the two again.
-                self.backlogs[read.id] = read
+                part.backlogs[read.id] = read
             else:
-                self.valid = False
+                self.invalidate(key)

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from scaler.plan import backoff, reasons
 from scaler.plan.assign.backlogs import Assigned, assign
-from scaler.plan.budget.admit import Admission, admit
+from scaler.plan.budget.admit import admit
 from scaler.plan.budget.allot import ShareUse
+from scaler.plan.budget.claims import Admission
 from scaler.plan.deadlines import holds_until
 from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.fleet import Key
@@ -28,6 +29,9 @@ class Outcome(Struct, frozen=True, gc=False):
     decision: Decision
     seen: Observation
     assigned: tuple[Assigned, ...]
+    admission: Admission | None
+    holds_until: float
+    """Unless a reading or a Job changes."""
     error: str | None = None
     """Why its calls get no answer."""
     removable: tuple[Removable, ...] = ()
@@ -36,8 +40,8 @@ class Outcome(Struct, frozen=True, gc=False):
 class Outcomes(Struct, frozen=True):
     fleets: Mapping[Key, Outcome]
     shares: tuple[ShareUse, ...]
-    hold_until: float
-    """Unless a reading or a Job changes."""
+    moved: frozenset[Key]
+    """Those with a standing claim whose allowance has changed. The outcomes hold only if none has."""
 
 
 def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
@@ -46,7 +50,7 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
     assigned = assign(snapshot, observations)
     warmths = learn(snapshot, observations)
     wants = _wants(snapshot, observations, assigned, warmths)
-    admissions, shares = admit(snapshot, observations, wants)
+    admissions, shares, moved = admit(snapshot, observations, wants)
     if snapshot.policy.organizations and (
         deferring := defer(
             snapshot, _claimants(observations, assigned, wants, admissions), departures
@@ -55,7 +59,7 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
         # Which builds can get a Job was known only after the budgets, which now have room to spare.
         assigned = {**assigned, **deferring}
         wants = _wants(snapshot, observations, assigned, warmths)
-        again, shares = admit(snapshot, observations, wants)
+        again, shares, moved = admit(snapshot, observations, wants)
         admissions = {
             k: admissions[k].revised(each, may_rise=k not in deferring) for k, each in again.items()
         }
@@ -66,9 +70,7 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
             snapshot, seen, assigned[key], wants[key], admissions.get(key), warmths[key]
         )
         memories[key] = _remember(snapshot, seen, assigned[key], admissions.get(key), warmths[key])
-    return Outcomes(
-        outcomes, shares, holds_until(snapshot, observations, assigned, warmths)
-    ), Memory(memories, departures)
+    return Outcomes(outcomes, shares, moved), Memory(memories, departures)
 
 
 def _wants(
@@ -157,7 +159,8 @@ def _decide(
         estimated=fleet.workers,
     )
     to_remove = removable(seen, keep, _unable_jobs(assigned), snapshot)
-    return Outcome(decision, seen, assigned, room.misfit, to_remove)
+    until = holds_until(snapshot, seen, assigned, warmth)
+    return Outcome(decision, seen, assigned, admission, until, room.misfit, to_remove)
 
 
 def _remember(

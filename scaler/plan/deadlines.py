@@ -5,11 +5,11 @@ most `LONGEST_SECONDS` late, as no plan is kept for longer.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from scaler.plan.assign.ability import UNLISTED_SECONDS
 from scaler.plan.assign.backlogs import Assigned
-from scaler.plan.fleet import REPORT_SECONDS, Key
+from scaler.plan.fleet import REPORT_SECONDS
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, Observed
@@ -22,23 +22,15 @@ _SLOW_RULES_SECONDS = 60
 
 
 def holds_until(
-    snapshot: Snapshot,
-    observations: Sequence[Observation],
-    assigned: Mapping[Key, Sequence[Assigned]],
-    warmths: Mapping[Key, Warmth],
+    snapshot: Snapshot, seen: Observation, assigned: Sequence[Assigned], warmth: Warmth
 ) -> float:
-    until = math.inf
-    for seen in observations:
-        until = min(until, warmths[seen.fleet.key].until or until)
-        # Rules that go by a reading's time have not seen a deadline pass until a reading has.
-        backlogs = [snapshot.backlogs[backlog] for backlog in seen.fleet.rules]
-        lacks_agent = any(job.cause is Cause.WARMING_UP for job in seen.jobs)
-        times = ((lacks_agent and each.agents_at) or each.at for each in backlogs)
-        seen_up_to = min([snapshot.now, *times])
-        for deadline in _deadlines(seen, assigned[seen.fleet.key], snapshot):
-            if seen_up_to <= deadline < until:
-                until = deadline
-    return until
+    # Rules that go by a reading's time have not seen a deadline pass until a reading has.
+    backlogs = [snapshot.backlogs[backlog] for backlog in seen.fleet.rules]
+    lacks_agent = any(job.cause is Cause.WARMING_UP for job in seen.jobs)
+    times = ((lacks_agent and each.agents_at) or each.at for each in backlogs)
+    seen_up_to = min([snapshot.now, *times])
+    ahead = (at for at in _deadlines(seen, assigned, snapshot) if at >= seen_up_to)
+    return min([warmth.until or math.inf, *ahead])
 
 
 def _deadlines(

@@ -1,6 +1,7 @@
 """A ScaledJob and its Jobs, as Kubernetes shows them."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,6 +21,10 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+BY_NAME = attrgetter("name", "namespace")
+"""The order of keys in which ScaledJobs that are otherwise equal are served."""
 
 
 class Crash(Struct, frozen=True, gc=False):

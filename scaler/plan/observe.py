@@ -9,7 +9,7 @@ from scaler.plan.backlog import Backlog, BacklogId, Demands, PoolId
 from scaler.plan.evidence.departures import Departures, Exit
 from scaler.plan.evidence.pools import PoolEvidence, gather, with_exits, with_ties
 from scaler.plan.evidence.workers import BusyWorkers, count_busy
-from scaler.plan.fleet import Fleet, Job
+from scaler.plan.fleet import BY_NAME, Fleet, Job
 from scaler.plan.memory import FleetMemory, Memory
 from scaler.plan.room import Room, find_room
 from scaler.plan.snapshot import Snapshot
@@ -63,7 +63,7 @@ class Observation(Struct, frozen=True):
 def observe(
     snapshot: Snapshot, memory: Memory
 ) -> tuple[tuple[Observation, ...], Mapping[BacklogId, Departures]]:
-    fleets = sorted(snapshot.fleets, key=lambda fleet: (fleet.key.name, fleet.key.namespace))
+    fleets = sorted(snapshot.fleets, key=lambda fleet: BY_NAME(fleet.key))
     pools = {
         pool.id: gather(pool, [f for f in fleets if pool.id in f.rules], memory.pools.get(pool.id))
         for pool in snapshot.backlogs.values()

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from scaler.plan.backlog import Backlog, BacklogId
-from scaler.plan.fleet import Fleet
+from scaler.plan.budget.claims import Admission
+from scaler.plan.fleet import Fleet, Key
 from scaler.plan.policy import Policy
 
 
@@ -18,3 +19,5 @@ class Snapshot(Struct, frozen=True):
     policy: Policy = Policy()
     closed_budgets: Mapping[str, str] = {}
     """By name, why a budget admits no new Job: it may hold Jobs that the snapshot does not show."""
+    standing: Mapping[Key, Admission] = {}
+    """The last admissions of the other ScaledJobs in its budgets, whose claims have not changed."""

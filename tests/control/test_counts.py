@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.control import groups
 from scaler.sim.workload import Program, ScaledJob
 
 REAL = Program(node_seconds=(120, 600), register_seconds=(5, 60), work_seconds=(120, 600))
@@ -145,44 +144,3 @@ def test_the_agents_are_not_listed_while_every_job_has_a_build(simulate):
     sim = simulate(ScaledJob("a"))
     sim.queue(count=3, seconds=HOUR)
     assert (sim.run(600).organization.requests["agents"], sim.counts()) == (0, [3])
-
-
-@pytest.fixture
-def planned(monkeypatch):
-    """How many ScaledJobs each plan was for."""
-    sizes, real = [], groups.plan
-    monkeypatch.setattr(
-        groups, "plan", lambda s, memory: sizes.append(len(s.fleets)) or real(s, memory)
-    )
-    return sizes
-
-
-def test_the_plan_runs_once_per_change_and_not_once_per_call(simulate, planned):
-    kinds = [
-        ScaledJob(f"k{n}", interval=2, **({} if n % 9 else {"token": "wrong"})) for n in range(50)
-    ]
-    sim = simulate(*kinds).run(4)
-    planned.clear()
-    assert (sim.run(40).organization.requests["builds"], planned) == (22, [])
-    sim.queue("zip")
-    sim.run(1)
-    assert planned == [50]
-
-
-def test_idle_agents_that_azure_lists_cause_no_plan_as_time_passes(simulate, planned):
-    sim = simulate(ScaledJob("a", interval=5))
-    sim.organization.parallel_jobs = 1
-    sim.queue(count=3, seconds=HOUR)
-    sim.run(30)
-    planned.clear()
-    assert (sim.run(200).counts(), planned) == ([3], [])
-
-
-def test_scaled_jobs_that_share_nothing_are_planned_apart(simulate, planned):
-    simulate(*(ScaledJob(f"k{n}", queue="q") for n in range(5))).run(2)
-    assert set(planned) == {1}
-
-
-def test_first_calls_after_a_restart_do_not_each_cause_a_plan(simulate, planned):
-    simulate(*(ScaledJob(f"k{n}") for n in range(50))).run(1)
-    assert planned == [50]

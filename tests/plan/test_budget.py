@@ -1,10 +1,15 @@
+from unittest import mock
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from scaler.config.file import parse_config
 from scaler.config.quantity import quantity
-from scaler.plan.budget.allot import Claim, allot, lineage
+from scaler.plan.budget.allot import allot, lineage
+from scaler.plan.budget.claims import Claim
+from scaler.plan.budget.fill import Filling
 from scaler.plan.policy import PriorityClass, Share
 from tests.support.budgets import ROWS, config_of, path_of
 
@@ -131,3 +136,16 @@ def test_an_empty_budget_is_filled_up_to_its_limits_and_no_further(case):
         assert levels[number] == claim.wanted or (
             levels[number] < claim.wanted and not within_limits(one_more)
         )
+
+
+@settings(max_examples=200)
+@given(trees(), st.lists(st.integers(0, 3), min_size=12, max_size=12))
+def test_giving_all_at_once_is_the_same_as_one_job_at_a_time(case, numbers):
+    budget, drawn = case
+    claims = [
+        replace(claim, for_items=claim.wanted // 4, wanted=claim.wanted // 4 + warm, held=held)
+        for claim, warm, held in zip(drawn, numbers, numbers[6:], strict=False)
+    ]
+    at_once = allot(budget, claims)
+    with mock.patch.object(Filling, "_give_at_once", return_value=False):
+        assert at_once == allot(budget, claims)

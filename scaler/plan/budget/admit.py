@@ -4,8 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from scaler.plan.budget.allot import Allowance, Claim, ShareUse, allot, usage
-from scaler.plan.fleet import Key
+from msgspec.structs import replace
+
+from scaler.plan.budget.allot import ShareUse, allot, usage
+from scaler.plan.budget.claims import Admission, Allowance, Claim
+from scaler.plan.fleet import BY_NAME, Key
 from scaler.plan.observe import Observation
 from scaler.plan.policy import Backoff, Resources, budget_of
 from scaler.plan.snapshot import Snapshot
@@ -15,41 +18,58 @@ MOST_AT_ONCE = 1000
 """New Jobs for one ScaledJob. A budget is filled one Job at a time, and tiny ones would never fill it."""
 
 
-class Admission(NamedTuple):
-    allowance: Allowance
-    waiting_since: float | None
-
-    def revised(self, later: "Admission", *, may_rise: bool) -> "Admission":
-        """After builds were deferred. The wait stays that for all its builds, so it keeps its rank."""
-        rises = later.allowance.level > self.allowance.level
-        return self if rises and not may_rise else Admission(later.allowance, self.waiting_since)
+class Admitted(NamedTuple):
+    admissions: Mapping[Key, Admission]
+    shares: tuple[ShareUse, ...]
+    moved: frozenset[Key]
+    """Those with a standing claim whose allowance is no longer what it was."""
 
 
 def admit(
     snapshot: Snapshot, observations: Sequence[Observation], wants: Mapping[Key, Want]
-) -> tuple[Mapping[Key, Admission], tuple[ShareUse, ...]]:
-    by_budget: dict[str, list[Observation]] = defaultdict(list)
-    for seen in observations:
-        if seen.fleet.rule.share:
-            by_budget[budget_of(seen.fleet.rule.share)].append(seen)
-    admissions, shares = {}, []
-    for name, sharing in by_budget.items():
-        budget = snapshot.policy.budgets[name]
-        starts = [_wait_so_far(seen, snapshot.policy.pace) for seen in sharing]
-        claims = [
-            _claim(snapshot, seen, wants[seen.fleet.key], since)
-            for seen, since in zip(sharing, starts, strict=True)
-        ]
-        allowances = allot(budget, claims)
-        shares += usage(budget, claims, allowances)
-        for seen, since, claim, given in zip(sharing, starts, claims, allowances, strict=True):
-            allowance = given
-            why = snapshot.closed_budgets.get(name)
-            if why and given.level > max(claim.held, claim.minimum):
-                allowance = Allowance(given.target, max(claim.held, claim.minimum), why)
-            waiting_since = _wait_from_now(seen, since, claim, allowance, snapshot.now)
-            admissions[seen.fleet.key] = Admission(allowance, waiting_since)
-    return admissions, tuple(shares)
+) -> Admitted:
+    now, standing = snapshot.now, snapshot.standing
+    claims = {key: _aged(each.claim, each.waiting_since, now) for key, each in standing.items()}
+    sharing = {seen.fleet.key: seen for seen in observations if seen.fleet.rule.share}
+    starts = {key: _wait_so_far(seen, snapshot.policy.pace) for key, seen in sharing.items()}
+    for key, seen in sharing.items():
+        claims[key] = _claim(snapshot, seen, wants[key], starts[key])
+    allowances, shares = _share_out(snapshot, claims)
+    admissions = {}
+    for key, seen in sharing.items():
+        claim, allowance = claims[key], allowances[key]
+        waiting_since = _wait_from_now(seen, starts[key], claim, allowance, now)
+        admissions[key] = Admission(claim, allowance, waiting_since)
+    moved = (key for key, each in standing.items() if each.allowance != allowances[key])
+    return Admitted(admissions, tuple(shares), frozenset(moved))
+
+
+def _share_out(
+    snapshot: Snapshot, claims: Mapping[Key, Claim]
+) -> tuple[dict[Key, Allowance], list[ShareUse]]:
+    by_budget: dict[str, list[Key]] = defaultdict(list)
+    # The order breaks ties, so it must not depend on which claims are standing.
+    for key in sorted(claims, key=BY_NAME):
+        by_budget[budget_of(claims[key].share)].append(key)
+    allowances: dict[Key, Allowance] = {}
+    shares = []
+    for name, keys in by_budget.items():
+        budget, own = snapshot.policy.budgets[name], [claims[key] for key in keys]
+        given = allot(budget, own)
+        shares += usage(budget, own, given)
+        if why := snapshot.closed_budgets.get(name):
+            given = [_without_new_jobs(*each, why) for each in zip(own, given, strict=True)]
+        allowances.update(zip(keys, given, strict=True))
+    return allowances, shares
+
+
+def _without_new_jobs(claim: Claim, given: Allowance, why: str) -> Allowance:
+    kept = max(claim.held, claim.minimum)
+    return Allowance(given.target, kept, why) if given.level > kept else given
+
+
+def _aged(claim: Claim, since: float | None, now: float) -> Claim:
+    return replace(claim, wait=0 if since is None else now - since)
 
 
 def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | None) -> Claim:
@@ -61,7 +81,7 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         for_items = wanted = seen.count
     most = seen.count + min(room.jobs, MOST_AT_ONCE)
     held = max(seen.count, room.promises.refill_to(snapshot.now))
-    return Claim(
+    claim = Claim(
         share=fleet.rule.share or "",
         size=room.size,
         for_items=min(for_items, most),
@@ -71,8 +91,8 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         minimum=fleet.minimum,
         maximum=seen.count if room.misfit else min(fleet.maximum, seen.count + MOST_AT_ONCE),
         priority=snapshot.policy.priority(fleet.rule.priority_class),
-        wait=0 if since is None else snapshot.now - since,
     )
+    return _aged(claim, since, snapshot.now)
 
 
 def _holding(seen: Observation, held: int) -> Resources | None:

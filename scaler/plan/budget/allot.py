@@ -5,33 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from scaler.plan.budget.claims import Allowance, Claim
 from scaler.plan.budget.fill import Filling, Taker
-from scaler.plan.policy import JOBS, ONE, PriorityClass, Resources, Share
+from scaler.plan.policy import JOBS, ONE, Resources, Share
 from scaler.text import counted
-
-
-class Claim(Struct, frozen=True):
-    """One ScaledJob's call on a budget, in Jobs."""
-
-    share: str
-    size: Resources
-    for_items: int
-    wanted: int
-    """`for_items` and the warm spares."""
-    held: int = 0
-    holding: Resources | None = None
-    """What the held Jobs request, where that is not `held` times `size`."""
-    minimum: int = 0
-    maximum: int = 100
-    priority: PriorityClass = PriorityClass()
-    wait: float = 0
-
-
-class Allowance(Struct, frozen=True):
-    target: int
-    level: int
-    """The Jobs that it may have now. Below what it holds, it drains."""
-    held_back_by: str | None = None
 
 
 class ShareUse(Struct, frozen=True):
@@ -134,26 +111,25 @@ def usage(
     budget: Share, claims: Sequence[Claim], allowances: Sequence[Allowance]
 ) -> list[ShareUse]:
     """Every share of the tree, parents first."""
-    jobs = {share.path: [0, 0, 0] for share in budget.walk()}
-    holding: dict[str, Counter[str]] = {path: Counter() for path in jobs}
-    for claim, allowance in zip(claims, allowances, strict=True):
-        own = (allowance.target, claim.held, max(0, claim.wanted - claim.held))
-        held = {name: amount for name, amount in _holding(claim).items() if name in budget.limit}
-        for path in lineage(claim.share):
-            jobs[path] = [total + part for total, part in zip(jobs[path], own, strict=True)]
-            holding[path].update(held)
-    return [
-        ShareUse(
-            s.path,
-            s.weight,
-            s.limit,
-            jobs[s.path][0],
-            jobs[s.path][1],
-            jobs[s.path][2],
-            holding[s.path],
-        )
-        for s in budget.walk()
-    ]
+    below: dict[str, list[tuple[Claim, Allowance]]] = {share.path: [] for share in budget.walk()}
+    for each in zip(claims, allowances, strict=True):
+        for path in lineage(each[0].share):
+            below[path].append(each)
+    return [_use(share, below[share.path], budget) for share in budget.walk()]
+
+
+def _use(share: Share, below: Sequence[tuple[Claim, Allowance]], budget: Share) -> ShareUse:
+    holdings = [_holding(claim) for claim, _ in below]
+    amounts = {name: [each[name] for each in holdings if name in each] for name in budget.limit}
+    return ShareUse(
+        path=share.path,
+        weight=share.weight,
+        limit=share.limit,
+        target=sum(allowance.target for _, allowance in below),
+        held=sum(claim.held for claim, _ in below),
+        waiting=sum(max(0, claim.wanted - claim.held) for claim, _ in below),
+        holding={name: sum(own) for name, own in amounts.items() if own},
+    )
 
 
 def _holding(claim: Claim) -> Resources:

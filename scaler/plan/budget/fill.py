@@ -7,7 +7,7 @@ shares then compare exactly, without fractions.
 import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
-from operator import add, le
+from operator import add, le, sub
 from typing import NamedTuple, TypeAlias
 
 from scaler.plan.policy import Resources, Share
@@ -51,6 +51,7 @@ class Filling:
         total = math.lcm(*(amount or 1 for amount in budget.limit.values()))
         self._scale = {name: total // (amount or 1) for name, amount in budget.limit.items()}
         self._nodes: list[_Node] = []
+        self._every_limit: list[tuple[_Node, Vector]] = []
         paths: dict[str, list[_Node]] = {}
         limits: dict[str, list[tuple[_Node, Vector]]] = {}
 
@@ -58,6 +59,7 @@ class Filling:
             node = _Node(share.path, len(self._nodes), parent, weights // share.weight)
             self._nodes.append(node)
             own = [(node, self._scaled({**budget.limit, **share.limit}))] if share.limit else []
+            self._every_limit += own
             paths[share.path] = [node, *(paths[parent.path] if parent else ())]
             limits[share.path] = own + (limits[parent.path] if parent else [])
             common = math.lcm(*(child.weight for child in share.children))
@@ -83,6 +85,8 @@ class Filling:
         self, goals: Sequence[int], rank: Rank, enough: Mapping[int, int] | None = None
     ) -> None:
         """Give Jobs until every taker has its goal or nothing fits, or until some have `enough`."""
+        if enough is None and self._give_at_once(goals):
+            return
         short = {taker for taker, jobs in (enough or {}).items() if self.given[taker] < jobs}
         for taker, goal in enumerate(goals):
             if self.given[taker] < goal and not self.shortage(taker):
@@ -122,6 +126,19 @@ class Filling:
                 if part and used + part > most:
                     return Shortage(node.path, name, (used + part - most) // self._scale[name])
         return None
+
+    def _give_at_once(self, goals: Sequence[int]) -> bool:
+        """Where all the goals fit, the order is of no account. Returns whether they did."""
+        before = [node.used for node in self._nodes]
+        for taker, more in enumerate(map(sub, goals, self.given)):
+            if more > 0:
+                self._charge(taker, tuple([part * more for part in self._sizes[taker]]))
+        if all(all(map(le, node.used, limit)) for node, limit in self._every_limit):
+            self.given = list(map(max, goals, self.given))
+            return True
+        for node, used in zip(self._nodes, before, strict=True):
+            node.used, node.dominant = used, max(used)
+        return False
 
     def _is_full(self, smallest: Vector) -> bool:
         """Whether some resource that every Job uses has too little left for any."""

@@ -140,7 +140,8 @@ class _Ours:
         notes = (note for each in outcomes.fleets.values() for note in each.decision.notes)
         self.notes = tuple(note for note in notes if note.startswith("targetWaitSeconds"))
         longest = LONGEST_SECONDS if world.waiting else DAY
-        return has_changed, min(outcomes.hold_until, world.now + longest)
+        deadlines = (each.holds_until for each in outcomes.fleets.values())
+        return has_changed, min([*deadlines, world.now + longest])
 
     def _snapshot(self) -> Snapshot:
         world = self._world
