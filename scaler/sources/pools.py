@@ -11,6 +11,8 @@ import os
 import ssl
 from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import httpx
@@ -48,8 +50,16 @@ REQUEST_SECONDS = 40
 _THREADS = 8
 _OLDEST_VERSION = "5.0"
 _SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
-_HEADERS = {"Accept": "application/json", "X-TFS-FedAuthRedirect": "Suppress"}
+_HEADERS = {
+    "Accept": "application/json",
+    "Accept-Encoding": "gzip",
+    "User-Agent": "keda-azure-scaler",
+    "X-TFS-FedAuthRedirect": "Suppress",
+}
+_TIMEOUTS = {"timeout": httpx.Timeout(REQUEST_SECONDS).as_dict()}
 _IN_FULL = {"include_capabilities": True, "include_assigned_request": True}
+
+_parsed = lru_cache(maxsize=1024)(httpx.URL)
 
 T = TypeVar("T")
 
@@ -66,13 +76,8 @@ class Pools:
         self._url, given = access.url, access.credential
         self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
         self._upstream = Upstream(NAME, clock, traffic)
-        self._http = httpx.AsyncClient(
-            verify=tls,
-            headers=_HEADERS,
-            timeout=REQUEST_SECONDS,
-            trust_env=False,
-            proxy=proxy_for(access.url),
-        )
+        # httpx's client would add only cookies and redirects, and costs CPU.
+        self._http = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy_for(access.url))
         self._bodies = Bodies(self._upstream, large)
         # Its own threads, so that an organization that hangs holds up no other.
         self._threads = ThreadPoolExecutor(_THREADS, "azure-devops")
@@ -179,10 +184,11 @@ class Pools:
         return f"Basic {base64.b64encode(f':{self._credential.value}'.encode()).decode()}"
 
     async def _get(self, path: str, parse: Callable[[bytearray], T]) -> T:
-        url = f"{self._url}/_apis/distributedtask/pools/{path}"
-        headers = {"Authorization": await self._authorization()}
+        url = _parsed(f"{self._url}/_apis/distributedtask/pools/{path}")
+        headers = _HEADERS | {"Authorization": await self._authorization()}
+        request = httpx.Request("GET", url, headers=headers, extensions=_TIMEOUTS)
         with self._upstream.exchange(httpx.HTTPError):
-            async with self._http.stream("GET", url, headers=headers) as reply:
+            async with aclosing(await self._http.handle_async_request(request)) as reply:
                 self._upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
                 check_status(reply.status_code, reply.headers.get("Content-Type", ""))
                 return await self._bodies.parse(path, reply.aiter_bytes(), MAX_REPLY_BYTES, parse)
