@@ -1,6 +1,7 @@
 """A table that forgets what nobody uses, so that memory follows the triggers that exist."""
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from scaler.clock import Clock
@@ -11,35 +12,35 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 
+@dataclass(slots=True)
+class _Entry(Generic[V]):
+    value: V
+    used_at: float = 0
+
+
 class Recent(Generic[K, V]):
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._values: dict[K, V] = {}
-        self._used: dict[K, float] = {}
+        self._entries: dict[K, _Entry[V]] = {}
 
     def use(self, key: K, make: Callable[[K], V]) -> V:
-        value = self._values.get(key)
-        if value is None:
-            value = self._values[key] = make(key)
-        self._used[key] = self._clock.now()
-        return value
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = self._entries[key] = _Entry(make(key))
+        entry.used_at = self._clock.now()
+        return entry.value
 
     def drop(self, key: K) -> None:
-        self._values.pop(key, None)
-        self._used.pop(key, None)
+        self._entries.pop(key, None)
 
     def sweep(self, keep: Callable[[V], bool] = lambda _: False) -> list[V]:
         """Drop and return the values that have gone unused."""
         oldest = self._clock.now() - UNUSED_SECONDS
-        unused = [
-            key for key, at in self._used.items() if at < oldest and not keep(self._values[key])
-        ]
-        for key in unused:
-            del self._used[key]
-        return [self._values.pop(key) for key in unused]
+        unused = [k for k, e in self._entries.items() if e.used_at < oldest and not keep(e.value)]
+        return [self._entries.pop(key).value for key in unused]
 
     def __iter__(self) -> Iterator[V]:
-        return iter(list(self._values.values()))
+        return iter([entry.value for entry in self._entries.values()])
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._entries)

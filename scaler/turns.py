@@ -6,8 +6,8 @@ from typing import TypeVar
 from scaler.clock import Clock
 
 _TURN_SECONDS = 0.0005
-_PAUSE_SECONDS = 0.001
-"""A real pause, as gRPC's own threads need the core too."""
+_PAUSE_SECONDS = 0.002
+"""A real pause, as gRPC's own threads need the core too. A timer can be a millisecond early."""
 
 T = TypeVar("T")
 

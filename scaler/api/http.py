@@ -1,5 +1,7 @@
 """The HTTP port: probes, metrics and the status."""
 
+from contextlib import suppress
+
 import msgspec
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
@@ -26,13 +28,16 @@ def http_app(scaler: Scaler, registry: CollectorRegistry) -> web.Application:
         status = gather_status(scaler, request.query.get("build"))
         return web.Response(body=msgspec.json.encode(status), content_type="application/json")
 
-    async def show_metrics(_: web.Request) -> web.Response:
+    async def show_metrics(request: web.Request) -> web.StreamResponse:
         lines = metrics.lines(await gather_status_in_turns(scaler))
-        parts = [
-            "".join(turn).encode(errors="replace") async for turn in in_turns(scaler.clock, lines)
-        ]
-        body = b"".join([generate_latest(registry), *parts])
-        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+        response = web.StreamResponse(headers={"Content-Type": _PROMETHEUS_TEXT})
+        # A scraper may hang up, as when its time is over.
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(generate_latest(registry))
+            async for turn in in_turns(scaler.clock, lines):
+                await response.write("".join(turn).encode(errors="replace"))
+        return response
 
     app = web.Application()
     routes = {"/livez": livez, "/readyz": readyz, "/status": show_status, "/metrics": show_metrics}

@@ -1,5 +1,6 @@
 """The ScaledJobs of the cluster, with what their triggers have said and read."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -269,14 +270,16 @@ class Registry:
 
     def oldest_without_build(self, keys: Collection[Key], pool: Backlog) -> float | None:
         busy = {name for build in pool.running for name in (build.agent, build.host)}
-        times = (
-            job.created_at
-            for key in keys
-            if any(self.scaled_jobs[key].reads(t, pool) for t in self.scaled_jobs[key].triggers)
-            for job in self._view.jobs(key).unfinished
-            if job.any_started and not job.ending and busy.isdisjoint(job.pods)
-        )
-        return min(times, default=None)
+        oldest = math.inf
+        for key in keys:
+            known = self.scaled_jobs[key]
+            for job in self._view.jobs(key).unfinished:
+                if job.created_at >= oldest:
+                    break
+                lacks_build = job.any_started and not job.ending and busy.isdisjoint(job.pods)
+                if lacks_build and any(known.reads(each, pool) for each in known.triggers):
+                    oldest = job.created_at
+        return None if math.isinf(oldest) else oldest
 
 
 def newest(readings: Iterable[Backlog]) -> dict[BacklogId, Backlog]:

@@ -1,6 +1,5 @@
 """The small duties. Each runs until the Lease is lost."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from scaler.cluster.store import Store
 from scaler.control.groups import Groups
 from scaler.failure import Failure
 from scaler.plan.fleet import Key
+from scaler.turns import all_in_turns
 
 REPLAN_SECONDS = 10
 HISTORY_SECONDS = 3600
@@ -25,16 +25,16 @@ log = structlog.get_logger()
 async def replan(clock: Clock, groups: Groups, problem: Callable[[], str | None]) -> None:
     """For ScaledJobs that KEDA polls rarely or never, so that the status stays true."""
     known = groups.registry.scaled_jobs
+
+    def refresh(key: Key) -> None:
+        if key in known and groups.age(key) >= REPLAN_SECONDS and not problem():
+            # A plan that fails has been logged.
+            with suppress(Failure):
+                groups.outcome(key)
+
     while True:
         await clock.sleep(REPLAN_SECONDS / 2)
-        for key in list(known):
-            if key in known and groups.age(key) >= REPLAN_SECONDS and not problem():
-                plans = groups.plans
-                # A plan that fails has been logged.
-                with suppress(Failure):
-                    groups.outcome(key)
-                if groups.plans > plans:
-                    await asyncio.sleep(0)
+        await all_in_turns(clock, map(refresh, list(known)))
 
 
 async def save_state(clock: Clock, groups: Groups, store: Store) -> None:
