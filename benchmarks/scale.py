@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import json
 import random
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from statistics import median
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from aiohttp import web
 
 from benchmarks import servers
 from benchmarks.figures import markdown, percentile
-from benchmarks.load import Triggers, drive
+from benchmarks.load import NAMESPACE, Triggers, drive
 from scaler.clock import Clock
 from scaler.control.groups import HANDOVER_SECONDS
 from scaler.demo.calls import pool_trigger
@@ -51,10 +52,28 @@ def _render_once(stand_in: StandIn) -> None:
     stand_in.reply = reply
 
 
-async def _keep_adding_jobs(api: Api) -> None:
-    while True:
-        await servers.add_running_job(api, "queue1", f"more-{next(_NUMBERS)}")
-        await asyncio.sleep(1)
+@asynccontextmanager
+async def _adding_jobs(api: Api, triggers: Triggers) -> AsyncIterator[None]:
+    """One a second, each for another ScaledJob. They are deleted at the end."""
+    added = {}
+
+    async def add() -> None:
+        for owner in triggers:
+            job = f"more-{next(_NUMBERS)}"
+            added[job] = await servers.add_running_job(api, owner, job)
+            await asyncio.wait([stop], timeout=1)
+            if stop.done():
+                return
+
+    stop, adding = asyncio.Future(), asyncio.create_task(add())
+    try:
+        yield
+    finally:
+        stop.set_result(None)
+        await adding
+        for job, pod in added.items():
+            await api.delete("Job", NAMESPACE, job)
+            await api.delete("Pod", NAMESPACE, pod)
 
 
 async def _figures(server: servers.Server, triggers: Triggers) -> Figures:
@@ -101,9 +120,8 @@ async def _turn(api: Api, triggers: Triggers) -> dict[str, Figures]:
     async with servers.scaler(api, f"--config={config}") as server:
         await asyncio.sleep(HANDOVER_SECONDS)
         rows["this scaler, all in one budget"] = await _figures(server, triggers)
-        adding = asyncio.create_task(_keep_adding_jobs(api))
-        rows["the same, with a new Job each second"] = await _figures(server, triggers)
-        adding.cancel()
+        async with _adding_jobs(api, triggers):
+            rows["the same, with a new Job each second"] = await _figures(server, triggers)
     return {BASELINE: baseline} | rows
 
 
