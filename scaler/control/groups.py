@@ -13,7 +13,7 @@ from scaler.clock import Clock
 from scaler.cluster.store import State, Store
 from scaler.cluster.watched import Watched
 from scaler.control.calls import Call
-from scaler.control.last_plan import LastPlan, Part
+from scaler.control.last_plan import LastPlan, Part, rest_until
 from scaler.control.links import Links, budget_link, organization_link, pool_links
 from scaler.control.memories import Memories
 from scaler.control.news import News
@@ -205,7 +205,8 @@ class Groups:
             parts = [self._snapshots.part(keys, now) for keys in group]
             for key in chain(*group):
                 self.outcomes.pop(key, None)
-        last = LastPlan(parts, now, self._clock.now() - now, failure)
+        rested_at = self._last[first].rests_until if first in self._last else 0
+        last = LastPlan(parts, now, rest_until(rested_at, now, self._clock.now() - now), failure)
         self._last.update(dict.fromkeys(last.part_of, last))
         self.plans += 1
         self._planned.set()
@@ -239,8 +240,8 @@ class Groups:
 
     def _part_that_holds(self, keys: list[Key], now: float) -> Part | None:
         part = self._last[keys[0]].part_of[keys[0]] if keys[0] in self._last else None
-        is_same = part is not None and part.keys == keys
-        return part if part and is_same and part.holds(self.registry.scaled_jobs, now) else None
+        known = self.registry.scaled_jobs
+        return part if part and part.keys == keys and part.holds(known, now) else None
 
     def _keep(self, snapshot: Snapshot, outcomes: Outcomes, memory: Memory) -> None:
         for key, outcome in outcomes.fleets.items():

@@ -14,7 +14,13 @@ from scaler.plan.fleet import Key, silent_after
 PLAN_SECONDS = 1
 """Time alone causes no more than one plan in this long."""
 _REST = 3
-"""A group rests this many times as long as its plan took, so that planning never starves calls."""
+"""A group rests this many times as long as its plans took, so that planning never starves calls."""
+
+
+def rest_until(last_rest_ended: float, began: float, took: float) -> float:
+    """After a plan. A group that has been quiet has up to `PLAN_SECONDS` of rest to its credit."""
+    rested = max(last_rest_ended, began - PLAN_SECONDS) + took * (1 + _REST)
+    return min(rested, began + PLAN_SECONDS)
 
 
 @dataclass(slots=True, eq=False)
@@ -40,11 +46,11 @@ class LastPlan:
     """Shared by the ScaledJobs of one group, so that a change to any of them ends it for all."""
 
     def __init__(
-        self, parts: list[Part], made_at: float, took: float, failure: Failure | None
+        self, parts: list[Part], made_at: float, rests_until: float, failure: Failure | None
     ) -> None:
         self.part_of = {key: part for part in parts for key in part.keys}
         self.made_at = made_at
-        self.took = took
+        self.rests_until = rests_until
         self.failure = failure
         self._parts = parts
         self._valid = True
@@ -63,8 +69,7 @@ class LastPlan:
 
     def rest(self, now: float) -> float:
         """How long a caller should wait, so that changes which come in a flood share one plan."""
-        due = self.made_at + min(PLAN_SECONDS, self.took * (1 + _REST))
-        return 0 if self._valid else max(0, due - now)
+        return 0 if self._valid else max(0, self.rests_until - now)
 
     def expire(self, key: Key) -> None:
         """Have the ScaledJob planned again soon, but not for each caller of a flood."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from scaler.plan.assign.ability import UNLISTED_SECONDS
 from scaler.plan.assign.backlogs import Assigned
-from scaler.plan.fleet import REPORT_SECONDS
+from scaler.plan.fleet import REPORT_SECONDS, Fleet
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, Observed
@@ -72,8 +72,16 @@ def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
         yield from (job.pending_since + timeout, seen.unchanged_since + timeout)
     if job.started_at is not None and seen.cause is not Cause.ONLINE:
-        yield from (job.started_at + rule.startup_seconds, job.started_at + rule.agent_timeout)
+        yield job.started_at + rule.agent_timeout
+        if not _has_agents_listed(owner.fleet, snapshot):
+            yield job.started_at + rule.startup_seconds
     if job.exited_at is not None:
         yield from (job.exited_at, seen.unchanged_since + rule.agent_timeout)
     if rule.idle_timeout_seconds and (seen.cause is Cause.ONLINE or job.exited_at):
         yield seen.since + rule.idle_timeout_seconds
+
+
+def _has_agents_listed(fleet: Fleet, snapshot: Snapshot) -> bool:
+    """Then the lists say when a Job is ready, and `startupSeconds` does not."""
+    listed = [snapshot.backlogs[backlog].agents_at is not None for backlog in fleet.rules]
+    return bool(listed) and all(listed) and not fleet.workers

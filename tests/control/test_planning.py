@@ -44,6 +44,14 @@ def test_idle_agents_that_azure_lists_cause_no_plan_as_time_passes(simulate, pla
     assert (sim.run(200).counts(), planned) == ([3], [])
 
 
+def test_a_pod_whose_agent_is_awaited_causes_no_plan_at_startup_seconds(simulate, planned):
+    sim = simulate(ScaledJob("a", program=Program(register_seconds=(200, 200)), interval=1))
+    sim.queue()
+    sim.run(10)
+    planned.clear()
+    assert (sim.run(180).decision(sim.scaled_jobs[0]).jobs.starting, planned) == (1, [])
+
+
 def test_scaled_jobs_that_share_nothing_are_planned_apart(simulate, planned):
     simulate(*(ScaledJob(f"k{n}", queue="q") for n in range(5))).run(2)
     assert set(planned) == {1}
@@ -52,6 +60,37 @@ def test_scaled_jobs_that_share_nothing_are_planned_apart(simulate, planned):
 def test_first_calls_after_a_restart_do_not_each_cause_a_plan(simulate, planned):
     simulate(*(ScaledJob(f"k{n}") for n in range(50))).run(1)
     assert planned == [50]
+
+
+@pytest.mark.parametrize(
+    ("changes_a_second", "plans", "longest_wait"), [(3, (30, 31), 0), (100, (49, 58), 0.2)]
+)
+def test_callers_wait_for_a_plan_only_in_a_flood_of_changes(
+    simulate, monkeypatch, changes_a_second, plans, longest_wait
+):
+    """Each plan takes 50 ms here, and planning may have a quarter of the time."""
+    kind = ScaledJob("a", keda_fault="silent")
+    sim, took, waits = simulate(kind).run(5), [], []
+    call = sim.scaler.calls.of(*kind.key, kind.triggers(resolved=True)[0])
+
+    def slow(*given):
+        took.append(0.05)
+        sim.clock.loop._skipping.elapsed += took[-1]
+        return plan(*given)
+
+    async def change_and_ask(after):
+        await sim.clock.sleep(after)
+        sim.scaler.leader.groups.changed(kind.key)
+        waits.append(sim.scaler.leader.groups.rest(kind.key))
+        await sim.scaler.is_active_now(call)
+
+    monkeypatch.setattr(groups, "plan", slow)
+    for second in range(10):
+        for number in range(changes_a_second):
+            sim.spawn(change_and_ask(second + number * 0.06 % 1))
+    sim.run(11)
+    assert plans[0] <= len(took) <= plans[1]
+    assert max(waits) <= longest_wait
 
 
 def in_one_budget(simulate, cpus, **sections):
