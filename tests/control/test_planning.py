@@ -145,6 +145,24 @@ def test_room_that_one_part_takes_unasked_is_lost_to_another_at_once(simulate, u
     assert sim.run(12).counts()[:2] == expected
 
 
+def test_a_part_is_planned_again_once_keda_has_stopped_polling_it(simulate):
+    sim, (first, *_, last) = in_one_budget(simulate, "7")
+    last.keda_fault = "silent"
+    assert not sim.run(70).decision(last).notes
+    assert "KEDA has stopped polling it" in sim.run(12).notes(last)
+    assert not sim.decision(first).notes
+
+
+def test_parts_that_a_renamed_pool_joins_are_planned_as_one(simulate, planned):
+    by_name = ScaledJob("a", {"share": "root", "poolName": "new"}, interval=100)
+    by_id = ScaledJob("b", {"share": "root", "poolName": "", "poolID": 1}, interval=5)
+    sim = simulate(by_name, by_id, config={"budgets": {"root": {"resources": {"cpu": "4"}}}})
+    sim.run(5).organization.pool.name = "new"
+    sim.run(65).queue(seconds=HOUR)
+    planned.clear()
+    assert (sum(sim.run(15).counts()), set(planned)) == (1, {2})
+
+
 def mixed_cluster(simulate, seed):
     """Agents and workers of mixed sizes in two budgets, which are full at some times and not at others."""
     draw = random.Random(seed)
