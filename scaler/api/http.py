@@ -1,5 +1,6 @@
 """The HTTP port: probes, metrics and the status."""
 
+import asyncio
 from contextlib import suppress
 
 import msgspec
@@ -30,16 +31,24 @@ def http_app(scaler: Scaler, registry: CollectorRegistry) -> web.Application:
 
     async def show_metrics(request: web.Request) -> web.StreamResponse:
         lines = metrics.lines(await gather_status_in_turns(scaler))
-        response = web.StreamResponse(headers={"Content-Type": _PROMETHEUS_TEXT})
-        # A scraper may hang up, as when its time is over.
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            await response.write(generate_latest(registry))
-            async for turn in in_turns(scaler.clock, lines):
-                await response.write("".join(turn).encode(errors="replace"))
-        return response
+        turns = in_turns(scaler.clock, lines)
+        pieces = ["".join(turn).encode(errors="replace") async for turn in turns]
+        return await _send_in_pieces(request, [generate_latest(registry), *pieces])
 
     app = web.Application()
     routes = {"/livez": livez, "/readyz": readyz, "/status": show_status, "/metrics": show_metrics}
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     return app
+
+
+async def _send_in_pieces(request: web.Request, pieces: list[bytes]) -> web.StreamResponse:
+    """Sending megabytes at once would hold up the calls."""
+    response = web.StreamResponse(headers={"Content-Type": _PROMETHEUS_TEXT})
+    response.content_length = sum(map(len, pieces))
+    # A scraper may hang up, as when its time is over.
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        for piece in () if request.method == "HEAD" else pieces:
+            await response.write(piece)
+            await asyncio.sleep(0)
+    return response

@@ -89,6 +89,9 @@ class Groups:
             self._invalidate(
                 [call.key, *self._links.sharing(self._links.update(call.key, scaled_job))]
             )
+        elif is_first and scaled_job.rule.share:
+            # Its claim was a guess until now.
+            self._invalidate([call.key])
         elif is_first:
             self._expire(call.key)
 

@@ -1,3 +1,5 @@
+import aiohttp
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from scaler.demo.stand_in import Fault
@@ -44,3 +46,14 @@ async def test_a_name_stays_text_and_its_series_go_when_it_stops_calling(client,
     assert (await series(client))["jobs_wanted", name, "ci"] == 0
     await clock.advance(UNUSED_SECONDS + 60)
     assert not any(name in key for key in await series(client))
+
+
+@pytest.mark.parametrize("version", [aiohttp.HttpVersion10, aiohttp.HttpVersion11])
+async def test_one_connection_serves_head_and_get(client, version):
+    url, lengths = f"http://{client.server.http_address}/metrics", []
+    async with aiohttp.ClientSession(version=version, raise_for_status=True) as session:
+        for method in ("HEAD", "GET", "HEAD", "GET"):
+            async with session.request(method, url) as reply:
+                assert reply.content_length > 1000
+                lengths.append(len(await reply.read()) / reply.content_length)
+    assert lengths == [0, 1, 0, 1]

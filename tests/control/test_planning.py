@@ -10,6 +10,7 @@ from scaler.plan.cycle import plan
 from scaler.sim.workload import Program, ScaledJob
 
 HOUR = 3600
+SHARES = ["root/a", "root/b", "other"]
 FOR_LONG = Program(work_seconds=(HOUR, HOUR))
 
 
@@ -163,30 +164,39 @@ def test_parts_that_a_renamed_pool_joins_are_planned_as_one(simulate, planned):
     assert (sum(sim.run(15).counts()), set(planned)) == (1, {2})
 
 
+def test_in_a_budget_a_first_call_is_not_answered_from_a_plan_that_guessed_its_claim(simulate):
+    kinds = [ScaledJob(name, {"share": "root"}, phase=n / 10) for n, name in enumerate("ab")]
+    sim = simulate(*kinds, config={"budgets": {"root": {"resources": {"cpu": "4"}}}}).run(0.9)
+    outcomes = sim.scaler.leader.groups.outcomes
+    assert [outcomes[each.key].seen.fleet.has_called for each in kinds] == [True, True]
+
+
 def mixed_cluster(simulate, seed):
     """Agents and workers of mixed sizes in two budgets, which are full at some times and not at others."""
     draw = random.Random(seed)
-    kinds = [
-        ScaledJob(
-            f"{draw.choice('xyz')}{n}",
-            {
-                "share": draw.choice(["root/a", "root/b", "other"]),
-                "warmJobs": draw.choice([0, 0, 1]),
-            }
-            | draw.choice([{}, {"priorityClass": "aging"}])
-            | ({"idleTimeoutSeconds": 60} if n < 2 else {}),
-            Program(
-                node_seconds=draw.choice([(2, 20), (60, 240)]),
-                work_seconds=(5, 600),
-                fault=draw.choice([None] * 8 + ["exit", "image"]),
-            ),
-            queue=None if n < 2 else f"q{n}",
+
+    def kind(number, queue, **own):
+        keys = {"share": draw.choice(SHARES), "warmJobs": draw.choice([0, 0, 1])} | own
+        keys |= draw.choice([{}, {"priorityClass": "aging"}])
+        program = Program(
+            node_seconds=draw.choice([(2, 20), (60, 240)]),
+            work_seconds=(5, 600),
+            fault=draw.choice([None] * 8 + ["exit", "image"]),
+        )
+        return ScaledJob(
+            f"{draw.choice('xyz')}{number}",
+            keys,
+            program,
+            queue,
+            namespace=draw.choice(["ci", "ci", "qa"]),
             requests={"cpu": str(draw.randint(1, 3))},
             minimum=draw.choice([0, 0, 0, 1]),
             phase=draw.uniform(0, 30),
         )
-        for n in range(9)
-    ]
+
+    kinds = [kind(n, None, idleTimeoutSeconds=60) for n in range(2)]
+    kinds += [kind(n, "shared", cost=1) for n in range(2, 4)]
+    kinds += [kind(n, f"q{n}") for n in range(4, 10)]
     config = {
         "budgets": {
             "root": {"resources": {"cpu": "16"}, "shares": {"a": {"weight": "3"}, "b": {}}},
@@ -195,7 +205,30 @@ def mixed_cluster(simulate, seed):
         "priorityClasses": {"aging": {"base": "0", "step": "1", "everySeconds": "120"}},
         "backoff": None,
     }
-    return simulate(*kinds, config=config, seed=seed, lag=2)
+    return simulate(*kinds, config=config, seed=seed, lag=2, namespaces=("ci", "qa"))
+
+
+def change_something(sim):
+    draw = sim.random
+    kind, what = draw.choice(sim.scaled_jobs), draw.randrange(30)
+    if what < 2:
+        kind.keda_fault = draw.choice([None, "silent", "quota"])
+    elif what == 2:
+        sim.edit(kind, requests={"cpu": str(draw.randint(1, 3))})
+    elif what == 3:
+        sim.edit(kind, keys=kind.keys | {"share": draw.choice(SHARES)})
+    elif what == 4:
+        sim.api.drop("scaledjobs", *kind.key)
+        sim.run(40).apply(kind)
+    elif what == 5:
+        sim.restart(crash=draw.random() < 0.5)
+    elif what == 6:
+        sim.api.forbid(["qa"])
+        sim.run(50).api.forbid([])
+    elif kind.queue:
+        sim.send(kind, draw.randint(1, 3))
+    else:
+        sim.queue(seconds=draw.choice([5, 100, 900]))
 
 
 def test_a_plan_of_the_parts_that_changed_says_what_a_plan_of_all_would(simulate, monkeypatch):
@@ -220,15 +253,7 @@ def test_a_plan_of_the_parts_that_changed_says_what_a_plan_of_all_would(simulate
     for seed in range(8):
         sim = mixed_cluster(simulate, seed)
         while sim.elapsed < 1500:
-            kind, what = sim.random.choice(sim.scaled_jobs), sim.random.random()
-            if what < 0.05:
-                kind.keda_fault = sim.random.choice([None, "silent", "quota"])
-            elif what < 0.1:
-                sim.edit(kind, requests={"cpu": str(sim.random.randint(1, 3))})
-            elif kind.queue:
-                sim.send(kind, sim.random.randint(1, 3))
-            else:
-                sim.queue(seconds=sim.random.choice([5, 100, 900]))
+            change_something(sim)
             sim.run(sim.random.choice([1, 20, 90]))
         assert differences[:1] == [], seed
     assert min(seen["kept"], seen["moved"]) > 100

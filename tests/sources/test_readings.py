@@ -239,3 +239,19 @@ async def test_a_caller_just_before_a_reading_ends_has_it_renewed_and_does_not_w
         2,
         2,
     )
+
+
+async def test_a_pool_is_asked_for_compressed_replies(client, pipelines, pool):
+    asked = {}
+    pipelines.before_reply = lambda r: asked.update({r.path: r.headers.get("Accept-Encoding")})
+    await client.metric(client.agents())
+    assert asked["/acme/_apis/distributedtask/pools/1/jobrequests"] == "gzip"
+
+
+async def test_a_request_for_a_pool_has_a_time_limit_of_its_own(
+    client, pipelines, pool, monkeypatch
+):
+    """`history` and removals have no caller whose deadline would end it."""
+    monkeypatch.setitem(pools._TIMEOUTS["timeout"], "read", 0.01)
+    pipelines.fault = Fault(delay=3600, only="/jobrequests")
+    assert "the connection failed or was cut off" in (await client.error(client.agents()))[1]
