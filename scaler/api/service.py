@@ -25,6 +25,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 _SPEC = pb.GetMetricSpecResponse(
     metricSpecs=[pb.MetricSpec(metricName=METRIC_NAME, targetSize=1, targetSizeFloat=1)]
 )
+_ACTIVE = {result: pb.IsActiveResponse(result=result) for result in (False, True)}
 _CODES = {
     Cause.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
     Cause.UNFIT: grpc.StatusCode.FAILED_PRECONDITION,
@@ -71,16 +72,13 @@ class Service(pb_grpc.ExternalScalerServicer):
         value = await self._ask(
             self._scaler.metric, request.scaledObjectRef, context, self._metric_seconds
         )
-        name = request.metricName or METRIC_NAME
-        return pb.GetMetricsResponse(
-            metricValues=[
-                pb.MetricValue(metricName=name, metricValue=value, metricValueFloat=value)
-            ]
-        )
+        name, response = request.metricName or METRIC_NAME, pb.GetMetricsResponse()
+        response.metricValues.add(metricName=name, metricValue=value, metricValueFloat=value)
+        return response
 
     async def IsActive(self, request: pb.ScaledObjectRef, context: Context) -> pb.IsActiveResponse:
         active = await self._ask(self._scaler.is_active, request, context, self._active_seconds)
-        return pb.IsActiveResponse(result=active)
+        return _ACTIVE[active]
 
     async def StreamIsActive(
         self, request: pb.ScaledObjectRef, context: Context
@@ -90,7 +88,7 @@ class Service(pb_grpc.ExternalScalerServicer):
             active = await self._ask(self._scaler.is_active_now, request, context, None)
             if active != sent:
                 sent = active
-                yield pb.IsActiveResponse(result=active)
+                yield _ACTIVE[active]
             await self._scaler.clock.sleep(STREAM_SECONDS)
 
     async def StreamMetricSpec(

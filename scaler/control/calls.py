@@ -76,7 +76,9 @@ class Calls:
         self._calls: Recent[tuple[str, str, Signature], Call] = Recent(clock)
 
     def of(self, namespace: str, name: str, metadata: Mapping[str, str]) -> Call:
-        return self._calls.use((namespace, name, frozenset(metadata.items())), self._parse)
+        # Protobuf's `items` is written in Python, and is slower than this.
+        items = frozenset([(key, metadata[key]) for key in metadata])
+        return self._calls.use((namespace, name, items), self._parse)
 
     def sweep(self) -> None:
         oldest = self._clock.now() - LATE_REPLY_SECONDS

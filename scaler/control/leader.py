@@ -64,8 +64,13 @@ class Leader:
 
     async def find(self, caller: TriggerId) -> tuple[Groups, KnownScaledJob, KnownTrigger] | None:
         """None for a call that agrees with no ScaledJob of the cluster."""
-        self.groups_for(caller.key)
+        if found := self._in_registry(caller):
+            self.lookups.forget(caller)
+            return found
         await self.lookups.catch_up(caller)
+        return self._in_registry(caller)
+
+    def _in_registry(self, caller: TriggerId) -> tuple[Groups, KnownScaledJob, KnownTrigger] | None:
         groups = self.groups_for(caller.key)
         known = groups.registry.scaled_jobs.get(caller.key)
         trigger = known.trigger(caller.signature) if known else None

@@ -31,10 +31,12 @@ class Lookups:
 
     async def catch_up(self, caller: TriggerId) -> None:
         """Return once the view has the caller's ScaledJob, or it is sure that there is none."""
-        if self._in_view(*caller):
-            self._asked.forget(caller)
-        elif self._may_exist(caller.key):
+        if not self._in_view(*caller) and self._may_exist(caller.key):
             await self._asked.get(caller)
+
+    def forget(self, caller: TriggerId) -> None:
+        """Its ScaledJob has been found. Should that be missing again, `catch_up` will ask anew."""
+        self._asked.forget(caller)
 
     async def grant(self, caller: TriggerId) -> Grant:
         """What the `authenticationRef` gives. A call that agrees with no object has none."""

@@ -55,12 +55,13 @@ class KnownScaledJob:
         self.heard_at = now
         self.has_called = False
         self.triggers: list[KnownTrigger] = []
+        self._by_signature: dict[Signature, KnownTrigger] = {}
         self.upkeep_warnings: dict[PoolId, str | None] = {}
         self.declare(spec)
 
     def declare(self, spec: ScaledJob) -> None:
         namespace, config = spec.key.namespace, self._settings.config
-        before = {each.declared.signature: each for each in reversed(self.triggers)}
+        before = self._by_signature
         self.spec, self.triggers, self.upkeep_warnings = spec, [], {}
         for number, declared in enumerate(spec.triggers[: MAX_TRIGGERS + 1]):
             trigger = before.pop(declared.signature, None)
@@ -70,6 +71,7 @@ class KnownScaledJob:
                     parsed = admitted(declared.metadata, namespace, config, resolved=False)
                     trigger.parsed = parsed if isinstance(parsed, Trigger) else None
             self.triggers.append(trigger)
+        self._by_signature = {each.declared.signature: each for each in reversed(self.triggers)}
         self._combine()
 
     def _combine(self) -> None:
@@ -118,7 +120,7 @@ class KnownScaledJob:
         return self.has_called or bool(self.rule.share) or any(t.parsed for t in self.triggers)
 
     def trigger(self, signature: Signature) -> KnownTrigger | None:
-        return next((t for t in self.triggers if t.declared.signature == signature), None)
+        return self._by_signature.get(signature)
 
     def hear(self, trigger: KnownTrigger, call: Call, now: float) -> None:
         self.heard_at, self.has_called = now, True

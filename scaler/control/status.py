@@ -26,12 +26,12 @@ _ENDED_SECONDS = 900
 def gather_status(scaler: Scaler, build: str | None = None) -> Status:
     """With `build`, the builds that have this id, pipeline or run are searched for."""
     now = scaler.clock.now()
-    reports = list(_reports(scaler, lambda: now))
+    reports = [_with_causes(scaler, report) for report in _reports(scaler, lambda: now)]
     return _status(scaler, reports, dict(unmatched_builds(scaler)), build, now)
 
 
 async def gather_status_in_turns(scaler: Scaler) -> Status:
-    """It holds up no call, and so its reports are not all of the same moment."""
+    """Without `builds` and `pods`. It holds up no call, so its reports are not all of one moment."""
     reports = await all_in_turns(scaler.clock, _reports(scaler, scaler.clock.now))
     refused = await all_in_turns(scaler.clock, unmatched_builds(scaler))
     return _status(scaler, reports, dict(refused), None, scaler.clock.now())
@@ -137,8 +137,17 @@ def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: floa
         next_trial_at=strikes.trial_at
         if strikes and not backoff.is_off(strikes, policy.pace)
         else None,
-        builds=causes.waiting_builds(causes.why_waiting(groups, key, policy)),
-        pods=causes.troubled_pods(incidents),
         unregistered=0 if outcome and outcome.decision.estimated else failures,
         tally=ledger.tally_at(now) if ledger else None,
+    )
+
+
+def _with_causes(scaler: Scaler, report: Report) -> Report:
+    key, policy = Key(report.namespace, report.name), scaler.settings.config.policy
+    if report.alone or not (groups := scaler.leader and scaler.leader.groups):
+        return report
+    return replace(
+        report,
+        builds=causes.waiting_builds(causes.why_waiting(groups, key, policy)),
+        pods=causes.troubled_pods(causes.incidents(groups, key)),
     )

@@ -49,6 +49,7 @@ class _Host(NamedTuple):
 class _Listed(NamedTuple):
     agents: tuple[Agent, ...]
     all_looked_up: bool
+    named_like_pods: frozenset[str]
 
 
 class _Pool:
@@ -86,8 +87,8 @@ class Agents:
             return replace(_with_hosts(backlog, pool), notes=(*backlog.notes, note))
         with suppress(TimeoutError):
             async with self._clock.timeout(began + _WAIT_SECONDS - self._clock.now()):
-                await self._look_up_busy(number, backlog, pool)
-        pool.complaint, (agents, all_looked_up) = None, listed.value
+                await self._look_up_busy(number, backlog, pool, listed.value)
+        pool.complaint, (agents, all_looked_up, _) = None, listed.value
         if all_looked_up:
             return replace(_with_hosts(backlog, pool), agents=agents, agents_at=listed.at)
         note = "some agents have not been looked up yet, so startupSeconds says which Jobs are idle"
@@ -117,7 +118,8 @@ class Agents:
         listed = await self._client.agents(number, with_builds=False)
         online = [each for each in listed if each.online and self._may_be_ours(each, pool)]
         agents, unsure = await self._with_their_hosts(number, pool, online)
-        return _Listed(agents, all(name in pool.hosts for name in unsure))
+        of_pods = frozenset(each.name for each in agents if each.of_a_pod and not each.host)
+        return _Listed(agents, all(name in pool.hosts for name in unsure), of_pods)
 
     async def _with_their_hosts(
         self, number: int, pool: _Pool, agents: Sequence[Agent]
@@ -151,12 +153,15 @@ class Agents:
     def _may_have_moved(self, host: _Host | None) -> bool:
         return host is not None and host.was_a_pod and not self._pods.runs_pod(host.name)
 
-    async def _look_up_busy(self, number: int, backlog: Backlog, pool: _Pool) -> None:
+    async def _look_up_busy(
+        self, number: int, backlog: Backlog, pool: _Pool, listed: _Listed
+    ) -> None:
         """An agent that has registered and taken a build since the last list need not wait for the next."""
         unknown = [
             build.agent_id
             for build in backlog.running
-            if build.assigned_at >= pool.oldest_job
+            if build.agent not in listed.named_like_pods
+            and build.assigned_at >= pool.oldest_job
             and not (build.agent in pool.hosts or self._pods.has_pod(build.agent))
         ]
         chosen = sorted(unknown, reverse=True)[:LOOKUPS_AT_ONCE]

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+from functools import lru_cache
 from urllib.parse import quote_plus, urlencode
 
 from azure.core.credentials import AccessToken
@@ -12,12 +13,14 @@ from scaler.sources.identity import Tokens
 
 _SCOPE = "https://servicebus.azure.net/.default"
 _SIGNATURE_SECONDS = 3600
+_REUSE_SECONDS = 300
 
 
 class BusCredential:
     def __init__(self, given: SharedKey | Secret | Identity, clock: Clock) -> None:
         self._clock = clock
         self._given = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
+        self._signature = lru_cache(maxsize=1024)(_signature)
         self.token_type = (
             b"jwt" if isinstance(given, Identity) else b"servicebus.windows.net:sastoken"
         )
@@ -30,12 +33,8 @@ class BusCredential:
                 return await tokens.header()
             case Secret(signature):
                 return signature
-            case SharedKey(name, key):
-                expiry = self._expiry()
-                signed = f"{quote_plus(url)}\n{expiry}".encode()
-                digest = base64.b64encode(hmac.digest(key.value.encode(), signed, "sha256"))
-                parts = {"sr": url, "sig": digest, "se": expiry, "skn": name}
-                return f"SharedAccessSignature {urlencode(parts)}"
+            case SharedKey() as key:
+                return self._signature(key, url, self._expiry())
 
     async def get_token(self, *scopes: str, **_: object) -> AccessToken:
         """For the SDK, which needs the expiry only to renew a token on a long connection."""
@@ -46,4 +45,11 @@ class BusCredential:
             await self._given.close()
 
     def _expiry(self) -> int:
-        return int(self._clock.now()) + _SIGNATURE_SECONDS
+        return int(self._clock.now()) // _REUSE_SECONDS * _REUSE_SECONDS + _SIGNATURE_SECONDS
+
+
+def _signature(key: SharedKey, url: str, expiry: int) -> str:
+    signed = f"{quote_plus(url)}\n{expiry}".encode()
+    digest = base64.b64encode(hmac.digest(key.key.value.encode(), signed, "sha256"))
+    parts = {"sr": url, "sig": digest, "se": expiry, "skn": key.name}
+    return f"SharedAccessSignature {urlencode(parts)}"
