@@ -54,8 +54,8 @@ def _longest_step(scaled_jobs: list[ScaledJob], builds: int = 0) -> float:
     ):
         for number in range(builds):
             sim.organization.queue("git", f"other{number}")
-        known = sim.organization.builds()
-        sim.organization.builds = lambda: known
+        known = sim.organization.builds(sim.organization.pool)
+        sim.organization.builds = lambda _: known
         # A call takes a turn of the loop of its own, as it does over gRPC.
         answer = sim.scaler.metric
 
