@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -9,6 +10,9 @@ from scaler.plan.budget.claims import Allowance, Claim
 from scaler.plan.budget.fill import Filling, Taker
 from scaler.plan.policy import JOBS, ONE, Resources, Share
 from scaler.text import counted
+
+_Row: TypeAlias = tuple[Claim, Allowance, Resources]
+"""It ends with what the held Jobs request."""
 
 
 class ShareUse(Struct, frozen=True):
@@ -111,23 +115,23 @@ def usage(
     budget: Share, claims: Sequence[Claim], allowances: Sequence[Allowance]
 ) -> list[ShareUse]:
     """Every share of the tree, parents first."""
-    below: dict[str, list[tuple[Claim, Allowance]]] = {share.path: [] for share in budget.walk()}
-    for each in zip(claims, allowances, strict=True):
-        for path in lineage(each[0].share):
-            below[path].append(each)
+    below: dict[str, list[_Row]] = {share.path: [] for share in budget.walk()}
+    for claim, allowance in zip(claims, allowances, strict=True):
+        row = (claim, allowance, _holding(claim))
+        for path in lineage(claim.share):
+            below[path].append(row)
     return [_use(share, below[share.path], budget) for share in budget.walk()]
 
 
-def _use(share: Share, below: Sequence[tuple[Claim, Allowance]], budget: Share) -> ShareUse:
-    holdings = [_holding(claim) for claim, _ in below]
-    amounts = {name: [each[name] for each in holdings if name in each] for name in budget.limit}
+def _use(share: Share, below: Sequence[_Row], budget: Share) -> ShareUse:
+    amounts = {name: [held[name] for _, _, held in below if name in held] for name in budget.limit}
     return ShareUse(
         path=share.path,
         weight=share.weight,
         limit=share.limit,
-        target=sum(allowance.target for _, allowance in below),
-        held=sum(claim.held for claim, _ in below),
-        waiting=sum(max(0, claim.wanted - claim.held) for claim, _ in below),
+        target=sum(allowance.target for _, allowance, _ in below),
+        held=sum(claim.held for claim, _, _ in below),
+        waiting=sum(max(0, claim.wanted - claim.held) for claim, _, _ in below),
         holding={name: sum(own) for name, own in amounts.items() if own},
     )
 
