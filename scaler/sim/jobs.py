@@ -39,6 +39,10 @@ class Job:
     def busy(self) -> bool:
         return any(pod.busy and not pod.task.done() for pod in self.pods)
 
+    @property
+    def has_worked(self) -> bool:
+        return any(pod.has_worked for pod in self.pods)
+
     def resume(self) -> None:
         self._object["spec"]["suspend"] = False
         self._world.api.put("jobs", self._object)

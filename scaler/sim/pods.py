@@ -13,6 +13,10 @@ from scaler.sim.clock import SimClock
 from scaler.sim.workload import Program, ScaledJob, Seconds
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_SCHEDULER_RETRY_SECONDS = 10
+_UPDATE_SECONDS = 7
+_POISON_SECONDS = (2, 2)
+_NATIVE_SIDECAR_STOP_SECONDS = 600
 _UNSCHEDULABLE = {
     "type": "PodScheduled",
     "status": "False",
@@ -50,6 +54,8 @@ class Pod:
         self.name = world.suffixed(job)
         self.agent: Agent | None = None
         self.busy = self._out_of_memory = False
+        self.has_worked = False
+        """It has taken a build or a message."""
         self._report()
         self.task = world.clock.loop.create_task(self._run())
         """Its result is whether the pod succeeded."""
@@ -72,22 +78,37 @@ class Pod:
             self._organization.lose(self.agent)
 
     async def _run(self) -> bool:
-        program, world = self._program, self._world
-        if program.fault == "node":
+        owner = self._owner
+        if self._program.fault == "node":
             self._report(conditions=[_UNSCHEDULABLE])
             await _for_ever()
+        if not _has_free_node(owner):
+            self._report(conditions=[_UNSCHEDULABLE])
+            while not _has_free_node(owner):
+                await self._world.clock.sleep(_SCHEDULER_RETRY_SECONDS)
+            self._report()
+        owner.nodes_in_use += 1
+        try:
+            return await self._run_containers()
+        finally:
+            owner.nodes_in_use -= 1
+
+    async def _run_containers(self) -> bool:
+        program, world = self._program, self._world
         await world.sleep(program.node_seconds)
         if program.fault == "image":
             self._report("Pending", [{"state": {"waiting": _NOT_PULLED}}])
             await _for_ever()
         run = {"startedAt": world.stamp()}
-        others = [{"state": {"running": run}}] * program.sidecar
-        others += [{"state": {"terminated": run | {"finishedAt": world.stamp()}}}] * program.helper
-        own: list[Object] = [{"state": {"running": run}}]
+        sidecar: Object = {"name": "sidecar", "state": {"running": run}}
+        helper = {"name": "helper", "state": {"terminated": run | {"finishedAt": world.stamp()}}}
+        others = [sidecar] * program.sidecar + [helper] * program.helper
+        native_sidecars = [sidecar] * program.native_sidecar
+        own: list[Object] = [{"name": "agent", "state": {"running": run}}]
         if program.in_init:
             self._report("Pending", [{}], own)
         else:
-            self._report("Running", own + others)
+            self._report("Running", own + others, native_sidecars)
         try:
             code = await self._main()
         except asyncio.CancelledError:
@@ -101,6 +122,9 @@ class Pod:
         if program.sidecar:
             self._report("Running", own + others)
             await _for_ever()
+        if program.native_sidecar:
+            self._report("Running", own + others, native_sidecars)
+            await world.clock.sleep(_NATIVE_SIDECAR_STOP_SECONDS)
         self._report("Failed" if code else "Succeeded", own + others)
         return not code
 
@@ -111,25 +135,30 @@ class Pod:
             await _for_ever()
         if program.fault == "exit":
             return program.exit_code
-        await (self._work(self._owner.queue) if self._owner.queue else self._build())
-        return 0
+        if self._owner.queue:
+            return await self._work(self._owner.queue)
+        return await self._build()
 
-    async def _work(self, name: str) -> None:
+    async def _work(self, name: str) -> int:
         queue = self._world.azure.queues[name]
         lock = self._owner.keys.get("receiveMode") != "receiveAndDelete"
-        await queue.receive(lock=lock)
-        self.busy = True
+        message = await queue.receive(lock=lock)
+        self.busy = self.has_worked = True
+        is_done = False
         try:
-            await self._world.sleep(self._program.work_seconds)
-        except asyncio.CancelledError:
-            queue.send(lock)
-            raise
+            await self._world.sleep(
+                _POISON_SECONDS if message.poison else self._program.work_seconds
+            )
+            is_done = not message.poison
         finally:
             queue.locked -= lock
+            if lock and not is_done:
+                queue.abandon(message)
         self.busy = False
-        queue.done += 1
+        queue.done += is_done
+        return 0 if is_done else 1
 
-    async def _build(self) -> None:
+    async def _build(self) -> int:
         program, organization, random = self._program, self._organization, self._world.random
         hosts = {"pod": self.name, "windows": self.name[:15].upper(), "other": "some-host"}
         name = f"Agent{random.getrandbits(40)}" if program.own_name else self.name
@@ -137,15 +166,19 @@ class Pod:
         pool = organization.named(str(self._owner.keys.get("poolName", "builds")))
         agent = self.agent = pool.register(name, capabilities, host=hosts[program.host])
         agent.once = program.once
+        if program.fault == "update":
+            await self._world.clock.sleep(_UPDATE_SECONDS)
+            organization.lose(agent)
+            return program.exit_code
         while True:
             build = await organization.next_build(agent)
-            self.busy = True
+            self.busy = self.has_worked = True
             seconds = organization.seconds.get(build.id) or random.uniform(*program.work_seconds)
             await self._world.clock.sleep(seconds)
             self.busy = False
             organization.finish(build)
             if program.once:
-                return
+                return 0
 
     def _report(
         self,
@@ -169,8 +202,14 @@ class Pod:
             "containerStatuses": main or [],
             "initContainerStatuses": init or [],
         }
-        spec = {"containers": [{"resources": {"requests": requests}}]}
+        spec: Object = {"containers": [{"name": "agent", "resources": {"requests": requests}}]}
+        if self._program.native_sidecar:
+            spec["initContainers"] = [{"name": "sidecar", "restartPolicy": "Always"}]
         self._world.api.put("pods", {"metadata": meta, "spec": spec, "status": status})
+
+
+def _has_free_node(owner: ScaledJob) -> bool:
+    return owner.nodes is None or owner.nodes_in_use < owner.nodes
 
 
 async def _for_ever() -> None:

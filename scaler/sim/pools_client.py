@@ -17,7 +17,10 @@ T = TypeVar("T")
 class PoolsClient:
     throttled = False
 
-    def __init__(self, organization: Organization, *, accepted: bool) -> None:
+    def __init__(
+        self, organization: Organization, check_available: Callable[[], None], *, accepted: bool
+    ) -> None:
+        self._check_available = check_available
         self._organization = organization
         self._accepted = accepted
 
@@ -62,6 +65,7 @@ class PoolsClient:
         self._accepted = False
 
     async def _ask(self, name: str, apply: Callable[[], T]) -> T:
+        self._check_available()
         check_status(200 if self._accepted else 401, "")
         return await self._organization.answer(name, apply)
 

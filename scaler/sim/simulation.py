@@ -138,7 +138,8 @@ class Simulation:
                 await self._poll(scaled_job)
             await self.clock.sleep(began + scaled_job.interval - self.elapsed)
 
-    async def _poll(self, scaled_job: ScaledJob) -> None:
+    async def _metrics(self, scaled_job: ScaledJob) -> list[keda.Metric]:
+        """What the ScaledJob's triggers answer. A trigger that fails is left out, as in KEDA."""
         metrics = [keda.Metric(scaled_job.cron, active=True)] if scaled_job.cron else []
         for metadata in scaled_job.triggers(resolved=True):
             scaler = self.scaler
@@ -153,6 +154,10 @@ class Simulation:
                 continue
             if scaler is self.scaler:
                 metrics.append(metric)
+        return metrics
+
+    async def _poll(self, scaled_job: ScaledJob) -> None:
+        metrics = await self._metrics(scaled_job)
         count = len(self.unfinished(scaled_job))
         for _ in range(keda.new_jobs(metrics, count, scaled_job.minimum, scaled_job.maximum)):
             if scaled_job.create_seconds:

@@ -22,11 +22,16 @@ class Program:
     register_seconds: Seconds = (0, 0)
     work_seconds: Seconds = (30, 30)
     once: bool = True
-    fault: Literal["node", "image", "hang", "exit"] | None = None
-    """It finds no node, or no image; or runs and takes no work; or exits in place of registering."""
+    fault: Literal["node", "image", "hang", "exit", "update"] | None = None
+    """It finds no node, or no image; or runs and takes no work; or exits in place of registering.
+
+    With `update` its agent comes online and exits without a build, as one that updates itself does.
+    """
     exit_code: int = 1
     sidecar: bool = False
     """A second container runs for ever."""
+    native_sidecar: bool = False
+    """A native sidecar needs ten minutes to stop after the program has exited."""
     helper: bool = False
     """A second container exits at once."""
     in_init: bool = False
@@ -65,6 +70,9 @@ class ScaledJob:
     """KEDA cannot create its Jobs, or does not call."""
     create_seconds: float = 0
     """How long KEDA needs for each Job, as behind a slow webhook."""
+    nodes: int | None = None
+    """How many of its pods can have a node at a time. The others are unschedulable meanwhile."""
+    nodes_in_use: int = 0
 
     @property
     def key(self) -> Key:
@@ -87,7 +95,7 @@ class ScaledJob:
         ]
 
     def job_spec(self) -> Object:
-        containers = [{"resources": {"requests": dict(self.requests)}}]
+        containers = [{"name": "agent", "resources": {"requests": dict(self.requests)}}]
         template = {"spec": {"containers": containers}}
         return {"template": template, "parallelism": self.parallelism, "suspend": self.suspend}
 

@@ -128,7 +128,7 @@ def test_room_that_one_part_gives_up_goes_to_another_at_its_next_poll(simulate, 
     assert sim.run(150).decision(first).held_back == 1
     last.keda_fault = "silent"
     if how == "its Job is deleted":
-        sim.azure.queues[last.queue].waiting = 0
+        sim.azure.queues[last.queue].messages.clear()
         sim.pause(last)
         sim.unfinished(last)[0].delete()
     elif how == "it is deleted":
