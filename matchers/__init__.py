@@ -1,6 +1,13 @@
 """Which agent may take which pipeline job, by Azure's rules for demands."""
 
-from matchers.demands import Capability, Demand, EntryError, parse_capabilities, parse_demands
+from matchers.demands import (
+    Capability,
+    Demand,
+    EntryError,
+    parse_agent_version,
+    parse_capabilities,
+    parse_demands,
+)
 from matchers.index import MatcherIndex
 from matchers.rules import Fit, Matcher, Mode, Needs
 
@@ -13,6 +20,7 @@ __all__ = [
     "MatcherIndex",
     "Mode",
     "Needs",
+    "parse_agent_version",
     "parse_capabilities",
     "parse_demands",
 ]

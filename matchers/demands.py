@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 _EQUALS = "-equals"
 _AT_LEAST = "-gtversion"
-# Nearly every job demands it, and every agent that a Job starts is recent enough.
+# Nearly every job demands it, and a trigger does not say which version its agent has.
 _IGNORED = "agent.version"
 _VERSION = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})*")
 
@@ -65,6 +65,12 @@ def parse_demands(lines: Iterable[str]) -> frozenset[Demand]:
     """Read a job's demands as Azure sends them. Nothing satisfies an unknown operator."""
     demands = (Demand(*line.strip().casefold().split(maxsplit=2)) for line in lines if line.strip())
     return frozenset(demand for demand in demands if demand.name != _IGNORED)
+
+
+def parse_agent_version(lines: Iterable[str]) -> str:
+    """Return the versions that a job demands of the agent, which `parse_demands` leaves out."""
+    words = (line.casefold().split() for line in lines)
+    return ",".join(sorted(demand[-1] for demand in words if demand[:1] == [_IGNORED]))
 
 
 def parse_capabilities(entries: Iterable[str]) -> frozenset[Capability]:

@@ -30,6 +30,8 @@ class Needs(NamedTuple):
     agents: frozenset[str] = frozenset()
     """The registered agents that Azure lists as able, in folded case."""
     any_agent: bool = False
+    agent_version: str = ""
+    """The `Agent.Version` that the job demands. Matching ignores it, but Azure does not."""
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ maxStaleSeconds: 30
 # debug, info, warning or error.
 logLevel: info
 
-# The config file: connections, allowedHosts, budgets, priorityClasses, backoff and organizations.
-# Write `backoff: {}` for its defaults, as Helm drops a null. A change restarts the pods.
+# The config file: connections, allowedHosts, budgets, priorityClasses, backoff, organizations and
+# startDeadlineSeconds. Write `backoff: {}` for its defaults, as Helm drops a null.
+# A change restarts the pods.
 config: {}
 # Secrets of the release's namespace for `config` to use. Each appears under /secrets/NAME/.
 secrets: []

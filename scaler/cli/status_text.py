@@ -130,7 +130,8 @@ def _details(report: Report, status: Status) -> Iterator[str]:
         yield f"share {report.share}, priority {report.priority}{waited}"
     if report.next_trial_at is not None:
         due = "is due" if report.next_trial_at > status.now else "has been allowed since"
-        yield f"strike {report.strikes}; the trial Job {due} {clock_time(report.next_trial_at)}"
+        strikes = f"strike {report.strikes}; " if report.strikes else ""
+        yield f"{strikes}the next retry {due} {clock_time(report.next_trial_at)}"
 
 
 def _share(share: ShareUse) -> tuple[object, ...]:

@@ -1,6 +1,6 @@
 """Kubernetes objects, boiled down to what the plan needs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -38,6 +38,7 @@ class ScaledJob(Struct, frozen=True):
     triggers: tuple[Declared, ...] = ()
     has_built_in_trigger: bool = False
     windows: bool = False
+    main_container: str = ""
 
 
 class PodRecord(Struct, frozen=True, gc=False):
@@ -56,6 +57,7 @@ class PodRecord(Struct, frozen=True, gc=False):
     in_init: bool
     any_started: bool
     exited_at: float | None
+    exits: Mapping[str, float]
     crash: Crash | None
     obstacle: Obstacle | None
     end: PodEnd | None
@@ -99,6 +101,7 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
     maximum = max(0, maximum)
     paused, external = meta.annotations.paused, declared(scaled)
     pod = spec.job_target_ref.template.spec
+    first_container = pod.containers[0].name if pod.containers else ""
     return ScaledJob(
         key=Key(meta.namespace, meta.name),
         uid=meta.uid,
@@ -113,6 +116,7 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
         triggers=external,
         has_built_in_trigger=len(external) < len(spec.triggers),
         windows="windows" in (pod.os and pod.os.name, pod.node_selector and pod.node_selector.os),
+        main_container=spec.env_source_container_name or first_container,
     )
 
 
@@ -171,9 +175,16 @@ def pod_record(pod: wire.Pod) -> PodRecord:
         # Each init container that succeeds gives the next one the full time.
         steps = (s.state.terminated for s in inits)
         waits = [created_at, *(_seconds(s.finished_at) for s in steps if s and not s.exit_code)]
-    exits = [_seconds(s.state.terminated.finished_at) for s in main if s.state.terminated]
-    has_exited = status.phase == "Succeeded" or any(s.state.running for s in main)
     sidecars = {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
+    exits = {
+        container.name: _seconds(container.state.terminated.finished_at) or created_at
+        for container in main
+        if container.state.terminated
+    }
+    # A native sidecar keeps the pod running until it has stopped, which can take minutes.
+    others = [*main, *(container for container in inits if container.name in sidecars)]
+    if status.phase != "Succeeded" and not any(container.state.running for container in others):
+        exits = {}
     return PodRecord(
         name=pod.metadata.name,
         hosts=_hosts(pod),
@@ -186,7 +197,8 @@ def pod_record(pod: wire.Pod) -> PodRecord:
         started_at=started_at if all(runs) else None,
         in_init=any(s.state.running and s.name not in sidecars for s in inits),
         any_started=started_at is not None or any(s.state.running for s in inits),
-        exited_at=(max(exits) or created_at) if exits and has_exited else None,
+        exited_at=max(exits.values(), default=None),
+        exits=exits,
         crash=max(crashes, key=lambda crash: crash.at, default=None),
         obstacle=pod_reports.obstacle(pod),
         end=pod_reports.end(pod),
@@ -234,6 +246,7 @@ def with_pods(record: JobRecord, pods: Collection[PodRecord]) -> Job:
         in_init=any(pod.in_init for pod in live),
         any_started=any(pod.any_started and pod.phase != "Failed" for pod in pods),
         exited_at=max(exits) if exits and len(exits) == len(last) else None,
+        exits=_exited_in_all(last),
         crash=max(crashes, key=lambda crash: crash.at, default=None),
         ending=unfinished and (record.ending or bool(done and not live)),
         finished_at=record.finished_at,
@@ -241,6 +254,15 @@ def with_pods(record: JobRecord, pods: Collection[PodRecord]) -> Job:
         obstacle=next((pod.obstacle for pod in live if pod.obstacle), None),
         end=max(filter(None, ends), key=lambda end: end.at, default=None),
     )
+
+
+def _exited_in_all(pods: Sequence[PodRecord]) -> dict[str, float]:
+    names = pods[0].exits if pods else ()
+    return {
+        name: max(pod.exits[name] for pod in pods)
+        for name in names
+        if all(name in pod.exits for pod in pods)
+    }
 
 
 def _seconds(moment: datetime | None) -> float:

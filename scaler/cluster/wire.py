@@ -174,6 +174,7 @@ class Strategy(Wire, frozen=True):
 
 class ScaledSpec(Wire, frozen=True):
     job_target_ref: JobSpec = JobSpec()
+    env_source_container_name: str = ""
     polling_interval: int = 30
     min_replica_count: int = 0
     max_replica_count: int | None = None

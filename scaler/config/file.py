@@ -21,7 +21,15 @@ from scaler.config.yaml_nodes import YamlError, no_break_space
 from scaler.plan.policy import Policy
 from scaler.text import quoted
 
-SECTIONS = ("connections", "allowedHosts", "budgets", "priorityClasses", "backoff", "organizations")
+SECTIONS = (
+    "connections",
+    "allowedHosts",
+    "budgets",
+    "priorityClasses",
+    "backoff",
+    "organizations",
+    "startDeadlineSeconds",
+)
 _CONNECTION_VALUES = (
     "organizationURL",
     "personalAccessTokenFile",
@@ -107,11 +115,13 @@ def parse_config(tree: yaml_text.Tree) -> Config:
     for name, entry in top.named("connections", known):
         connections[name] = _connection(entry)
         users["connectionRef"][name] = read_namespaces(entry)
+    top.scalars("startDeadlineSeconds")
     policy = Policy(
         read_budgets(top, users["share"]),
         read_classes(top, users["priorityClass"]),
         read_backoff(top),
         organizations=read_organizations(top),
+        start_deadline_seconds=top.optional_whole("startDeadlineSeconds", least=1),
     )
     config = Config(connections, _allowed_hosts(top), policy, users)
     if top.problems:

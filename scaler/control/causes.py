@@ -15,17 +15,16 @@ from scaler.plan.account.waits import Why
 from scaler.plan.assign.unmatched import unmatched
 from scaler.plan.backlog import Backlog, BacklogId, PoolId, Waiting, build_label
 from scaler.plan.fleet import Key
-from scaler.plan.policy import Policy
 
 MOST_LINES = 5
 
 
-def why_waiting(groups: Groups, key: Key, policy: Policy) -> Iterator[tuple[Waiting, Why]]:
+def why_waiting(groups: Groups, key: Key) -> Iterator[tuple[Waiting, Why]]:
     if outcome := groups.outcomes.get(key):
         for part in outcome.assigned:
             if part.given_builds or part.unrunnable_builds:
                 pool = groups.planned(key)[part.backlog]
-                yield from waits.why_waiting(outcome, part, pool, policy)
+                yield from waits.why_waiting(outcome, part, pool)
 
 
 def incidents(groups: Groups, key: Key) -> list[Incident]:

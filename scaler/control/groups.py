@@ -57,7 +57,7 @@ class Groups:
         self.registry = Registry(settings, watched.view)
         self._snapshots = Snapshots(settings, self.registry, watched, store, admit_from)
         self.memories = Memories(self.registry, store)
-        self.news = News(self._policy.pace)
+        self.news = News(self._policy)
         self.outcomes: dict[Key, Outcome] = {}
         for key in watched.view.scaled_jobs:
             self.changed(key)

@@ -146,9 +146,7 @@ class Leader:
                 housekeeping.keep_histories, clock, groups, self._histories
             ),
             "post events": partial(events.post, clock, groups, kube),
-            "tell lasting causes": partial(
-                events.tell_lasting_causes, clock, groups, settings.config.policy, calls
-            ),
+            "tell lasting causes": partial(events.tell_lasting_causes, clock, groups, calls),
             "look after the pools": Registrations(
                 clock, groups, reader, self.watched, self._lease.uid, self.problem
             ).run,

@@ -8,9 +8,8 @@ from scaler.cluster.store import Kept, State, Store
 from scaler.control.registry import Registry
 from scaler.plan.account.ledger import Ledger
 from scaler.plan.backlog import BacklogId
-from scaler.plan.evidence.departures import Departures
 from scaler.plan.fleet import Key
-from scaler.plan.memory import FleetMemory, Memory
+from scaler.plan.memory import FleetMemory, Memory, PoolMemory
 from scaler.plan.warm.history import History
 from scaler.plan.warm.schedule import WEEK
 from scaler.plan.warm.warmth import Warmth
@@ -21,7 +20,7 @@ class Memories:
         self._registry = registry
         self._store = store
         self._reads = store.reads
-        self._pools: dict[BacklogId, Departures] = {}
+        self._pools: dict[BacklogId, PoolMemory] = {}
         self._unclaimed: dict[str, History] = {}
         self.fleets: dict[Key, FleetMemory] = {}
         self.ledgers: dict[Key, Ledger] = {}

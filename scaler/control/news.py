@@ -10,7 +10,7 @@ from scaler.plan import backoff
 from scaler.plan.backoff import Strikes
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
-from scaler.plan.policy import Backoff
+from scaler.plan.policy import Policy
 
 
 class Event(NamedTuple):
@@ -27,8 +27,8 @@ class _Told(NamedTuple):
 
 
 class News:
-    def __init__(self, pace: Backoff) -> None:
-        self._pace = pace
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self._told: dict[Key, _Told] = {}
         self.events: asyncio.Queue[Event] = asyncio.Queue()
 
@@ -37,7 +37,7 @@ class News:
         log_decision(spec.key, told.decision, decision)
         if new_strikes:
             self.events.put_nowait(
-                Event(spec, "BackOff", backoff.announcement(new_strikes, self._pace))
+                Event(spec, "BackOff", backoff.announcement(new_strikes, self._policy))
             )
         for warning in known.warnings:
             if warning not in told.warnings:

@@ -257,6 +257,7 @@ class Registry:
             size=spec.size,
             rules=rules,
             workers=any(rule.workers for _, rule in valid),
+            main_container=spec.main_container,
             shares_queue=any(rule.shares_queue for _, rule in valid),
             jobs=jobs.unfinished,
             finished=jobs.finished,

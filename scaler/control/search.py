@@ -10,7 +10,6 @@ from scaler.plan.account import waits
 from scaler.plan.account.waits import Why
 from scaler.plan.backlog import Backlog, BacklogId, PoolId, Running, Waiting
 from scaler.plan.fleet import Key
-from scaler.plan.policy import Policy
 
 MOST_FOUND = 20
 
@@ -20,7 +19,6 @@ def find_builds(
     groups: Groups | None,
     callers: tuple[Sequence[KnownScaledJob], Sequence[Call]],
     unmatched: Mapping[BacklogId, Sequence[Unmatched]],
-    policy: Policy,
     now: float,
 ) -> tuple[tuple[BuildReport, ...], int]:
     """Those with this id or, if there is none, with this in their names; and how many there are."""
@@ -38,7 +36,7 @@ def find_builds(
                 why = Why("it counts towards the replicas, and no agent has taken it yet")
                 said.update(((pool.id, build.id), (key, why)) for build in items.builds)
     if groups:
-        said.update(_said_in_cluster(groups, wanted, policy))
+        said.update(_said_in_cluster(groups, wanted))
 
     def report(pool: Backlog, build: Waiting | Running) -> BuildReport:
         key, why = said.get((pool.id, build.id), (None, _fallback(pool, build, refusals)))
@@ -64,14 +62,14 @@ def _search(text: str, pools: Sequence[Backlog]) -> list[tuple[Backlog, Waiting 
 
 
 def _said_in_cluster(
-    groups: Groups, pools: set[BacklogId], policy: Policy
+    groups: Groups, pools: set[BacklogId]
 ) -> Iterator[tuple[tuple[BacklogId, int], tuple[Key, Why]]]:
     for key, outcome in groups.outcomes.items():
         for part in outcome.assigned:
             if part.backlog not in pools:
                 continue
             pool = groups.planned(key)[part.backlog]
-            for build, why in waits.why_waiting(outcome, part, pool, policy):
+            for build, why in waits.why_waiting(outcome, part, pool):
                 yield (pool.id, build.id), (key, why)
             for job in outcome.seen.jobs:
                 tie = job.ties.get(pool.id)

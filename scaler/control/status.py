@@ -12,7 +12,6 @@ from scaler.control.groups import Groups
 from scaler.control.registry import KnownScaledJob
 from scaler.control.report import Report, Status, Unmatched
 from scaler.control.search import find_builds
-from scaler.plan import backoff
 from scaler.plan.account.incidents import WITHOUT_AGENT
 from scaler.plan.backlog import Backlog, BacklogId, PoolId
 from scaler.plan.fleet import Key
@@ -62,11 +61,9 @@ def _status(
     build: str | None,
     now: float,
 ) -> Status:
-    leader, policy = scaler.leader, scaler.settings.config.policy
+    leader = scaler.leader
     groups = leader.groups if leader else None
-    builds, found = (
-        find_builds(build, groups, _callers(scaler), refused, policy, now) if build else ((), 0)
-    )
+    builds, found = find_builds(build, groups, _callers(scaler), refused, now) if build else ((), 0)
     return Status(
         now=now,
         cluster_view=leader is not None,
@@ -134,20 +131,18 @@ def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: floa
         priority=policy.priority(rule.priority_class).after(wait or 0) if rule.share else None,
         wait=wait,
         strikes=strikes.count if strikes else 0,
-        next_trial_at=strikes.trial_at
-        if strikes and not backoff.is_off(strikes, policy.pace)
-        else None,
+        next_trial_at=outcome.next_retry_at if outcome else None,
         unregistered=0 if outcome and outcome.decision.estimated else failures,
         tally=ledger.tally_at(now) if ledger else None,
     )
 
 
 def _with_causes(scaler: Scaler, report: Report) -> Report:
-    key, policy = Key(report.namespace, report.name), scaler.settings.config.policy
+    key = Key(report.namespace, report.name)
     if report.alone or not (groups := scaler.leader and scaler.leader.groups):
         return report
     return replace(
         report,
-        builds=causes.waiting_builds(causes.why_waiting(groups, key, policy)),
+        builds=causes.waiting_builds(causes.why_waiting(groups, key)),
         pods=causes.troubled_pods(causes.incidents(groups, key)),
     )

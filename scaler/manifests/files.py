@@ -25,6 +25,7 @@ _OF_AZURE = re.compile(rb"azure-(pipelines|servicebus)")
 _OF_OURS = re.compile(
     rb"TriggerAuthentication|triggerAuthentication|workloadIdentity|allowJobDeletion|clusterName"
     rb"|namespaces|connections|allowedHosts|budgets|priorityClasses|backoff|organizations"
+    rb"|startDeadlineSeconds"
     rb"|keda-azure-scaler"
 )
 

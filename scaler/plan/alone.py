@@ -22,7 +22,7 @@ def decide_alone(
     # The HPA sizes a ScaledObject that has replicas by the metric, so 0 would remove busy ones. Warm
     # Jobs make the trigger active, and then only the metric can keep work under the threshold waiting.
     load = rule.load if is_warm else Load(rule.load.items_per_job)
-    wants = want([(items, load)], Have(), fleet, minimum, math.inf, now=now)
+    wants = want(load.jobs_for(items), Have(), fleet, minimum, math.inf, now=now)
     notes = list(backlog.notes)
     if rule.receive_and_delete:
         notes.append("receiveAndDelete needs a cluster view to count the busy Jobs")

@@ -8,7 +8,12 @@ from msgspec import Struct
 
 from matchers import Demand, Needs
 
-Demands: TypeAlias = frozenset[Demand]
+Requirements: TypeAlias = tuple[frozenset[Demand], str]
+"""A build's demands and agent version. An agent that can run one such build can run them all."""
+
+
+def requirements_of(needs: Needs) -> Requirements:
+    return needs.demands, needs.agent_version
 
 
 class PoolId(NamedTuple):
@@ -96,6 +101,12 @@ class Backlog(Struct, frozen=True):
 
 def build_label(build: Waiting | Running) -> str:
     return f"build {build.id} ({build.name})" if build.name else f"build {build.id}"
+
+
+def build_ids(pool: Backlog) -> set[int]:
+    """Return the ids of the builds that wait or run."""
+    waiting = {build.id for items in pool.waiting for build in items.builds}
+    return waiting.union(build.id for build in pool.running)
 
 
 def classify(builds: Iterable[tuple[Needs, Waiting]]) -> tuple[ItemClass, ...]:

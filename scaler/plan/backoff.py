@@ -1,115 +1,123 @@
-"""Strikes for a ScaledJob whose Jobs do not start, and when it may try again.
+"""Counts the strikes of a ScaledJob whose Jobs fail, and says when its next retry is due.
 
-Each function is given the Jobs of the present spec, the recently finished ones included.
+A strike is one round of failed Jobs. Each strike doubles the period before the next retry, and a
+Job that starts clears them all. `retries.py` works out which Jobs are allowed in the meantime.
 """
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
+from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.fleet import Fleet
-from scaler.plan.policy import Backoff
-from scaler.plan.states import Cause, Observed, State
+from scaler.plan.policy import Backoff, Policy
+from scaler.plan.states import Cause, FailureKind, Observed
 from scaler.text import counted
 
+_MOST_DOUBLINGS = 32
 
-class Strikes(Struct, frozen=True, rename="camel"):
+
+class Strikes(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """This is stored in `state.json`, so its field names must not change."""
+
     count: int
     struck_at: float
     trial_at: float
+    """When the next retry is due."""
     job_created_at: float
-    """Of the Job that caused the last strike."""
+    """When the Job that caused the last strike was created."""
+    failure: FailureKind = FailureKind.NO_START
 
 
-class GoodStart(Struct, frozen=True, gc=False):
-    at: float = 0
-    """When a Job last started well."""
-    job_created_at: float = 0
-    """Of the newest Job that has."""
-
-
-def last_good_start(before: GoodStart, jobs: Sequence[Observed]) -> GoodStart:
-    at, created_at = before.at, before.job_created_at
-    for each in jobs:
-        if each.good_at is not None:
-            at, created_at = max(at, each.good_at), max(created_at, each.job.created_at)
-    return GoodStart(at, created_at)
-
-
-def judge(
+def next_strikes(
     fleet: Fleet,
     jobs: Sequence[Observed],
     strikes: Strikes | None,
-    good_start: GoodStart,
-    rules: Backoff,
+    last_start_at: float,
+    messages: MessageCount | None,
+    policy: Policy,
     now: float,
 ) -> Strikes | None:
-    """A failed start is a strike, unless some Job has started well since that one was created."""
-    if strikes and good_start.at >= strikes.job_created_at:
+    """`jobs` are those of the present spec, including the recently finished ones."""
+    if strikes and _has_recovered(strikes.failure, strikes.job_created_at, last_start_at, messages):
         strikes = None
-    if strikes and is_off(strikes, rules):
+    if strikes and has_reached_limit(strikes, policy.pace):
         return strikes
-    # The Jobs that were created before the last trial was due are one round, and one strike.
-    round_start = strikes.trial_at if strikes else 0
-    for each in jobs:
-        created_at = each.job.created_at
-        if each.failed_at is None or created_at < round_start or created_at <= good_start.at:
+
+    # All Jobs that were created before the retry was due belong to the round that has had its strike.
+    round_started_at = strikes.trial_at if strikes else 0
+    for observed in jobs:
+        verdict = observed.verdict
+        created_at = observed.job.created_at
+        if verdict.failed_at is None or created_at < round_started_at:
             continue
-        if (
-            fleet.workers
-            and each.cause is not Cause.NOT_STARTED
-            and _undecided(jobs, each.failed_at)
-        ):
+        if _has_recovered(verdict.failure, created_at, last_start_at, messages):
             continue
-        count = strikes.count + 1 if strikes else 1
-        delay = min(rules.max_seconds, rules.base_seconds << min(count - 1, 32))
-        return Strikes(count, now, now + delay, created_at)
+        if verdict.failure is FailureKind.CRASH:
+            # Without the backoff section, a crash only decides the order in a shared queue.
+            is_counted = policy.backoff is not None or fleet.shares_queue
+            if not is_counted or _others_may_start(jobs, verdict.failed_at):
+                continue
+        return _add_strike(strikes, observed, policy.pace, now)
     return strikes
 
 
-def _undecided(jobs: Sequence[Observed], failed_at: float) -> bool:
-    """A worker may fail on one bad message. Those that were on their way then will tell."""
+def _has_recovered(
+    failure: FailureKind, job_created_at: float, last_start_at: float, messages: MessageCount | None
+) -> bool:
+    """Return whether anything since the creation of a failed Job shows that Jobs work again."""
+    if failure is FailureKind.NO_MESSAGE and messages is not None:
+        if messages.changed_at > job_created_at:
+            return True
+        if messages.count > 0:
+            # A worker can run for startupSeconds and still take nothing, so a start proves nothing.
+            return False
+    return last_start_at >= job_created_at
+
+
+def _others_may_start(jobs: Sequence[Observed], crashed_at: float) -> bool:
+    """One bad message can crash one worker. The workers that were on their way then will tell."""
     return any(
-        each.job.created_at <= failed_at and each.failed_at is None and each.good_at is None
-        for each in jobs
-        if each.job.finished_at is None and not each.job.suspended
+        other.verdict.is_open and other.job.created_at <= crashed_at
+        for other in jobs
+        if other.job.finished_at is None and not other.job.suspended
     )
 
 
-def is_in_doubt(fleet: Fleet, job: Observed, good_start: GoodStart) -> bool:
-    """Whether the Job is stuck, and nothing shows that a new one would fare better.
+def _add_strike(strikes: Strikes | None, failed: Observed, rules: Backoff, now: float) -> Strikes:
+    count = strikes.count + 1 if strikes else 1
+    period = min(rules.max_seconds, rules.base_seconds << min(count - 1, _MOST_DOUBLINGS))
 
-    A Job from a later poll that has started well shows that. One from the same poll does not: when
-    4 of 10 pods find a node, 6 more would only join the 6 that wait.
-    """
-    if job.state is not State.STUCK or job.good_at is not None:
-        return False
-    return good_start.job_created_at < job.job.created_at + fleet.polling_interval / 2
-
-
-def may_try(jobs: Sequence[Observed], strikes: Strikes | None, rules: Backoff, now: float) -> bool:
-    """Whether the one trial Job is due, and not under way yet."""
-    if strikes is None:
-        return not any(each.state is State.STARTING for each in jobs)
-    under_way = any(
-        each.job.created_at >= strikes.trial_at and each.cause is not Cause.EXITED for each in jobs
-    )
-    return now >= strikes.trial_at and not under_way and not is_off(strikes, rules)
+    # A Job that has timed out has already kept its build waiting, so that time counts.
+    has_timed_out = failed.cause in (Cause.NOT_STARTED, Cause.NOT_REGISTERED)
+    period_started_at = failed.job.created_at if has_timed_out else now
+    retry_at = max(now, period_started_at + period)
+    return Strikes(count, now, retry_at, failed.job.created_at, failed.verdict.failure)
 
 
-def is_off(strikes: Strikes, rules: Backoff) -> bool:
+def holds_jobs_back(strikes: Strikes, policy: Policy) -> bool:
+    """A crash may be the fault of one message, so it holds nothing back unless the user asks."""
+    return strikes.failure is not FailureKind.CRASH or policy.backoff is not None
+
+
+def has_reached_limit(strikes: Strikes, rules: Backoff) -> bool:
     return rules.limit_count is not None and strikes.count >= rules.limit_count
 
 
-def announcement(strikes: Strikes, rules: Backoff) -> str:
-    message = f"Jobs do not start: {describe(strikes, rules)}"
-    if is_off(strikes, rules):
+def announcement(strikes: Strikes, policy: Policy) -> str:
+    """The text of the `BackOff` event."""
+    if not holds_jobs_back(strikes, policy):
+        return "Workers crash, so other ScaledJobs come first for its queue until one starts"
+    message = f"Jobs do not start: {describe(strikes, policy.pace)}"
+    if has_reached_limit(strikes, policy.pace):
         return message
-    return f"{message}; one trial Job follows in {strikes.trial_at - strikes.struck_at:.0f} s"
+    return f"{message}; new work still gets its first Job"
 
 
 def describe(strikes: Strikes, rules: Backoff) -> str:
-    failed = counted(strikes.count, "failed start")
-    if is_off(strikes, rules):
-        return f"off after {failed}, until its spec changes"
-    return f"backing off after {failed}"
+    failures = counted(strikes.count, "failed start")
+    if has_reached_limit(strikes, rules):
+        return f"off after {failures}, until its spec changes"
+    if strikes.failure is FailureKind.NO_MESSAGE:
+        return "backing off, because its workers exit and the count of messages does not change"
+    return f"backing off after {failures}"

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from scaler.plan import backoff, reasons
+from scaler.plan import reasons
 from scaler.plan.assign.backlogs import Assigned, assign
+from scaler.plan.assign.overdue import add_overdue
 from scaler.plan.budget.admit import admit
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.budget.claims import Admission
 from scaler.plan.deadlines import holds_until
 from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.fleet import Key
-from scaler.plan.memory import FleetMemory, Memory
+from scaler.plan.memory import FleetMemory, Memory, PoolMemory
 from scaler.plan.observe import Observation, observe
-from scaler.plan.parallel_jobs import Claimant, defer
+from scaler.plan.parallel_jobs import Claimant, defer, measure_durations
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import State
+from scaler.plan.states import Cause, State
 from scaler.plan.upkeep.removable import Removable, removable
 from scaler.plan.want import Have, Want, want
 from scaler.plan.warm.history import MOST_STARTS
@@ -36,6 +37,14 @@ class Outcome(Struct, frozen=True, gc=False):
     """Why its calls get no answer."""
     removable: tuple[Removable, ...] = ()
 
+    @property
+    def next_retry_at(self) -> float | None:
+        retries = self.seen.room.retries
+        if retries is None or retries.retry_at is None:
+            return None
+        is_slowed = self.admission is not None and self.admission.allowance.slows_retries
+        return retries.slow_retry_at if is_slowed else retries.retry_at
+
 
 class Outcomes(Struct, frozen=True):
     fleets: Mapping[Key, Outcome]
@@ -49,20 +58,26 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
     observations, departures = observe(snapshot, memory)
     assigned = assign(snapshot, observations)
     warmths = learn(snapshot, observations)
+    durations = measure_durations(snapshot, memory)
+
+    # A build that its budget holds back needs no parallel job, so the budgets are asked first.
+    undeferred: Mapping[Key, Admission] = {}
+    deferring: Mapping[Key, tuple[Assigned, ...]] = {}
+    if snapshot.policy.organizations:
+        wants = _wants(snapshot, observations, assigned, warmths)
+        undeferred = admit(snapshot, observations, wants).admissions
+        claimants = _claimants(observations, assigned, wants, undeferred)
+        deferring = defer(snapshot, claimants, durations)
+
+    assigned, wait_times = add_overdue(snapshot, observations, {**assigned, **deferring}, memory)
     wants = _wants(snapshot, observations, assigned, warmths)
     admissions, shares, moved = admit(snapshot, observations, wants)
-    if snapshot.policy.organizations and (
-        deferring := defer(
-            snapshot, _claimants(observations, assigned, wants, admissions), departures
-        )
-    ):
-        # Which builds can get a Job was known only after the budgets, which now have room to spare.
-        assigned = {**assigned, **deferring}
-        wants = _wants(snapshot, observations, assigned, warmths)
-        again, shares, moved = admit(snapshot, observations, wants)
+    if deferring:
         admissions = {
-            k: admissions[k].revised(each, may_rise=k not in deferring) for k, each in again.items()
+            key: undeferred[key].revised(admission, may_rise=key not in deferring)
+            for key, admission in admissions.items()
         }
+
     outcomes, memories = {}, {}
     for seen in observations:
         key = seen.fleet.key
@@ -70,7 +85,11 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
             snapshot, seen, assigned[key], wants[key], admissions.get(key), warmths[key]
         )
         memories[key] = _remember(snapshot, seen, assigned[key], admissions.get(key), warmths[key])
-    return Outcomes(outcomes, shares, moved), Memory(memories, departures)
+    pools = {
+        pool: PoolMemory(departures[pool], durations.get(pool), wait_times.get(pool, {}))
+        for pool in departures
+    }
+    return Outcomes(outcomes, shares, moved), Memory(memories, pools)
 
 
 def _wants(
@@ -101,21 +120,34 @@ def _claimants(
 
 def _want(seen: Observation, assigned: Sequence[Assigned], warmth: Warmth, now: float) -> Want:
     fleet, room = seen.fleet, seen.room
-    stuck = [fleet.is_current(each.job) for each in seen.jobs if each.state is State.STUCK]
+    dead = [job for job in seen.jobs if job.state in (State.SPENT, State.STUCK)]
+    if fleet.workers and not room.backoff:
+        # Kubernetes retries a worker that has crashed. With no backoff to limit them, our own
+        # retries on top of that would soon fill the ScaledJob.
+        dead = [job for job in dead if job.cause is not Cause.RESTARTING]
+
+    stuck_limited = 0
+    if room.failing or not (fleet.workers or _has_seen_agent(seen)):
+        stuck_limited = sum(job.state is State.STUCK and fleet.is_current(job.job) for job in dead)
+
     have = Have(
         jobs=seen.count,
-        dead=sum(each.state is State.SPENT for each in seen.jobs) + stuck.count(False),
-        set_aside=stuck.count(True) - room.doubts + len(_unable_jobs(assigned)),
-        in_doubt=room.doubts,
+        dead=len(dead),
+        unable=len(_unable_jobs(assigned)),
+        stuck_limited=stuck_limited,
         receivers=seen.workers.receivers,
-        backing_off=room.strikes is not None,
-        trial_due=room.trial_due,
-        has_trial_work=any(part.has_trial_work for part in assigned),
+        retries=room.retries,
+        has_work_to_retry=any(part.has_work_to_retry for part in assigned),
     )
-    work = [part.work for part in assigned]
+    needed = sum(part.jobs_needed for part in assigned)
     per_job = min((part.load.items_per_job for part in assigned), default=1)
     spares = -(-warmth.spares.count // per_job) if warmth.spares else 0
-    return want(work, have, fleet.rule, fleet.minimum, fleet.maximum, now=now, spares=spares)
+    return want(needed, have, fleet.rule, fleet.minimum, fleet.maximum, now=now, spares=spares)
+
+
+def _has_seen_agent(observation: Observation) -> bool:
+    is_online = any(job.online_since is not None for job in observation.jobs)
+    return is_online or observation.before.has_seen_agent
 
 
 def _unable_jobs(assigned: Sequence[Assigned]) -> set[str]:
@@ -135,8 +167,9 @@ def _decide(
     if admission:
         level = max(fleet.minimum, min(level, admission.allowance.level))
         keep, reason = min(keep, admission.allowance.target), admission.allowance.held_back_by
-    if room.strikes:
-        reason = backoff.describe(room.strikes, snapshot.policy.pace)
+    is_held_by_budget = reason is not None and level < wants.level
+    if room.backoff and not is_held_by_budget:
+        reason = room.backoff.reason
     held_back = max(0, wants.wanted - max(level, seen.count))
     states = Counter(each.state.value for each in seen.jobs) + Counter(starting=room.promised)
     waiting = sum(part.waiting + part.unrunnable for part in assigned)
@@ -175,7 +208,10 @@ def _remember(
         generation=seen.fleet.generation,
         waiting_since=admission.waiting_since if admission else None,
         strikes=seen.room.strikes,
-        good_start=seen.room.good_start,
+        last_start_at=seen.room.last_start_at,
+        has_seen_agent=_has_seen_agent(seen),
+        newest_job_at=seen.room.newest_job_at,
+        messages=seen.messages,
         unable={**seen.before.unable, **{part.backlog: part.unable for part in assigned}},
         size=seen.room.size,
         jobs={each.job.name: each for each in seen.jobs + seen.finished},

@@ -13,6 +13,7 @@ from scaler.plan.fleet import REPORT_SECONDS, Fleet
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, Observed
+from scaler.plan.verdicts import ONLINE_SECONDS
 from scaler.plan.warm.schedule import next_change
 from scaler.plan.warm.warmth import Warmth
 
@@ -46,14 +47,19 @@ def _deadlines(
         yield next_change(fleet.rule.schedule, fleet.rule.zone, now)
     if fleet.rule.priority_class or any(seen.before.unable.values()):
         yield now + _SLOW_RULES_SECONDS
-    if seen.room.strikes:
-        yield seen.room.strikes.trial_at
+    if retries := seen.room.retries:
+        yield from filter(None, (retries.retry_at, retries.slow_retry_at))
+        # An agent that stays online for a minute ends the backoff.
+        online_times = (job.online_since for job in seen.jobs if not job.verdict.has_started)
+        yield from (since + ONLINE_SECONDS for since in online_times if since is not None)
     if seen.workers.rounds or seen.room.promises.are_open(seen.count, fleet.created, now):
         yield now
     for part in assigned:
         waiting = snapshot.backlogs[part.backlog].waiting
         if waiting and fleet.rules[part.backlog][0].clusters:
             yield now
+        if part.next_overdue_at is not None:
+            yield part.next_overdue_at
         if part.deferred:
             yield now + _SLOW_RULES_SECONDS
         if part.awaits_listing:
@@ -66,7 +72,7 @@ def _deadlines(
 def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[float]:
     job, rule = seen.job, owner.fleet.rule
     if seen.cause is Cause.ENDING:
-        yield max(seen.since, job.finished_at or 0, job.exited_at or 0)
+        yield max(seen.since, job.finished_at or 0, (job.exited_at or 0) + 1)
         return
     if job.pending_since is not None:
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
@@ -76,7 +82,7 @@ def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[
         if not _has_agents_listed(owner.fleet, snapshot):
             yield job.started_at + rule.startup_seconds
     if job.exited_at is not None:
-        yield from (job.exited_at, seen.unchanged_since + rule.agent_timeout)
+        yield from (job.exited_at + 1, seen.unchanged_since + rule.agent_timeout)
     if rule.idle_timeout_seconds and (seen.cause is Cause.ONLINE or job.exited_at):
         yield seen.since + rule.idle_timeout_seconds
 

@@ -10,6 +10,7 @@ from scaler.plan.backlog import BacklogId
 from scaler.plan.policy import Resources
 from scaler.plan.rules import FleetRule, Rule
 
+DEFAULT_POLLING_INTERVAL = 30
 SILENT_POLLS = 3
 REPORT_SECONDS = 5
 """Azure may show a build for this long after the agent that finished it has exited."""
@@ -75,6 +76,8 @@ class Job(Struct, frozen=True, gc=False):
     """A container runs, or one that is no init container has run."""
     exited_at: float | None = None
     """When a container of each pod exited, while a sidecar runs on or the Job has yet to finish."""
+    exits: Mapping[str, float] = {}
+    """The same for each container, by its name."""
     crash: Crash | None = None
     """Its latest failure."""
     ending: bool = False
@@ -89,6 +92,21 @@ class Job(Struct, frozen=True, gc=False):
     def running_since(self) -> float | None:
         return self.started_at if self.pending_since is None else None
 
+    @property
+    def ended_at(self) -> float | None:
+        return self.exited_at or self.finished_at
+
+    @property
+    def exited_with_zero(self) -> bool:
+        return self.succeeded or (self.exited_at is not None and self.crash is None)
+
+    def may_have_ended_after(self, moment: float) -> bool:
+        """Return whether a reading from this moment may not show the Job's end yet."""
+        if self.finished_at is not None:
+            return self.finished_at > moment
+        # Kubernetes rounds the time of an exit down to a whole second.
+        return self.exited_at is not None and self.exited_at + 1 > moment
+
 
 class Fleet(Struct, frozen=True, gc=False):
     key: Key
@@ -96,7 +114,7 @@ class Fleet(Struct, frozen=True, gc=False):
     minimum: int = 0
     maximum: int = 100
     """The most Jobs that KEDA will keep, `minimum` included."""
-    polling_interval: int = 30
+    polling_interval: int = DEFAULT_POLLING_INTERVAL
     rule: FleetRule = FleetRule()
     size: Resources = {}
     """What a Job requests, by the pod template."""
@@ -104,6 +122,8 @@ class Fleet(Struct, frozen=True, gc=False):
     """Its triggers, by the backlog that they read, where the snapshot has that."""
     workers: bool = False
     """Some trigger reads a queue, so a Job needs no agent to be of use."""
+    main_container: str = ""
+    """The worker's container. It is the one from which KEDA reads `FromEnv` values."""
     shares_queue: bool = False
     jobs: tuple[Job, ...] = ()
     """Unfinished, oldest first."""
@@ -122,11 +142,6 @@ class Fleet(Struct, frozen=True, gc=False):
     removing: frozenset[str] = frozenset()
     """The uids of the Jobs whose agents we may have disabled."""
     warnings: tuple[str, ...] = ()
-
-    @property
-    def has_rivals(self) -> bool:
-        """Whether its items could go to another ScaledJob."""
-        return self.shares_queue or not self.workers
 
     def is_current(self, job: Job) -> bool:
         """Whether the Job is of the present spec."""

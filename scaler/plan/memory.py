@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from scaler.plan.assign.ability import Unable
-from scaler.plan.backlog import BacklogId, Demands
-from scaler.plan.backoff import GoodStart, Strikes
+from scaler.plan.assign.stopwatch import WaitTimes
+from scaler.plan.backlog import BacklogId, Requirements
+from scaler.plan.backoff import Strikes
 from scaler.plan.evidence.departures import Departures
+from scaler.plan.evidence.durations import Durations
+from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.evidence.workers import Rounds
 from scaler.plan.fleet import Key
 from scaler.plan.policy import Resources
@@ -21,8 +24,13 @@ class FleetMemory(Struct, frozen=True, gc=False):
     waiting_since: float | None = None
     """For room in its budget."""
     strikes: Strikes | None = None
-    good_start: GoodStart = GoodStart()
-    unable: Mapping[BacklogId, Mapping[Demands, Unable]] = {}
+    last_start_at: float = 0
+    """When a Job of the present spec last started."""
+    has_seen_agent: bool = False
+    """Some agent was matched to its pod, so a pod without an agent is really stuck."""
+    newest_job_at: float = 0
+    messages: MessageCount | None = None
+    unable: Mapping[BacklogId, Mapping[Requirements, Unable]] = {}
     size: Resources | None = None
     """What its newest pod requested."""
     jobs: Mapping[str, Observed] = {}
@@ -50,9 +58,18 @@ class FleetMemory(Struct, frozen=True, gc=False):
         )
 
 
+class PoolMemory(Struct, frozen=True):
+    departures: Departures | None = None
+    durations: Durations | None = None
+    wait_times: WaitTimes = {}
+
+
 class Memory(Struct, frozen=True):
     fleets: Mapping[Key, FleetMemory] = {}
-    pools: Mapping[BacklogId, Departures] = {}
+    pools: Mapping[BacklogId, PoolMemory] = {}
+
+    def of_pool(self, pool: BacklogId) -> PoolMemory:
+        return self.pools.get(pool) or PoolMemory()
 
     def of(self, key: Key, generation: int) -> FleetMemory:
         return (self.fleets.get(key) or FleetMemory()).of_spec(generation)

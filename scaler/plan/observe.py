@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scaler.plan.backlog import Backlog, BacklogId, Demands, PoolId
+from scaler.plan.backlog import Backlog, BacklogId, PoolId
 from scaler.plan.evidence.departures import Departures, Exit
-from scaler.plan.evidence.pools import PoolEvidence, gather, with_exits, with_ties
+from scaler.plan.evidence.message_count import MessageCount, follow_count
+from scaler.plan.evidence.pools import PoolEvidence, gather, with_exit, with_ties
 from scaler.plan.evidence.workers import BusyWorkers, count_busy
 from scaler.plan.fleet import BY_NAME, Fleet, Job
 from scaler.plan.memory import FleetMemory, Memory
 from scaler.plan.room import Room, find_room
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.starts import start_of_agent, start_of_worker
 from scaler.plan.states import Cause, Observed, trouble_of_pod
+from scaler.plan.verdicts import verdict_of_agent, verdict_of_worker
 
 # What the list of agents has shown stands while the list cannot be read.
 _FROM_THE_LIST = (
@@ -33,8 +34,7 @@ class Observation(Struct, frozen=True):
     before: FleetMemory
     jobs: tuple[Observed, ...]
     finished: tuple[Observed, ...]
-    passed_over: frozenset[Demands]
-    """Of builds that still wait, though agents have come and gone unseen."""
+    messages: MessageCount | None
     workers: BusyWorkers
     room: Room
 
@@ -47,17 +47,18 @@ class Observation(Struct, frozen=True):
         return sum(len(job.ties[backlog].builds) for job in self.jobs if backlog in job.ties)
 
     def done_since(self, backlog: Backlog) -> int:
-        """The Jobs that have done an item which this reading still shows."""
+        """Count the Jobs that may have done an item which this reading still shows as waiting."""
         rule = self.fleet.rules[backlog.id][0]
         if rule.receive_and_delete:
             return 0
-        done = sum(
-            each.job.succeeded and (each.job.finished_at or 0) > backlog.at and not each.worked
-            for each in self.finished
+        return sum(
+            observed.cause in (Cause.ENDING, Cause.EXITED, Cause.WORKER_EXITED)
+            and not observed.worked
+            and observed.job.may_have_ended_after(backlog.at)
+            # The message of a worker that has failed is delivered again.
+            and (observed.job.exited_with_zero or not rule.workers)
+            for observed in self.jobs + self.finished
         )
-        ending = (job for job in self.jobs if job.cause is Cause.ENDING and not job.worked)
-        exited = (job for job in ending if rule.workers or job.job.exited_at)
-        return done + sum(job.since >= backlog.at and job.exit is None for job in exited)
 
 
 def observe(
@@ -65,7 +66,9 @@ def observe(
 ) -> tuple[tuple[Observation, ...], Mapping[BacklogId, Departures]]:
     fleets = sorted(snapshot.fleets, key=lambda fleet: BY_NAME(fleet.key))
     pools = {
-        pool.id: gather(pool, [f for f in fleets if pool.id in f.rules], memory.pools.get(pool.id))
+        pool.id: gather(
+            pool, [f for f in fleets if pool.id in f.rules], memory.of_pool(pool.id).departures
+        )
         for pool in snapshot.backlogs.values()
         if isinstance(pool.id, PoolId)
     }
@@ -88,31 +91,35 @@ def _observe(
     lists = [pool.reading.agents_at for pool in pools if pool.reading.agents_at is not None]
     agents_at = min(lists) if pools and len(lists) == len(pools) else None
 
+    queues = [snapshot.backlogs[queue] for queue in fleet.rules if not isinstance(queue, PoolId)]
+    has_new_job = any(job.created_at > before.newest_job_at for job in fleet.jobs + fleet.finished)
+    messages = follow_count(before.messages, queues, has_new_job=has_new_job)
+
     def judged(seen: Observed) -> Observed:
         job = seen.job
         if fleet.workers and not seen.ties and not seen.online:
             cause, at = _cause_of_worker(fleet, job, snapshot), snapshot.now
-            good_at, failed_at = start_of_worker(fleet, job, cause, at)
+            verdict = verdict_of_worker(fleet, job, cause, messages, snapshot.now)
         else:
             cause = _cause_of_agent(fleet, seen, read_at, agents_at, snapshot)
             at = read_at or snapshot.now
-            good_at, failed_at = start_of_agent(fleet, seen, cause, pools, snapshot)
+            verdict = verdict_of_agent(fleet, seen, cause, agents_at, snapshot.now)
         since = seen.since if cause is seen.cause and seen.since else at
-        return replace(seen, cause=cause, since=since, good_at=good_at, failed_at=failed_at)
+        return replace(seen, cause=cause, since=since, verdict=verdict)
 
     tied = [
         with_ties(before.jobs.get(job.name), job, fleet, pools, snapshot.now)
         for job in fleet.jobs + fleet.finished
     ]
-    evidence, passed_over = with_exits(tied, fleet, pools, before.unable)
+    evidence = [with_exit(observed, fleet, pools) for observed in tied]
     jobs = tuple(map(judged, evidence[: len(fleet.jobs)]))
     finished = tuple(map(judged, evidence[len(fleet.jobs) :]))
     workers = BusyWorkers()
     if fleet.workers:
         workers = _busy_workers(fleet, jobs, before, snapshot)
         jobs = tuple(_with_messages(jobs, workers.locking + workers.receivers))
-    room = find_room(fleet, jobs, finished, before, snapshot)
-    return Observation(fleet, before, jobs, finished, passed_over, workers, room)
+    room = find_room(fleet, jobs, finished, before, messages, snapshot)
+    return Observation(fleet, before, jobs, finished, messages, workers, room)
 
 
 def _cause_of_agent(
@@ -134,13 +141,12 @@ def _cause_of_agent(
 
     started_at = job.started_at or 0
     if job.exited_at is None or job.suspended:
-        ran_well = job.crash is not None and was_online(job.crash.at - job.crash.ran)
+        crashed_online = job.crash is not None and was_online(job.crash.at - job.crash.ran)
+        ran_well = crashed_online and seen.verdict.has_started
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
         if trouble := trouble_of_pod(job, timeout, snapshot.now, ran_well=ran_well):
             return trouble
-    elif (
-        was_online(started_at) or seen.worked or seen.exit in (Exit.MAY_HAVE_WORKED, Exit.UNWATCHED)
-    ):
+    elif was_online(started_at) or seen.worked or seen.exit in (Exit.BUILD_LEFT, Exit.UNWATCHED):
         return Cause.EXITED
     if agents_at is None:
         if last in _FROM_THE_LIST or (read_at is None and last is Cause.BUILD):
@@ -157,6 +163,8 @@ def _cause_of_agent(
 def _cause_of_worker(fleet: Fleet, job: Job, snapshot: Snapshot) -> Cause:
     if job.ending or job.finished_at is not None:
         return Cause.ENDING
+    if fleet.main_container in job.exits:
+        return Cause.WORKER_EXITED
     startup, now = fleet.rule.startup_seconds, snapshot.now
     if job.running_since is not None and now - job.running_since >= startup and not job.suspended:
         return Cause.TIMER

@@ -12,17 +12,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scaler.plan.assign.backlogs import Assigned
-from scaler.plan.backlog import BacklogId, PoolId, Waiting
-from scaler.plan.evidence.departures import Departures
-from scaler.plan.fleet import Key
+from scaler.plan.backlog import Backlog, BacklogId, PoolId, Waiting
+from scaler.plan.evidence.durations import Durations, follow_durations
+from scaler.plan.fleet import DEFAULT_POLLING_INTERVAL, Key
+from scaler.plan.memory import Memory
 from scaler.plan.observe import Observation
 from scaler.plan.policy import ParallelJobs
 from scaler.plan.rules import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
 from scaler.plan.warm.learn import mean_start
-
-_LEADS_WATCHED = 5
 
 
 class Claimant(NamedTuple):
@@ -44,21 +43,53 @@ class Claimant(NamedTuple):
         return any(now - job.created_at > 2 * self.lead for job in starting)
 
 
+def are_used_up(snapshot: Snapshot, pool: Backlog) -> bool:
+    """Return whether the pool's organization is known to have no free parallel job."""
+    if not isinstance(pool.id, PoolId):
+        return False
+    limit = snapshot.policy.organizations.get(pool.id.organization)
+    return limit is not None and _in_use(snapshot, pool.id.organization) >= limit.count
+
+
+def _in_use(snapshot: Snapshot, organization: str) -> int:
+    return sum(
+        not build.public
+        for pool in snapshot.backlogs.values()
+        if isinstance(pool.id, PoolId) and pool.id.organization == organization
+        for build in pool.running
+    )
+
+
+def measure_durations(snapshot: Snapshot, memory: Memory) -> dict[BacklogId, Durations]:
+    """Follow the builds of every pool whose organization has a limit."""
+    durations: dict[BacklogId, Durations] = {}
+    for pool in snapshot.backlogs.values():
+        if isinstance(pool.id, PoolId) and pool.id.organization in snapshot.policy.organizations:
+            limit = snapshot.policy.organizations[pool.id.organization]
+            intervals = (f.polling_interval for f in snapshot.fleets if pool.id in f.rules)
+            interval = min(intervals, default=DEFAULT_POLLING_INTERVAL)
+            previous = memory.of_pool(pool.id).durations
+            durations[pool.id] = follow_durations(previous, pool, limit.count, interval)
+    return durations
+
+
 def defer(
-    snapshot: Snapshot, claimants: Sequence[Claimant], pools: Mapping[BacklogId, Departures]
+    snapshot: Snapshot, claimants: Sequence[Claimant], pools: Mapping[BacklogId, Durations]
 ) -> dict[Key, tuple[Assigned, ...]]:
     """The assignments of the ScaledJobs that have builds to defer."""
     changed: dict[Key, tuple[Assigned, ...]] = {}
     for name, limit in snapshot.policy.organizations.items():
         own = {
-            pool: departures
-            for pool, departures in pools.items()
+            pool: durations
+            for pool, durations in pools.items()
             if isinstance(pool, PoolId) and pool.organization == name
         }
         waiting = [c for c in claimants if any(p.waiting and p.backlog in own for p in c.assigned)]
         if not waiting:
             continue
-        allowed = _allowance(limit, list(own.values()), max(c.lead for c in waiting), snapshot.now)
+        free = max(0, limit.count - _in_use(snapshot, name))
+        seconds = [duration for pool in own.values() for duration in pool.seconds]
+        allowed = free + _jobs_ahead(limit, seconds, max(c.lead for c in waiting))
         lines = [(c, c.is_late(snapshot.now), list(_can_get_a_job(c, own))) for c in waiting]
         on_time = sorted(build for _, is_late, builds in lines if not is_late for build in builds)
         for claimant, is_late, builds in lines:
@@ -73,14 +104,19 @@ def defer(
     return changed
 
 
-def _allowance(limit: ParallelJobs, pools: Sequence[Departures], lead: float, now: float) -> int:
-    used = sum(not build.public for pool in pools for build in pool.last.running)
-    ahead = limit.start_ahead
-    if ahead is None:
-        # Builds end as if at random. Two standard deviations over the mean cover nearly every lead.
-        mean = lead * sum(pool.ends_per_second(_LEADS_WATCHED * lead, now) for pool in pools)
-        ahead = max(1, math.ceil(mean + 2 * math.sqrt(mean)))
-    return max(0, limit.count - used) + ahead
+def _jobs_ahead(limit: ParallelJobs, durations: Sequence[float], lead: float) -> int:
+    """Return how many Jobs to start for builds that cannot have a parallel job yet.
+
+    With 5 parallel jobs, builds of 30 s and a lead of 120 s, about 20 builds end while one Job
+    starts. They end as if at random, so two standard deviations are added, which makes 29.
+    """
+    if limit.start_ahead is not None:
+        return limit.start_ahead
+    if not durations:
+        return limit.count
+    mean_duration = sum(durations) / len(durations)
+    builds_ending = limit.count * lead / mean_duration
+    return math.ceil(builds_ending + 2 * math.sqrt(builds_ending))
 
 
 def _can_get_a_job(claimant: Claimant, pools: Mapping[PoolId, object]) -> Iterator[Waiting]:
@@ -94,6 +130,6 @@ def _can_get_a_job(claimant: Claimant, pools: Mapping[PoolId, object]) -> Iterat
 
 
 def _deferring(part: Assigned, first_deferred: Waiting) -> Assigned:
-    builds = [build for build, _ in part.builds()]
-    deferred = sum(build >= first_deferred and not build.public for build in builds)
+    part = replace(part, first_deferred=first_deferred)
+    deferred = sum(part.is_deferred(build) for build, _ in part.builds())
     return replace(part, deferred=min(deferred, part.waiting))

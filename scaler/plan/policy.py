@@ -10,6 +10,7 @@ Resources: TypeAlias = Mapping[str, int]
 
 JOBS = "jobs"
 ONE = 1000
+START_DEADLINE_SECONDS = 300
 
 
 class Share(Struct, frozen=True):
@@ -61,6 +62,7 @@ class Policy(Struct, frozen=True):
     backoff: Backoff | None = None
     cluster_name: str | None = None
     organizations: Mapping[str, ParallelJobs] = {}
+    start_deadline_seconds: int | None = None
 
     def priority(self, name: str | None) -> PriorityClass:
         return self.priority_classes[name] if name else PriorityClass()
@@ -69,6 +71,12 @@ class Policy(Struct, frozen=True):
     def pace(self) -> Backoff:
         """Jobs get stuck, and agents back off, even without the config file's section."""
         return self.backoff or _DEFAULT_PACE
+
+    @property
+    def start_deadline(self) -> int:
+        """How long work waits for one ScaledJob before the next one counts it too."""
+        default = min(START_DEADLINE_SECONDS, self.pace.pods_ready_timeout_seconds)
+        return self.start_deadline_seconds or default
 
 
 def budget_of(share: str) -> str:

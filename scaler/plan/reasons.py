@@ -40,10 +40,13 @@ def notes(
         yield f"{counted(want.wanted - want.goal, 'Job')} more, as some that exist can take no work"
     if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= fleet.maximum - 1:
         yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
+    if room.backoff and want.level >= want.wanted:
+        # Otherwise Jobs are held back, and the summary gives this reason.
+        yield room.backoff.reason
     if room.failing and not fleet.workers:
-        yield "other ScaledJobs come first for its builds, until one of its agents comes online"
+        yield "other ScaledJobs come first for its builds, until one of its Jobs starts"
     elif room.failing and fleet.shares_queue:
-        yield "other ScaledJobs come first for its queue, until one of its workers starts well"
+        yield "other ScaledJobs come first for its queue, until one of its Jobs starts"
     for part in assigned:
         yield from snapshot.backlogs[part.backlog].notes
         if part.waiting and not part.load.jobs_for(part.items):
@@ -52,6 +55,11 @@ def notes(
             yield f"{counted(part.without_room - part.deferred, 'build')} for which no ScaledJob has room"
         if part.deferred:
             yield f"{counted(part.deferred, 'build')} deferred until parallel jobs are free"
+        if part.overdue_jobs:
+            yield (
+                f"{counted(part.overdue_jobs, 'Job')} for work that has waited more than "
+                f"{snapshot.policy.start_deadline} s for another ScaledJob"
+            )
         if part.guessed:
             yield f"{counted(part.guessed, 'build')} on a guess: nothing shows that its agent is able"
         if part.unable:

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from scaler.plan import backoff
-from scaler.plan.backoff import GoodStart, Strikes
+from scaler.plan.backoff import Strikes, next_strikes
 from scaler.plan.budget.allot import misfit
+from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.fleet import Fleet
 from scaler.plan.memory import FleetMemory
 from scaler.plan.policy import Policy, Resources, budget_of
 from scaler.plan.promises import Promises
+from scaler.plan.retries import Retries, find_retries
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Observed, State
 
 
-class Room(Struct, frozen=True):
+class Room(Struct, frozen=True, kw_only=True):
     jobs: int
     why_none: str | None
     """Why KEDA will start no Job for it, whatever the level."""
@@ -26,66 +27,79 @@ class Room(Struct, frozen=True):
     """What a new Job will request."""
     promises: Promises
     promised: int
-    good_start: GoodStart
+    last_start_at: float
+    newest_job_at: float
     strikes: Strikes | None
-    doubts: int
-    """Its stuck Jobs of the present spec, unless a newer Job has started well."""
-    trial_due: bool
+    retries: Retries | None
 
     @property
     def failing(self) -> bool:
-        return bool(self.strikes or self.doubts)
+        """Whether it comes after the other ScaledJobs."""
+        return self.retries is not None
+
+    @property
+    def backoff(self) -> Retries | None:
+        """Its retries, if they limit how many Jobs it may start."""
+        return self.retries if self.retries and self.retries.holds_back else None
 
 
 def find_room(
     fleet: Fleet,
     jobs: Sequence[Observed],
     finished: Sequence[Observed],
-    before: FleetMemory,
+    previous: FleetMemory,
+    messages: MessageCount | None,
     snapshot: Snapshot,
 ) -> Room:
-    # Failing Jobs strand items that others could take, so with rivals it always backs off.
-    now, rules = snapshot.now, snapshot.policy.pace if fleet.has_rivals else snapshot.policy.backoff
-    newest_job_at = max(
-        (job.created_at for job in fleet.jobs[-1:] + fleet.finished[-1:]), default=0
-    )
-    promises = before.promises.renewed(newest_job_at)
+    now = snapshot.now
+    newest_jobs = fleet.jobs[-1:] + fleet.finished[-1:]
+    newest_job_at = max([previous.newest_job_at, *(job.created_at for job in newest_jobs)])
+    if previous.strikes:
+        # After a restart, the Job that caused the strike may no longer be in the cluster.
+        newest_job_at = max(newest_job_at, previous.strikes.job_created_at)
+    promises = previous.promises.renewed(newest_job_at)
     promised = promises.outstanding(fleet.created, now)
-    current = [each for each in (*jobs, *finished) if fleet.is_current(each.job)]
-    good_start = backoff.last_good_start(before.good_start, current)
-    strikes = before.strikes if rules else None
-    # Until it has called, the pool in which its agents are looked for is only assumed.
-    if rules and fleet.has_called:
-        strikes = backoff.judge(fleet, current, strikes, good_start, rules, now)
-    doubts = sum(backoff.is_in_doubt(fleet, each, good_start) for each in current)
-    trial_due = bool(
-        rules
-        and (strikes or doubts)
-        and not promised
-        and backoff.may_try(current, strikes, rules, now)
+
+    all_jobs = (*jobs, *finished)
+    current = [observed for observed in all_jobs if fleet.is_current(observed.job)]
+    start_times = (observed.verdict.started_at or 0 for observed in current)
+    last_start_at = max([previous.last_start_at, *start_times])
+
+    # Until KEDA has called, the pool in which we look for its agents is only assumed.
+    strikes = previous.strikes
+    if fleet.has_called:
+        strikes = next_strikes(
+            fleet, current, strikes, last_start_at, messages, snapshot.policy, now
+        )
+    retries = find_retries(
+        fleet,
+        all_jobs,
+        strikes,
+        messages,
+        snapshot,
+        newest_job_at=newest_job_at,
+        requested=promised,
     )
+
+    size, never_fits = _size(fleet, previous.size, snapshot.policy)
+    why_none = _why_none(fleet, previous, now)
     free = max(0, fleet.maximum - len(jobs) - promised)
-    # Trials that hang stay. The last place is kept for a new build, which may come after the trouble.
-    if free == 1 and doubts > 1 and not _has_build_after(newest_job_at, fleet, snapshot):
-        trial_due = False
-    size, unfit = _size(fleet, before.size, snapshot.policy)
-    why_none = _why_none(fleet, before, now)
-    if why_none or unfit:
+    if why_none or never_fits:
         free = 0
-    elif strikes:
-        free = min(free, int(trial_due))
+    elif retries and retries.holds_back:
+        free = min(free, retries.first_tries + retries.retry)
+
     return Room(
-        free, why_none, unfit, size, promises, promised, good_start, strikes, doubts, trial_due
-    )
-
-
-def _has_build_after(moment: float, fleet: Fleet, snapshot: Snapshot) -> bool:
-    """Messages have no times, so any counts."""
-    return any(
-        not items.builds or items.builds[-1].queued_at > moment
-        for backlog, rules in fleet.rules.items()
-        for items in snapshot.backlogs[backlog].waiting
-        if any(rule.matcher.fit(items.needs) for rule in rules)
+        jobs=free,
+        why_none=why_none,
+        misfit=never_fits,
+        size=size,
+        promises=promises,
+        promised=promised,
+        last_start_at=last_start_at,
+        newest_job_at=newest_job_at,
+        strikes=strikes,
+        retries=retries,
     )
 
 
@@ -124,7 +138,8 @@ def _size(fleet: Fleet, learnt: Resources | None, policy: Policy) -> tuple[Resou
 
 
 def covers(job: Observed, room: Room) -> bool:
-    """Whether a waiting item may rely on the Job. A trial may well fail, so no item relies on one."""
+    """Return whether a waiting item may rely on the Job while other ScaledJobs have room."""
     if job.state is State.STARTING:
-        return room.strikes is None or job.job.created_at < room.strikes.struck_at
+        # A Job that was created after a failure may well fail too.
+        return room.retries is None or job.job.created_at < room.retries.failing_since
     return job.state in (State.IDLE, State.BUSY)

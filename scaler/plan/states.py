@@ -29,6 +29,7 @@ class Cause(Enum):
     WARMING_UP = State.STARTING, "its pod runs, and cannot take work yet"
     ENDING = State.SPENT, "it is ending"
     EXITED = State.SPENT, "its agent has exited, and another container runs on"
+    WORKER_EXITED = State.SPENT, "its worker has exited, and another container runs on"
     DONE = State.SPENT, "its agent has run a build and gone offline"
     REMOVING = State.SPENT, "it is being removed"
     NOT_STARTED = State.STUCK, "its pod has not started in time"
@@ -43,6 +44,36 @@ class Cause(Enum):
         self.text = text
 
 
+class FailureKind(StrEnum):
+    """These values are stored in `state.json`, so they must not change."""
+
+    NO_START = "noStart"
+    CRASH = "crash"
+    """A worker exited with an error, which may be the fault of one message."""
+    NO_MESSAGE = "noMessage"
+    """A worker exited with 0, and the count of messages did not change."""
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    """Whether a Job has started or has failed. It is open until one of the two times is set."""
+
+    started_at: float | None = None
+    failed_at: float | None = None
+    failure: FailureKind = FailureKind.NO_START
+
+    @property
+    def has_started(self) -> bool:
+        return self.started_at is not None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.failed_at is not None
+
+    @property
+    def is_open(self) -> bool:
+        return self.started_at is None and self.failed_at is None
+
+
 class Observed(Struct, frozen=True, gc=False):
     """One Job with its evidence. A cycle also gets those of the cycle before."""
 
@@ -55,13 +86,12 @@ class Observed(Struct, frozen=True, gc=False):
     ties: Mapping[BacklogId, Tie] = {}
     online: tuple[BacklogId, float] | None = None
     """The pool in which its own agent was last seen online, and when that pod had started."""
+    online_since: float | None = None
+    """When the agent of its present pod came online, if one was seen."""
     worked: bool = False
     """It has been seen with a build."""
     exit: Exit | None = None
-    good_at: float | None = None
-    """When it started well, once that is shown."""
-    failed_at: float | None = None
-    """When its start failed, once that is shown."""
+    verdict: Verdict = Verdict()
 
     @property
     def state(self) -> State:

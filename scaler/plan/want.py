@@ -1,11 +1,11 @@
 """The third step of a cycle: from items and Jobs to a level. It is the formula of docs/sizing.md."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from scaler.plan.rules import FleetRule, Load, WarmStrategy
+from scaler.plan.retries import Retries
+from scaler.plan.rules import FleetRule, WarmStrategy
 
 
 class Have(Struct, frozen=True, kw_only=True):
@@ -14,15 +14,15 @@ class Have(Struct, frozen=True, kw_only=True):
     jobs: int = 0
     """All that KEDA counts, and those that were promised."""
     dead: int = 0
-    """Spent, or stuck and of an older spec."""
-    set_aside: int = 0
-    """Unable, or stuck and not in doubt. They are made up for when items wait, but not for warmth."""
-    in_doubt: int = 0
+    """Spent or stuck. They can take no work, so they are replaced."""
+    unable: int = 0
+    """Idle, but unable to run the builds that wait. They still count as warm Jobs."""
+    stuck_limited: int = 0
+    """The stuck Jobs whose replacements may get stuck as well."""
     receivers: int = 0
     """Busy with a message that has left the count."""
-    backing_off: bool = False
-    trial_due: bool = False
-    has_trial_work: bool = False
+    retries: Retries | None = None
+    has_work_to_retry: bool = False
     """An item that it matches waits, even if another ScaledJob was given it."""
 
 
@@ -36,10 +36,12 @@ class Want(NamedTuple):
     """The part of `wanted` that is not for warmth. A budget admits it first."""
     level: int
     """Before its budget has had its say."""
+    level_without_retry: int
+    """While it backs off: the level if only new work may get Jobs."""
 
 
 def want(
-    work: Sequence[tuple[int, Load]],
+    jobs_for_items: int,
     have: Have,
     rule: FleetRule,
     minimum: int,
@@ -48,29 +50,41 @@ def want(
     now: float,
     spares: int = 0,
 ) -> Want:
-    """`work` has, for each backlog, the items that are in progress here or were assigned here.
+    """`jobs_for_items` is for the items that are in progress here or were assigned here.
 
     `spares` are the learnt ones.
     """
-    need = have.receivers + sum(load.jobs_for(items) for items, load in work)
+    need = have.receivers + jobs_for_items
     warm = max(minimum, rule.warm_jobs_at(now))
     goal = max(warm, need) if rule.warm_strategy is WarmStrategy.ABSORB else warm + need
     goal = max(goal, need + spares)
 
-    # A Job in doubt is not made up for, which could have no end. One trial Job stands for them all.
     alive = have.jobs - have.dead
-    short = need - (alive - have.set_aside)
-    if have.trial_due and short + have.in_doubt > 0:
-        short = max(short, 1)
-    missing = max(short, goal - alive, int(have.trial_due and have.has_trial_work))
+    missing_for_items = need - (alive - have.unable)
+
+    # A stuck Job may be a healthy agent that we cannot match to its pod. Replacing such Jobs only to
+    # keep agents warm would never end, so with 2 warm Jobs at most 2 stuck ones are replaced.
+    not_replaced = max(0, have.stuck_limited - max(warm, spares))
+    missing_for_goal = goal - alive - not_replaced
+
+    # A failing ScaledJob comes after the others. Without a retry of its own it could never recover.
+    retries = have.retries
+    if retries and retries.retry and have.has_work_to_retry:
+        missing_for_goal = max(missing_for_goal, 1)
+    missing = max(missing_for_items, missing_for_goal)
 
     # KEDA counts a dead Job too. With 1 dead Job and 1 build, we ask for 2. With no build we ask
     # for 0, or KEDA would replace the dead one.
     wanted = int(min(maximum, have.jobs + missing if missing > 0 else goal))
-    for_items = min(wanted, max(minimum, have.jobs + short if short > 0 else need))
+    for_items = have.jobs + missing_for_items if missing_for_items > 0 else need
+    for_items = min(wanted, max(minimum, for_items))
 
-    # While it backs off, any level at all would have KEDA replace the next Job that fails.
-    level = wanted
-    if have.backing_off:
-        level = min(wanted, have.jobs + 1) if have.trial_due else 0
-    return Want(need, warm, goal, wanted, for_items, max(level, minimum))
+    level = level_without_retry = wanted
+    if retries and retries.holds_back:
+        first_tries = min(retries.first_tries, max(0, missing_for_items))
+        level_without_retry = min(wanted, have.jobs + first_tries)
+        level = min(wanted, have.jobs + first_tries + retries.retry)
+        if level <= have.jobs:
+            # With any level above 0, KEDA would at once replace the next Job that fails.
+            level = 0
+    return Want(need, warm, goal, wanted, for_items, max(level, minimum), level_without_retry)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from matchers import Needs, parse_demands
+from matchers import Needs, parse_agent_version, parse_demands
 from scaler.demo import agent_pool
 from scaler.demo.agent_pool import AgentPool, Request
 from scaler.failure import Cause, Failure
@@ -121,7 +121,7 @@ class Organization:
                 running.append(
                     Running(
                         id=build.id,
-                        needs=Needs(parse_demands(build.demands)),
+                        needs=_needs_of(build),
                         agent=build.agent.name.lower(),
                         queued_at=build.queued_at,
                         assigned_at=build.assigned_at or 0,
@@ -133,14 +133,17 @@ class Organization:
                 )
                 continue
             if build.demands not in known:
-                demands = parse_demands(build.demands)
-                able = (
-                    agent.name.lower()
-                    for agent in listed
-                    if demands and agent.can_run(build.demands)
-                )
-                known[build.demands] = Needs(demands, frozenset(able), any_agent=not demands)
+                able = [agent.name.lower() for agent in listed if agent.can_run(build.demands)]
+                needs = _needs_of(build)
+                if not needs.demands and len(able) == len(listed):
+                    known[build.demands] = needs._replace(any_agent=True)
+                else:
+                    known[build.demands] = needs._replace(agents=frozenset(able))
             waiting.append(
                 (known[build.demands], Waiting(build.queued_at, build.id, name, build.public))
             )
         return Builds(classify(waiting), tuple(running))
+
+
+def _needs_of(build: Request) -> Needs:
+    return Needs(parse_demands(build.demands), agent_version=parse_agent_version(build.demands))

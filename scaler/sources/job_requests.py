@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from matchers import Needs, parse_demands
+from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import ItemClass, Running, Waiting, classify
 
@@ -107,7 +107,8 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
         able = frozenset(
             [sys.intern(agent.name.casefold()) for agent in request.matched_agents or ()]
         )
-        needs = Needs(_demands(request.demands or ()), able, request.matches_all_agents_in_pool)
+        lines = request.demands or ()
+        needs = Needs(_demands(lines), able, request.matches_all_agents_in_pool, _version(lines))
         needs, number = known.setdefault(needs, needs), request.request_id
         parts = (each.name for each in (request.definition, request.owner) if each and each.name)
         name = " #".join(part[:_LONGEST_NAME] for part in parts)
@@ -135,3 +136,4 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
 
 
 _demands = lru_cache(maxsize=4096)(parse_demands)
+_version = lru_cache(maxsize=4096)(parse_agent_version)

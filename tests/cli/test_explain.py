@@ -51,7 +51,7 @@ async def test_an_unknown_name_or_a_wrong_port_is_a_message(client):
     assert "no status at" in await run(COMMAND, "explain", "--url", f"{url}/other", expect=1)
 
 
-def test_it_gives_priority_wait_and_the_time_of_the_next_trial():
+def test_it_gives_priority_wait_and_the_time_of_the_next_retry():
     report = Report(
         namespace="ci", name="a", share="root", priority=110, wait=3720, strikes=2, next_trial_at=90
     )
@@ -59,5 +59,5 @@ def test_it_gives_priority_wait_and_the_time_of_the_next_trial():
         render(Status(now=60, cluster_view=True, not_answering=None, scaled_jobs=(report,)))
     )[1:] == [
         "  share root, priority 110, has waited 1 h 2 min for room",
-        "  strike 2; the trial Job is due 00:01:30 UTC",
+        "  strike 2; the next retry is due 00:01:30 UTC",
     ]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.sim.workload import Program, ScaledJob
+from tests.support.simulations import waits
 
 HEALTHY = Program(node_seconds=(120, 120), register_seconds=(10, 10))
 HANGS = replace(HEALTHY, fault="hang")
@@ -12,14 +13,14 @@ GPU = {"demands": "gpu"}
 HOUR = 3600
 
 
-def waits(builds):
-    return [
-        build.assigned_at - build.queued_at if build.agent else float("inf") for build in builds
-    ]
-
-
-@pytest.mark.parametrize("code", [0, 1])
-def test_newer_builds_that_leave_the_pool_do_not_excuse_a_pod_that_exits(simulate, config, code):
+@pytest.mark.parametrize(
+    ("code", "moves_on_after"),
+    # An exit with 0 may have followed one of the other builds, so only the deadline moves this one.
+    [(0, 300 + 30), (1, 100)],
+)
+def test_a_build_moves_on_from_pods_that_exit_while_newer_builds_leave_the_pool(
+    simulate, config, code, moves_on_after
+):
     exits = Program(fault="exit", exit_code=code, register_seconds=(45, 45))
     dear = ScaledJob("dear", GPU | {"cost": 9}, replace(HEALTHY, has=["gpu"]), phase=3)
     sim = simulate(ScaledJob("cheap", GPU, exits), dear, config=config)
@@ -28,15 +29,18 @@ def test_newer_builds_that_leave_the_pool_do_not_excuse_a_pod_that_exits(simulat
         plain = sim.queue()
         if sim.run(31) and not plain.agent:
             sim.organization.finish(plain, "canceled")
-    assert waits([build])[0] <= 100 + 130
+    sim.run(HOUR)
+    assert waits([build])[0] <= moves_on_after + 130
 
 
-def test_one_cancelled_build_does_not_excuse_ten_pods_that_exit(simulate):
+def test_a_cancelled_build_excuses_only_the_pods_that_ran_when_it_left(simulate):
     exits = Program(fault="exit", exit_code=0, register_seconds=(45, 45))
     sim = simulate(ScaledJob("cheap", {}, exits), ScaledJob("dear", {"cost": 1}, HEALTHY, phase=3))
     first, *others = sim.queue(count=10)
     sim.run(10).organization.finish(first, "canceled")
-    assert max(sim.run(200) and waits(others)) <= 65 + 130
+    sim.run(HOUR)
+    rounds_of_failed_pods = 2
+    assert max(waits(others)) <= rounds_of_failed_pods * 65 + 130
 
 
 def test_short_builds_beside_one_that_nobody_can_run_cause_no_strike(simulate):
@@ -54,7 +58,7 @@ def test_builds_that_only_another_machine_can_run_do_not_each_cost_a_job(simulat
     assert sim.totals() == [2]
 
 
-def test_the_last_place_is_kept_for_a_build_that_comes_after_an_outage(simulate):
+def test_slowed_retries_leave_a_place_for_a_build_that_comes_after_an_outage(simulate):
     agents = ScaledJob("a", {}, HANGS, maximum=5)
     sim = simulate(agents)
     first = sim.queue()
@@ -66,14 +70,17 @@ def test_the_last_place_is_kept_for_a_build_that_comes_after_an_outage(simulate)
 
 
 @pytest.mark.parametrize("once", [True, False])
-def test_healthy_agents_that_cannot_be_tied_are_not_held_to_trials(simulate, config, once):
+def test_healthy_agents_that_cannot_be_tied_still_get_a_job_for_each_new_build(
+    simulate, config, once
+):
     program = replace(HEALTHY, own_name=True, host="other", once=once)
     sim = simulate(ScaledJob("a", {}, program, minimum=1), config=config).run(HOUR)
     builds = sim.queue(count=20, seconds=900)
-    assert (sim.run(200).events("BackOff"), max(waits(builds)) <= 30 + 130) == ([], True)
+    sim.run(200)
+    assert max(waits(builds)) <= 30 + 130
 
 
-def test_an_old_stuck_job_earns_no_new_strike_after_a_restart(simulate):
+def test_an_old_stuck_job_delays_no_build_after_a_restart(simulate):
     agents = ScaledJob("a", {}, HANGS)
     sim = simulate(agents)
     sim.queue()
@@ -81,7 +88,8 @@ def test_an_old_stuck_job_earns_no_new_strike_after_a_restart(simulate):
     agents.program = HEALTHY
     sim.run(HOUR).restart()
     builds = sim.run(120).queue(count=10)
-    assert (len(sim.run(400).events("BackOff")), sorted(waits(builds))[8] <= 30 + 130) == (1, True)
+    sim.run(400)
+    assert max(waits(builds)) <= 30 + 130
 
 
 @pytest.mark.parametrize("cheap", [{"paused": True}, {"program": HANGS, "maximum": 1}], ids=str)

@@ -29,6 +29,8 @@ def test_builds_that_wait_for_a_parallel_job_get_one_job_each(simulate, config, 
 @pytest.mark.parametrize("own_name", [False, True])
 def test_agents_that_take_a_minute_to_register_start_one_each(simulate, config, own_name):
     program = replace(REAL, has=["npm"], register_seconds=(60, 60), own_name=own_name)
+    # The slowest nodes take 600 s, which is longer than the default deadline.
+    config = {"startDeadlineSeconds": "700"} | (config or {})
     sim = simulate(*(ScaledJob(name, {}, program) for name in "abc"), config=config)
     assert all_succeed(sim, sim.queue("npm", count=40))
     assert (sim.totals(), sim.events("BackOff")) == ([40, 0, 0], [])
@@ -59,11 +61,18 @@ def test_pods_that_wait_for_a_node_are_not_all_doubled(simulate, config):
     assert sim.totals() == [12]
 
 
-def test_a_stuck_job_is_not_made_up_for_merely_to_keep_jobs_warm(simulate, config):
-    untieable = replace(REAL, own_name=True, host="other")
-    assert simulate(ScaledJob("a", {"warmJobs": 2}, untieable), config=config).run(
-        2 * HOUR
-    ).totals() == [2]
+@pytest.mark.parametrize("once", [True, False])
+def test_warm_agents_that_cannot_be_matched_to_their_pods_are_at_most_doubled(
+    simulate, config, once
+):
+    unmatched = replace(REAL, own_name=True, host="other", once=once)
+    sim = simulate(ScaledJob("a", {"warmJobs": 3}, unmatched), config=config)
+
+    for _ in range(5):
+        sim.run(HOUR).queue(seconds=100)
+    sim.run(HOUR)
+
+    assert sim.counts() == [2 * 3]
 
 
 def test_each_guess_is_tried_once_until_one_can_run_the_build(simulate):

@@ -1,11 +1,13 @@
 """Jobs follow the organization's parallel jobs, and keep those in use."""
 
 from dataclasses import replace
+from statistics import mean
 
 import pytest
 
 from scaler.sim.azure import URL
 from scaler.sim.workload import Program, ScaledJob
+from tests.support.simulations import waits
 
 PROGRAM = Program(node_seconds=(80, 80), register_seconds=(10, 10), work_seconds=(120, 1200))
 LONG = replace(PROGRAM, work_seconds=(9000, 9000))
@@ -33,16 +35,18 @@ def usage(sim, count):
         used.append((len(pool.requests) - len(pool.waiting)) / count)
         jobs.append(sum(sim.counts()))
         sim.run(5)
-    return sum(used) / len(used), max(jobs)
+    return sum(used) / len(used), jobs
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_nearly_all_stay_in_use_with_few_jobs(limited, seed):
     sim = limited(ScaledJob("agents", {}, PROGRAM), count=25, ahead=None, seed=seed)
     sim.queue(count=200)
-    used, most = usage(sim, 25)
+    used, jobs = usage(sim, 25)
     assert used >= 0.95
-    assert most <= 40
+    # The first Jobs start before any duration is known, and the first builds to end are short ones.
+    assert max(jobs) <= 60
+    assert max(jobs[len(jobs) // 2 :]) <= 40
     assert sim.totals() == [200]
 
 
@@ -59,6 +63,49 @@ def test_short_builds_get_as_many_more_jobs_as_they_need(limited):
     )
     sim.queue(count=1000)
     assert usage(sim, 10)[0] >= 0.9
+
+
+def test_builds_of_seconds_keep_the_parallel_jobs_in_use_with_few_jobs(limited):
+    program = Program(node_seconds=(2, 2), work_seconds=(8, 8))
+    sim = limited(ScaledJob("agents", {}, program, interval=1), count=5, ahead=None)
+    builds = sim.queue(count=60)
+
+    most_jobs = 0
+    while not all(build.result for build in builds) and sim.elapsed < 600:
+        most_jobs = max(most_jobs, *sim.run(0.5).counts())
+
+    seconds_of_work = 60 * 8
+    assert seconds_of_work / (5 * sim.elapsed) >= 0.9
+    assert most_jobs <= 15
+
+
+@pytest.mark.parametrize(
+    ("parallel_jobs", "builds", "build_seconds", "node_seconds"),
+    [
+        (1, 30, 10, 240),
+        (2, 50, 20, 300),
+        (5, 100, 30, 300),
+        (10, 100, 60, 300),
+        (10, 100, 600, 300),
+        (2, 50, 20, 600),
+    ],
+)
+def test_stating_the_limit_adds_at_most_one_start_and_one_poll_to_the_mean_wait(
+    simulate, parallel_jobs, builds, build_seconds, node_seconds
+):
+    program = Program(node_seconds=(node_seconds, node_seconds), register_seconds=(15, 15))
+
+    def mean_wait(config):
+        sim = simulate(ScaledJob("agents", {}, program), config=config)
+        sim.organization.parallel_jobs = parallel_jobs
+        queued = sim.run(10).queue(count=builds, seconds=build_seconds)
+        sim.run_until(lambda: queued[-1].agent, 4 * 3600, step=60)
+        return mean(waits(queued))
+
+    without_limit = mean_wait(None)
+    with_limit = mean_wait({"organizations": {URL: {"parallelJobs": str(parallel_jobs)}}})
+
+    assert with_limit <= without_limit + (node_seconds + 15) + 30 < 4 * 3600
 
 
 def test_builds_on_vms_and_in_other_pools_count_and_public_ones_do_not(limited):

@@ -146,10 +146,10 @@ def test_every_runnable_build_runs_no_busy_job_goes_and_creation_is_bounded(simu
         removing = {removal.agent for removal in sim.stored().removals}
         ours = [a for a in sim.agents() if a.id not in removing and not hasattr(a, "by_hand")]
         assert all(agent.enabled for agent in ours), seed
-        # Each build may be tried on each ScaledJob. Failed starts and warm Jobs come on top.
+        # Each build may be tried twice on each ScaledJob. Retries and warm Jobs come on top.
         # KEDA replaces a failing Job of minReplicaCount whatever the answer.
         asked_for = [job for job in sim.jobs if not (job.owner.minimum and job.program.fault)]
-        assert len(asked_for) <= (len(trouble.builds) + 10) * len(sim.scaled_jobs), seed
+        assert len(asked_for) <= (2 * len(trouble.builds) + 10) * len(sim.scaled_jobs), seed
         happened += trouble.happened + Counter(removal=len(sim.deletions))
         happened["strike"] += len(sim.events("BackOff"))
     races = ("a disabled agent had a build", "late write", "late deletion", "removal", "strike")

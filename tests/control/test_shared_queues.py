@@ -66,7 +66,11 @@ def test_the_workers_of_one_whose_trigger_fails_cover_nothing(simulate):
     assert sim.run(70).counts() == [4, 3]
 
 
-@pytest.mark.parametrize(("fault", "seconds"), [("exit", 300), ("node", 1200), ("image", 1200)])
+@pytest.mark.parametrize(
+    ("fault", "seconds"),
+    # A pending pod keeps its message for the start deadline. Then come a poll and a start.
+    [("exit", 300), ("node", 300 + 30 + 180), ("image", 300 + 30 + 180)],
+)
 def test_work_moves_on_from_one_whose_jobs_do_not_start_and_comes_back(
     simulate, config, fault, seconds
 ):
@@ -74,6 +78,7 @@ def test_work_moves_on_from_one_whose_jobs_do_not_start_and_comes_back(
     sim = simulate(spot, on_demand, config=config)
     sim.send(spot, 3)
     assert sim.run_until(lambda: sim.azure.queues["q"].locked == 3, seconds)
+    sim.run_to(1200)
     assert "other ScaledJobs come first for its queue" in sim.notes(spot)
     assert len(sim.created(on_demand)) == 3
     for job in sim.unfinished(spot):

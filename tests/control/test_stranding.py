@@ -116,9 +116,10 @@ def test_an_agent_that_was_disabled_by_hand_is_made_up_for_and_kept(simulate, co
     sim = simulate(ScaledJob("agents", keys, HEALTHY), config=config).run(200)
     (agent,) = sim.agents()
     agent.enabled = False
-    assert sim.run(HOUR).totals() == [1]
-    assert wait_of(sim, sim.queue()) <= 30 + 130
-    assert (sim.run(HOUR).agents(), agent.enabled, sim.deletions) == ([agent], False, [])
+    assert sim.run(HOUR).totals() == [2]
+    assert wait_of(sim, sim.queue()) == 0
+    sim.run(HOUR)
+    assert (agent in sim.agents(), agent.enabled, sim.deletions) == (True, False, [])
 
 
 def test_an_agent_that_goes_offline_covers_nothing(simulate, config):

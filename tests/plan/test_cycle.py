@@ -100,15 +100,15 @@ CASES = {
         [""],
         [0, 1],
     ),
-    "a stuck Job is not made up for at once": (
+    "a stuck Job leaves one retry for two old builds": (
         [fleet("a", jobs=(job("a1", pending_since=0),))],
-        [""],
-        [0],
-    ),
-    "unless its spec is old": (
-        [fleet("a", generation=2, jobs=(job("a1", pending_since=0),))],
-        [""],
+        ["", ""],
         [2],
+    ),
+    "a stuck Job of an older spec causes no backoff": (
+        [fleet("a", generation=2, jobs=(job("a1", pending_since=0),))],
+        ["", ""],
+        [3],
     ),
     "a Job that finished after the reading took its build": (
         [fleet("a", finished=(job("a1", finished_at=NOW, succeeded=True),))],
@@ -137,8 +137,8 @@ CASES = {
     ),
     "a Job of no known generation is current": (
         [fleet("a", jobs=(job("a1", generation=0, pending_since=0),))],
-        [""],
-        [0],
+        ["", ""],
+        [2],
     ),
     "a build that matches nobody starts nothing": ([fleet("a", GO)], ["zip"], [0]),
 }
@@ -147,7 +147,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_each_waiting_build_goes_to_one_scaled_job(case):
     fleets, waiting, expected = CASES[case]
-    assert levels(fleets, waiting) == expected
+    assert levels(fleets, waiting, waited=200) == expected
 
 
 @pytest.mark.parametrize(

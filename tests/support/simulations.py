@@ -70,7 +70,14 @@ class Observed(Simulation):
 
 
 class BuiltIn(Observed):
-    """The same world, in which KEDA asks its own triggers. The scaler runs, and is never called."""
+    """The same world, in which KEDA asks its own triggers."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._replica.task.cancel()
+
+    def restart(self, **_):
+        """There is no scaler to restart."""
 
     async def _metrics(self, scaled_job):
         if self.azure.is_down:

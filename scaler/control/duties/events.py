@@ -16,7 +16,6 @@ from scaler.control.report import Unmatched
 from scaler.failure import Failure
 from scaler.plan.account.incidents import Reason
 from scaler.plan.backlog import BacklogId, build_label
-from scaler.plan.policy import Policy
 from scaler.text import printable
 from scaler.turns import all_in_turns
 
@@ -44,7 +43,7 @@ async def post(clock: Clock, groups: Groups, kube: Kube) -> None:
             log.warning("cannot post an event", why=failure.message)
 
 
-async def tell_lasting_causes(clock: Clock, groups: Groups, policy: Policy, calls: Calls) -> None:
+async def tell_lasting_causes(clock: Clock, groups: Groups, calls: Calls) -> None:
     """Each once for a ScaledJob, however many pods or builds it has. Every lost build is told."""
     first_seen: dict[Hashable, float] = {}
     told: dict[Hashable, float] = {}
@@ -55,7 +54,7 @@ async def tell_lasting_causes(clock: Clock, groups: Groups, policy: Policy, call
         ours = [known for known in groups.registry.scaled_jobs.values() if known.has_called]
         alone = (call for call in calls if not call.in_cluster)
         refused = dict(await all_in_turns(clock, causes.unmatched_builds(ours, alone, now)))
-        found = ((known.spec, list(_causes(groups, known, refused, policy))) for known in ours)
+        found = ((known.spec, list(_causes(groups, known, refused))) for known in ours)
         for spec, own in await all_in_turns(clock, found):
             for reason, message in own:
                 is_loss = reason == Reason.LOST
@@ -72,13 +71,12 @@ def _causes(
     groups: Groups,
     known: KnownScaledJob,
     unmatched: dict[BacklogId, list[Unmatched]],
-    policy: Policy,
 ) -> Iterator[tuple[str, str]]:
     for incident in causes.incidents(groups, known.spec.key):
         if incident.reason:
             yield incident.reason, f"{incident.pod}: {incident.sentence}"
     reasons = set()
-    for build, why in causes.why_waiting(groups, known.spec.key, policy):
+    for build, why in causes.why_waiting(groups, known.spec.key):
         if why.reason and why.reason not in reasons:
             reasons.add(why.reason)
             yield why.reason, f"{build_label(build)} waits: {why.text}"

@@ -6,8 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from scaler.plan.cycle import Outcome
-from scaler.plan.evidence.departures import Exit
-from scaler.plan.states import Cause, Observed, State
+from scaler.plan.states import Cause, FailureKind, Observed, State
 
 _HOW_TO_TIE = "; if one runs there, name it after its pod or set agentNamePattern"
 
@@ -55,6 +54,7 @@ _REASONS = {
     Cause.NOT_REGISTERED: Reason.NOT_REGISTERED,
     Cause.EXITED_UNSEEN: Reason.FAILED_START,
     Cause.EXITED: Reason.SIDECAR,
+    Cause.WORKER_EXITED: Reason.SIDECAR,
     Cause.DONE: Reason.OFFLINE,
     Cause.OFFLINE: Reason.OFFLINE,
     Cause.DISABLED: Reason.DISABLED,
@@ -90,22 +90,26 @@ def of_jobs(outcome: Outcome) -> Iterator[Incident]:
             yield incident
 
 
-def failed_start(outcome: Outcome, before: Incident | None) -> Incident | None:
-    """The last pod that ended before it was of use. It stands until a later one starts well."""
-    seen = outcome.seen
-    for each in seen.finished:
-        if not (end := each.job.end) or not seen.fleet.is_current(each.job) or each.good_at:
+def failed_start(outcome: Outcome, previous: Incident | None) -> Incident | None:
+    """Return the last pod that ended before it was of use. It stands until a later one starts."""
+    observation = outcome.seen
+    fleet = observation.fleet
+    latest = previous
+    for observed in observation.finished:
+        end = observed.job.end
+        if end is None or not observed.verdict.has_failed or not fleet.is_current(observed.job):
             continue
-        if _was_of_no_use(each, workers=seen.fleet.workers) and (
-            before is None or end.at > before.since
-        ):
-            unseen = "" if seen.fleet.workers else " before any agent of it was seen online"
-            before = Incident(Reason.FAILED_START, end.at, end.pod, end.text + unseen)
-    return before if before and before.since > seen.room.good_start.at else None
+        if latest is None or end.at > latest.since:
+            text = end.text + _what_was_missing(observed, is_worker=fleet.workers)
+            latest = Incident(Reason.FAILED_START, end.at, end.pod, text)
+    return latest if latest and latest.since > observation.room.last_start_at else None
 
 
-def _was_of_no_use(seen: Observed, *, workers: bool) -> bool:
-    """Even with no build waiting: a warm agent with an expired token exits with 0, again and again."""
-    if seen.failed_at or seen.exit is Exit.HAD_NO_WORK:
-        return True
-    return seen.job.crash is not None and (workers or seen.exit is Exit.MAY_HAVE_WORKED)
+def _what_was_missing(observed: Observed, *, is_worker: bool) -> str:
+    if observed.verdict.failure is FailureKind.NO_MESSAGE:
+        return ", and the count of messages did not change while it ran"
+    if is_worker:
+        return ""
+    if observed.online_since is not None:
+        return " soon after its agent came online, without having taken a build"
+    return " before any agent of it was seen online"

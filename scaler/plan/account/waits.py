@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from matchers import Needs
-from scaler.plan import backoff, reasons
+from scaler.plan import reasons
 from scaler.plan.account.incidents import Reason, of_job, pod_of
 from scaler.plan.assign.backlogs import Assigned
 from scaler.plan.assign.unmatched import demands_text
 from scaler.plan.backlog import Backlog, Waiting
 from scaler.plan.cycle import Outcome
-from scaler.plan.policy import Policy
 from scaler.plan.states import Cause, Observed, State
 from scaler.text import counted
 
@@ -35,9 +34,7 @@ class Why(NamedTuple):
     """For an event, unless one about the pod says it all."""
 
 
-def why_waiting(
-    outcome: Outcome, part: Assigned, pool: Backlog, policy: Policy
-) -> Iterator[tuple[Waiting, Why]]:
+def why_waiting(outcome: Outcome, part: Assigned, pool: Backlog) -> Iterator[tuple[Waiting, Why]]:
     """`pool` is the latest reading, which says what the plan's did."""
     seen, per_job = outcome.seen, part.load.items_per_job
     usable = [
@@ -57,7 +54,7 @@ def why_waiting(
         elif place // per_job < ordered:
             yield build, Why("KEDA is told to start a Job for it")
         else:
-            yield build, _without_job(outcome, part, policy, is_deferred=place >= part.allowed)
+            yield build, _without_job(outcome, part, is_deferred=place >= part.allowed)
     idle = (job for job in seen.jobs if job.cause is Cause.ONLINE)
     pod = next(map(pod_of, idle), None)
     for items in part.unrunnable_builds:
@@ -91,12 +88,12 @@ def _lacking(needs: Needs, pod: str | None, reason: Reason | None) -> Why:
     return Why(text, pod, reason)
 
 
-def _without_job(outcome: Outcome, part: Assigned, policy: Policy, *, is_deferred: bool) -> Why:
+def _without_job(outcome: Outcome, part: Assigned, *, is_deferred: bool) -> Why:
     room, decision = outcome.seen.room, outcome.decision
     if why := room.why_none or room.misfit:
         return Why(f"its ScaledJob takes no new work: {why}", reason=Reason.NO_ROOM)
-    if room.strikes:
-        return Why(f"its ScaledJob is {backoff.describe(room.strikes, policy.pace)}")
+    if room.backoff:
+        return Why(f"its Job is held back: {decision.held_back_by or room.backoff.reason}")
     if not part.load.jobs_for(part.in_progress + part.waiting):
         return Why(reasons.within_threshold(part.load))
     if is_deferred:

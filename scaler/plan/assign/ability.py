@@ -1,11 +1,11 @@
 """Which waiting builds a ScaledJob's agents can run. That is Azure's to say, in `matchedAgents`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Backlog, Demands, ItemClass
+from scaler.plan.backlog import Backlog, ItemClass, Requirements, requirements_of
 from scaler.plan.fleet import Fleet
 from scaler.plan.states import Cause, Observed
 
@@ -15,7 +15,7 @@ UNABLE_SECONDS = 900
 
 
 class Unable(Struct, frozen=True, gc=False):
-    """Agents of the present spec could not run builds with some demands."""
+    """Agents of the present spec could not run builds with some requirements."""
 
     at: float
     job_created_at: float
@@ -35,24 +35,22 @@ class Unable(Struct, frozen=True, gc=False):
 
 
 class Ability(NamedTuple):
-    of_idle_jobs: Mapping[str, Mapping[Demands, bool]]
-    """By name. Where Azure has not said yet, the demands are left out and the trigger is believed."""
-    unable: Mapping[Demands, Unable]
+    of_idle_jobs: Mapping[str, Mapping[Requirements, bool]]
+    """By name. Where Azure has not said yet, the class is left out and the trigger is believed."""
+    unable: Mapping[Requirements, Unable]
 
 
 def judge_ability(
     fleet: Fleet,
     jobs: Sequence[Observed],
-    passed_over: Iterable[Demands],
     pool: Backlog,
     classes: Sequence[ItemClass],
-    before: Mapping[Demands, Unable],
+    before: Mapping[Requirements, Unable],
 ) -> Ability:
     """`classes` are the waiting builds that the ScaledJob's triggers match."""
     known = {key: entry for key, entry in before.items() if pool.at - entry.at < UNABLE_SECONDS}
     unable, of_idle_jobs = dict(known), {}
-    unable.update(dict.fromkeys(passed_over, Unable(pool.at, pool.at)))
-    able: set[Demands] = set()
+    able: set[Requirements] = set()
     for each in jobs:
         if each.cause not in (Cause.ONLINE, Cause.BUILD):
             continue
@@ -61,26 +59,29 @@ def judge_ability(
         can = {}
         for items in classes:
             needs, queued_at = items.needs, items.builds[0].queued_at
+            requirements = requirements_of(needs)
             if names and (needs.any_agent or not names.isdisjoint(needs.agents)):
-                can[needs.demands] = True
+                can[requirements] = True
             elif each.cause is Cause.BUILD:
                 # It was given a newer build, so it is not just slow to be listed.
                 if any(build.queued_at > queued_at for build in builds):
-                    can[needs.demands] = False
+                    can[requirements] = False
             else:
-                since = each.since if needs.demands in known else max(each.since, queued_at)
+                since = each.since if requirements in known else max(each.since, queued_at)
                 if pool.at - since >= UNLISTED_SECONDS:
-                    can[needs.demands] = False
+                    can[requirements] = False
         if each.cause is Cause.ONLINE:
             of_idle_jobs[each.job.name] = can
         if is_current:
-            able.update(build.needs.demands for build in builds)
-            for demands, is_able in can.items():
+            able.update(requirements_of(build.needs) for build in builds)
+            for requirements, is_able in can.items():
                 if is_able:
-                    able.add(demands)
+                    able.add(requirements)
                 else:
                     created_at = each.job.created_at
-                    last = unable.get(demands) or Unable(pool.at, created_at)
+                    last = unable.get(requirements) or Unable(pool.at, created_at)
                     several = last.several or last.job_created_at != created_at
-                    unable[demands] = Unable(pool.at, max(last.job_created_at, created_at), several)
+                    unable[requirements] = Unable(
+                        pool.at, max(last.job_created_at, created_at), several
+                    )
     return Ability(of_idle_jobs, {key: entry for key, entry in unable.items() if key not in able})

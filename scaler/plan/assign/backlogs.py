@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -10,12 +11,21 @@ from matchers import Needs
 from scaler.plan.assign.ability import Ability, Unable, judge_ability
 from scaler.plan.assign.clusters import Turns, our_turn, turns_of
 from scaler.plan.assign.hand_out import Candidates, Given, Offer, Spare, candidates, hand_out
-from scaler.plan.backlog import Backlog, BacklogId, Demands, ItemClass, PoolId, Waiting
+from scaler.plan.backlog import (
+    Backlog,
+    BacklogId,
+    ItemClass,
+    PoolId,
+    Requirements,
+    Waiting,
+    requirements_of,
+)
 from scaler.plan.fleet import Key
 from scaler.plan.observe import Observation
 from scaler.plan.room import covers
 from scaler.plan.rules import Load, joint_load
 from scaler.plan.snapshot import Snapshot
+from scaler.plan.states import State
 
 
 class Assigned(Struct, frozen=True, kw_only=True, gc=False):
@@ -30,16 +40,23 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
     without_room: int
     unrunnable: int
     in_other_clusters: int
-    has_trial_work: bool
-    unable: Mapping[Demands, Unable]
+    has_work_to_retry: bool
+    unable: Mapping[Requirements, Unable]
     awaits_listing: bool
     """Azure has yet to say whether some idle agent can run some waiting build."""
     unable_jobs: tuple[str, ...]
     """Idle Jobs that got nothing, as they cannot run what the ScaledJob was given."""
     given_builds: tuple[ItemClass, ...]
     unrunnable_builds: tuple[ItemClass, ...]
+    idle_agents: Mapping[str, Mapping[Requirements, bool]]
+    """By the name of each idle Job, whether Azure says that its agent can run each class."""
     deferred: int = 0
     """Waiting builds that get no Job yet, as no parallel job would be free for them."""
+    first_deferred: Waiting | None = None
+    overdue_jobs: int = 0
+    """The Jobs that it adds for items which have waited too long for another ScaledJob."""
+    next_overdue_at: float | None = None
+    """When one of its own items passes its next start deadline."""
 
     @property
     def items(self) -> int:
@@ -50,11 +67,15 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
         return self.waiting - self.deferred
 
     @property
-    def work(self) -> tuple[int, Load]:
-        """The items that need Jobs now. Deferring leaves one Job for each build that may run."""
+    def jobs_needed(self) -> int:
+        jobs = self.load.jobs_for(self.items)
         if self.deferred:
-            return min(self.load.jobs_for(self.items), self.items - self.deferred), Load()
-        return self.items, self.load
+            # Deferring leaves one Job for each build that may run.
+            jobs = min(jobs, self.items - self.deferred)
+        return jobs + self.overdue_jobs
+
+    def is_deferred(self, build: Waiting) -> bool:
+        return self.first_deferred is not None and build >= self.first_deferred and not build.public
 
     def builds(self) -> list[tuple[Waiting, Needs]]:
         """Those that it was given, oldest first."""
@@ -65,10 +86,7 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
 def assign(
     snapshot: Snapshot, observations: Sequence[Observation]
 ) -> Mapping[Key, tuple[Assigned, ...]]:
-    readers: dict[BacklogId, list[Observation]] = {backlog: [] for backlog in snapshot.backlogs}
-    for seen in observations:
-        for read in seen.fleet.rules:
-            readers[read].append(seen)
+    readers = readers_by_cost(snapshot, observations)
     assigned: dict[Key, tuple[Assigned, ...]] = {seen.fleet.key: () for seen in observations}
 
     def turn(backlog: Backlog) -> float:
@@ -76,15 +94,28 @@ def assign(
         return math.inf if isinstance(backlog.id, PoolId) else len(readers[backlog.id])
 
     for backlog in sorted(snapshot.backlogs.values(), key=turn):
-        own = sorted(readers[backlog.id], key=lambda seen: _cost(seen, backlog))
+        own = readers[backlog.id]
         parts = _assign(backlog, own, assigned, snapshot.policy.cluster_name)
         for seen, part in zip(own, parts, strict=True):
             assigned[seen.fleet.key] += (part,)
     return assigned
 
 
-def _cost(seen: Observation, backlog: Backlog) -> int:
-    return min(rule.cost for rule in seen.fleet.rules[backlog.id])
+def readers_by_cost(
+    snapshot: Snapshot, observations: Sequence[Observation]
+) -> dict[BacklogId, list[Observation]]:
+    """Return the ScaledJobs that read each backlog, the cheapest first."""
+    readers: dict[BacklogId, list[Observation]] = {backlog: [] for backlog in snapshot.backlogs}
+    for observation in observations:
+        for backlog_id in observation.fleet.rules:
+            readers[backlog_id].append(observation)
+    for backlog_id, own in readers.items():
+        own.sort(key=partial(_cost, backlog_id))
+    return readers
+
+
+def _cost(backlog_id: BacklogId, observation: Observation) -> int:
+    return min(rule.cost for rule in observation.fleet.rules[backlog_id])
 
 
 def _assign(
@@ -100,7 +131,6 @@ def _assign(
         judge_ability(
             seen.fleet,
             seen.jobs,
-            seen.passed_over,
             backlog,
             own,
             seen.before.unable.get(backlog.id, {}),
@@ -130,12 +160,13 @@ def _assign(
                 without_room=own.without_room,
                 unrunnable=own.unrunnable,
                 in_other_clusters=elsewhere[who],
-                has_trial_work=seen.room.failing and _has_trial_work(who, offer, classes),
+                has_work_to_retry=seen.room.failing and _has_work_to_retry(who, offer, classes),
                 unable=offer.unable,
                 awaits_listing=any(
                     len(can) < len(matched[who]) for can in abilities[who].of_idle_jobs.values()
                 ),
                 unable_jobs=_unable_jobs(abilities[who], own, load),
+                idle_agents=abilities[who].of_idle_jobs,
                 given_builds=tuple(own.builds),
                 unrunnable_builds=tuple(own.unrunnable_builds),
             )
@@ -171,12 +202,15 @@ def _offer(
         later.difference_update(part.backlog for part in earlier if later)
         taken += sum(joint_load(rules[pool]).jobs_for(seen.in_progress(pool)) for pool in later)
     jobs = sum(covers(job, room) for job in seen.jobs) + seen.done_since(backlog) - taken
-    jobs += 0 if room.strikes else room.promised
-    # A failing ScaledJob gets only the items that no other has room for.
-    spare, total = (
-        max(0, count * load.items_per_job - in_progress)
-        for count in (jobs, jobs if room.failing else jobs + room.jobs)
+    unreliable_jobs = sum(
+        job.state is State.STARTING and not covers(job, room) for job in seen.jobs
     )
+    if room.failing:
+        unreliable_jobs += room.promised
+    else:
+        jobs += room.promised
+    spare = max(0, jobs * load.items_per_job - in_progress)
+    total = max(0, (jobs + unreliable_jobs + room.jobs) * load.items_per_job - in_progress)
     spares, rest = [], spare
     alike = Counter(frozenset(can.items()) for can in ability.of_idle_jobs.values() if can)
     for can, count in alike.items():
@@ -184,14 +218,22 @@ def _offer(
         rest -= spares[-1].items
     in_trouble = bool(room.why_none or room.misfit or room.failing)
     spares = [each for each in (*spares, Spare(rest, {})) if each.items]
-    return Offer(spares, total - spare, load.threshold - in_progress, ability.unable, in_trouble)
+    return Offer(
+        spare=spares,
+        room=0 if room.failing else total - spare,
+        threshold=load.threshold - in_progress,
+        unable=ability.unable,
+        in_trouble=in_trouble,
+        last_resort=total - spare if room.failing else 0,
+    )
 
 
-def _has_trial_work(who: int, offer: Offer, classes: Sequence[Candidates]) -> bool:
+def _has_work_to_retry(who: int, offer: Offer, classes: Sequence[Candidates]) -> bool:
     matched = sum(
         each.items.count
         for each in classes
-        if who in each.known + each.guesses and each.items.needs.demands not in offer.unable
+        if who in each.known + each.guesses
+        and requirements_of(each.items.needs) not in offer.unable
     )
     return matched > max(offer.threshold, sum(spare.items for spare in offer.spare))
 
@@ -199,7 +241,7 @@ def _has_trial_work(who: int, offer: Offer, classes: Sequence[Candidates]) -> bo
 def _unable_jobs(ability: Ability, given: Given, load: Load) -> tuple[str, ...]:
     names: list[str] = []
     for spare in given.unused:
-        if not all(spare.can.get(demands, True) for demands in given.demands):
+        if not all(spare.can.get(requirements, True) for requirements in given.requirements):
             alike = [name for name, can in ability.of_idle_jobs.items() if can == spare.can]
             names += alike[: spare.items // load.items_per_job]
     return tuple(names)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from matchers import Fit, Matcher, MatcherIndex
 from scaler.plan.assign import flow
 from scaler.plan.assign.ability import Unable
-from scaler.plan.backlog import Demands, ItemClass
+from scaler.plan.backlog import ItemClass, Requirements, requirements_of
 
 
 class Candidates(NamedTuple):
@@ -27,7 +28,7 @@ class Spare(NamedTuple):
     """The items that some like Jobs can take, and what Azure has said that they can and cannot run."""
 
     items: int
-    can: Mapping[Demands, bool]
+    can: Mapping[Requirements, bool]
 
 
 class Offer(Struct, frozen=True, gc=False):
@@ -37,9 +38,11 @@ class Offer(Struct, frozen=True, gc=False):
     room: int = 0
     threshold: int = 0
     """With this many or fewer it starts no Job."""
-    unable: Mapping[Demands, Unable] = {}
+    unable: Mapping[Requirements, Unable] = {}
     in_trouble: bool = False
     """It lacks room for another reason than its maximum, so waiting for it may have no end."""
+    last_resort: int = 0
+    """What it can take while its Jobs fail. It gets only items that no other has room for."""
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Given:
     without_room: int = 0
     unrunnable: int = 0
     """Items that are not in `items`, as no ScaledJob is able. They are reported here."""
-    demands: set[Demands] = field(default_factory=set)
+    requirements: set[Requirements] = field(default_factory=set)
     unused: list[Spare] = field(default_factory=list)
     builds: list[ItemClass] = field(default_factory=list)
     unrunnable_builds: list[ItemClass] = field(default_factory=list)
@@ -73,25 +76,25 @@ def candidates(
 
 def hand_out(classes: Sequence[Candidates], offers: Sequence[Offer], now: float) -> list[Given]:
     """A ScaledJob that would stay within its threshold starts nothing, so it loses its room."""
-    room = [offer.room for offer in offers]
+    offers = list(offers)
     while True:
-        given = _Attempt(classes, offers, room.copy()).run(now)
+        given = _Attempt(classes, offers).run(now)
         within = [
-            who for who, o in enumerate(offers) if room[who] and 0 < given[who].items <= o.threshold
+            who
+            for who, offer in enumerate(offers)
+            if (offer.room or offer.last_resort) and 0 < given[who].items <= offer.threshold
         ]
         if not within:
             return given
         for who in within:
-            room[who] = 0
+            offers[who] = replace(offers[who], room=0, last_resort=0)
 
 
 class _Attempt:
-    def __init__(
-        self, classes: Sequence[Candidates], offers: Sequence[Offer], room: list[int]
-    ) -> None:
+    def __init__(self, classes: Sequence[Candidates], offers: Sequence[Offer]) -> None:
         self._classes = classes
         self._offers = offers
-        self._room = room
+        self._room = [offer.room for offer in offers]
         self._left = [each.items.count for each in classes]
         self._given = [Given() for _ in offers]
         self._spares = [(who, spare) for who, offer in enumerate(offers) for spare in offer.spare]
@@ -106,6 +109,7 @@ class _Attempt:
         self._serve(known, self._left.copy(), guess=False)
         self._serve(guesses, self._left.copy(), guess=True)
         able = [own + more for own, more in zip(known, guesses, strict=True)]
+        self._serve_last(able, known)
         sound = [next((w for w in own if not self._offers[w].in_trouble), None) for own in able]
         retries = [
             []
@@ -129,10 +133,12 @@ class _Attempt:
         return self._given
 
     def _able(self, items: ItemClass, matching: list[int]) -> list[int]:
-        return [who for who in matching if items.needs.demands not in self._offers[who].unable]
+        return [
+            who for who in matching if requirements_of(items.needs) not in self._offers[who].unable
+        ]
 
     def _may_retry(self, items: ItemClass, who: int, now: float) -> bool:
-        unable = self._offers[who].unable.get(items.needs.demands)
+        unable = self._offers[who].unable.get(requirements_of(items.needs))
         return unable is not None and unable.may_retry(items, now)
 
     def _serve(self, takers: Sequence[list[int]], counts: list[int], *, guess: bool) -> None:
@@ -154,14 +160,23 @@ class _Attempt:
                     self._room[who] -= amount
                     self._give(number, who, amount, guess=guess)
 
+    def _serve_last(self, able: Sequence[list[int]], known: Sequence[list[int]]) -> None:
+        """Give what is left to ScaledJobs whose Jobs fail, as far as their backoff allows."""
+        free = [offer.last_resort for offer in self._offers]
+        for number, takers in enumerate(able):
+            for who in takers if self._left[number] else ():
+                if amount := min(self._left[number], free[who]):
+                    free[who] -= amount
+                    self._give(number, who, amount, guess=who not in known[number])
+
     def _options(self, each: Candidates, takers: list[int]) -> list[int]:
         """The spare Jobs that Azure lists as able, and those of the takers unless it says otherwise."""
-        believed, demands = set(takers), each.items.needs.demands
+        believed, requirements = set(takers), requirements_of(each.items.needs)
         return [
             place
             for who in sorted(each.known + each.guesses)
             for place in self._spares_of[who]
-            if self._spares[place][1].can.get(demands, who in believed)
+            if self._spares[place][1].can.get(requirements, who in believed)
         ]
 
     def _give(self, number: int, who: int, amount: int, *, guess: bool) -> None:
@@ -169,7 +184,7 @@ class _Attempt:
         self._note(number, who, amount, given.builds)
         given.items += amount
         given.guessed += amount * guess
-        given.demands.add(self._classes[number].items.needs.demands)
+        given.requirements.add(requirements_of(self._classes[number].items.needs))
         self._left[number] -= amount
 
     def _note(self, number: int, who: int, amount: int, noted: list[ItemClass]) -> None:

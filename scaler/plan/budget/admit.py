@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scaler.plan.budget.allot import ShareUse, allot, usage
-from scaler.plan.budget.claims import Admission, Allowance, Claim
+from scaler.plan.budget.claims import Admission, Allowance, BackingOff, Claim
 from scaler.plan.fleet import BY_NAME, Key
 from scaler.plan.observe import Observation
 from scaler.plan.policy import Backoff, Resources, budget_of
@@ -65,7 +65,7 @@ def _share_out(
 
 def _without_new_jobs(claim: Claim, given: Allowance, why: str) -> Allowance:
     kept = max(claim.held, claim.minimum)
-    return Allowance(given.target, kept, why) if given.level > kept else given
+    return replace(given, level=kept, held_back_by=why) if given.level > kept else given
 
 
 def _aged(claim: Claim, since: float | None, now: float) -> Claim:
@@ -77,9 +77,15 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
     if not fleet.has_called:
         # Its work is unknown, but if it was waiting it still is.
         for_items = max(for_items, seen.count + (since is not None))
-    if room.why_none or room.misfit or (room.strikes and not room.trial_due):
+    if room.why_none or room.misfit:
         for_items = wanted = seen.count
     most = seen.count + min(room.jobs, MOST_AT_ONCE)
+    backing_off = None
+    if room.backoff:
+        most = min(most, max(seen.count, want.level))
+        is_slow_retry_due = snapshot.now >= room.backoff.slow_retry_at
+        wanted_if_slowed = most if is_slow_retry_due else want.level_without_retry
+        backing_off = BackingOff(room.backoff.failed_jobs, wanted_if_slowed)
     held = max(seen.count, room.promises.refill_to(snapshot.now))
     claim = Claim(
         share=fleet.rule.share or "",
@@ -91,6 +97,7 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         minimum=fleet.minimum,
         maximum=seen.count if room.misfit else min(fleet.maximum, seen.count + MOST_AT_ONCE),
         priority=snapshot.policy.priority(fleet.rule.priority_class),
+        backing_off=backing_off,
     )
     return _aged(claim, since, snapshot.now)
 

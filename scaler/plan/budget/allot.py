@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from scaler.plan.budget.claims import Allowance, Claim
-from scaler.plan.budget.fill import Filling, Taker
+from scaler.plan.budget.fill import Filling, Rank, Taker
 from scaler.plan.policy import JOBS, ONE, Resources, Share
+from scaler.plan.retries import SLOWED
 from scaler.text import counted
 
 _Row: TypeAlias = tuple[Claim, Allowance, Resources]
@@ -82,14 +83,15 @@ def allot(budget: Share, claims: Sequence[Claim]) -> list[Allowance]:
 
     filling = Filling(budget, [Taker(claim.share, claim.size) for claim in claims])
     minimums = [(claim.minimum, _times(claim.size, claim.minimum)) for claim in claims]
-    for_items = with_spares = [claim.for_items for claim in claims]
-    if any(claim.wanted > claim.for_items for claim in claims):
-        # An idle Job may keep its room for ever. So spares stay within the part that their
-        # ScaledJob would get if all had endless work, which no other can ever lay claim to.
-        enough = {n: each.wanted for n, each in enumerate(claims) if each.wanted > each.for_items}
-        filling.start(minimums)
-        filling.fill([claim.maximum for claim in claims], lambda taker, _: fresh[taker], enough)
-        with_spares = list(map(min, (claim.wanted for claim in claims), filling.given))
+    fair_shares = _fair_shares(filling, claims, minimums, lambda taker, _: fresh[taker])
+
+    # An idle Job may keep its room for ever, and so may a Job that hangs. So spares, and all Jobs of
+    # a ScaledJob that backs off, stay within its fair share, which no other can lay claim to.
+    limits = [_backoff_limit(budget, *pair) for pair in zip(claims, fair_shares, strict=True)]
+    for_items = [
+        min(claim.for_items, limit.jobs) for claim, limit in zip(claims, limits, strict=True)
+    ]
+    with_spares = [min(fair, limit.jobs) for fair, limit in zip(fair_shares, limits, strict=True)]
     filling.start(minimums)
     filling.fill(for_items, rank)
     filling.fill(with_spares, rank)
@@ -102,13 +104,59 @@ def allot(budget: Share, claims: Sequence[Claim]) -> list[Allowance]:
         zip(claims, targets, filling.given, strict=True)
     ):
         reason = None
-        if claim.wanted > level and (short := filling.shortage(taker)):
+        limit = limits[taker]
+        if claim.wanted > level >= limit.jobs:
+            reason = limit.reason
+        elif claim.wanted > level and (short := filling.shortage(taker)):
             reason = f"{short.share} is {amount_text(short.resource, short.amount)} short"
         elif claim.wanted > level:
             kind = "its part" if claim.for_items > level else "its part for warm Jobs"
             reason = f"{kind} of {budget.path} is {counted(target, 'Job')}"
-        allowances.append(Allowance(target, min(level, target), reason))
+        allowances.append(Allowance(target, min(level, target), reason, limit.slows_retries))
     return allowances
+
+
+def _fair_shares(
+    filling: Filling, claims: Sequence[Claim], minimums: Sequence[tuple[int, Resources]], rank: Rank
+) -> list[int]:
+    """Return the Jobs that each ScaledJob would get if all had endless work.
+
+    A large budget takes long to fill, so this stops once a larger share would change nothing.
+    """
+    enough = {}
+    for number, claim in enumerate(claims):
+        if claim.backing_off:
+            enough[number] = max(claim.wanted, 2 * claim.backing_off.failed_jobs + 1)
+        elif claim.wanted > claim.for_items:
+            enough[number] = claim.wanted
+    if not enough:
+        return [claim.wanted for claim in claims]
+    filling.start(minimums)
+    filling.fill([claim.maximum for claim in claims], rank, enough)
+    return filling.given
+
+
+class _Limit(NamedTuple):
+    jobs: int
+    reason: str | None = None
+    slows_retries: bool = False
+
+
+def _backoff_limit(budget: Share, claim: Claim, fair_share: int) -> _Limit:
+    if claim.backing_off is None:
+        return _Limit(claim.wanted)
+
+    # In a small budget the fair share can be 0, but without any Job it could never recover.
+    fair_share = max(1, fair_share)
+    share = f"its fair share of {budget.path} ({counted(fair_share, 'Job')})"
+    failed_jobs, wanted_if_slowed = claim.backing_off
+    is_slowed = 2 * failed_jobs >= fair_share
+    wanted = min(claim.wanted, wanted_if_slowed) if is_slowed else claim.wanted
+    if is_slowed and wanted < fair_share:
+        reason = f"backing off; {SLOWED}, as Jobs that never worked hold half of {share}"
+    else:
+        reason = f"backing off, and so limited to {share}"
+    return _Limit(min(wanted, max(fair_share, claim.held)), reason, is_slowed)
 
 
 def usage(

@@ -7,6 +7,15 @@ from msgspec import Struct
 from scaler.plan.policy import PriorityClass, Resources
 
 
+class BackingOff(NamedTuple):
+    """What a budget needs to know about a ScaledJob that backs off."""
+
+    failed_jobs: int
+    """The Jobs that never worked and still hold a place."""
+    wanted_if_slowed: int
+    """The Jobs that it asks for if its retries are slowed to one an hour."""
+
+
 class Claim(Struct, frozen=True, gc=False):
     """One ScaledJob's call on a budget, in Jobs."""
 
@@ -22,6 +31,7 @@ class Claim(Struct, frozen=True, gc=False):
     maximum: int = 100
     priority: PriorityClass = PriorityClass()
     wait: float = 0
+    backing_off: BackingOff | None = None
 
 
 class Allowance(Struct, frozen=True, gc=False):
@@ -29,6 +39,7 @@ class Allowance(Struct, frozen=True, gc=False):
     level: int
     """The Jobs that it may have now. Below what it holds, it drains."""
     held_back_by: str | None = None
+    slows_retries: bool = False
 
 
 class Admission(NamedTuple):

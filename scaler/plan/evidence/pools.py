@@ -1,13 +1,13 @@
 """Adds what the readings of its pools show to what was known of a Job."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from matchers import Needs
-from scaler.plan.backlog import Agent, Backlog, BacklogId, Demands
-from scaler.plan.evidence.departures import Departures, Exit, follow, judge_exits
+from scaler.plan.backlog import Backlog
+from scaler.plan.evidence.departures import Departures, Exit, follow_departures, judge_exit
 from scaler.plan.evidence.ties import JobId, Tie, find_ties
 from scaler.plan.fleet import Fleet, Job
 from scaler.plan.states import Observed
@@ -16,17 +16,13 @@ from scaler.plan.states import Observed
 class PoolEvidence(Struct, frozen=True):
     reading: Backlog
     ties: Mapping[JobId, Tie]
-    untied: tuple[Agent, ...]
-    """The online agents that are no Job's, as far as can be told."""
     departures: Departures
 
 
 def gather(pool: Backlog, fleets: Sequence[Fleet], before: Departures | None) -> PoolEvidence:
     ties = find_ties(pool, fleets)
     builds = {b.id for tie in ties.values() if tie.certain for b in tie.builds + tie.past_builds}
-    names = {name for tie in ties.values() for name in tie.names} if pool.agents else set()
-    untied = tuple(agent for agent in pool.agents if agent.name not in names)
-    return PoolEvidence(pool, ties, untied, follow(before, pool, builds))
+    return PoolEvidence(pool, ties, follow_departures(before, pool, builds))
 
 
 def with_ties(
@@ -34,10 +30,13 @@ def with_ties(
 ) -> Observed:
     last = last or Observed(job, unchanged_since=now)
     ties, online, worked = {}, last.online, last.worked
+    online_since = last.online_since if job.started_at in (last.job.started_at, None) else None
     for pool in pools:
         if tie := pool.ties.get((fleet.key, job.name)):
             ties[pool.reading.id] = tie
             worked |= bool(tie.builds or tie.past_builds)
+            if online_since is None and (tie.agents or tie.builds):
+                online_since = _came_online_at(tie, job, pool.reading.at)
             if tie.certain and (tie.agents or tie.builds):
                 online = (pool.reading.id, job.started_at or 0)
     is_same = job.pending_since == last.job.pending_since and job.started_at == last.job.started_at
@@ -47,43 +46,36 @@ def with_ties(
         unchanged_since=last.unchanged_since if is_same else now,
         ties=ties,
         online=online,
+        online_since=online_since,
         worked=worked,
-        exit=last.exit if job.exited_at or job.finished_at else None,
+        exit=last.exit if job.ended_at == last.job.ended_at else None,
     )
 
 
-def with_exits(
-    jobs: list[Observed],
-    fleet: Fleet,
-    pools: Sequence[PoolEvidence],
-    unable: Mapping[BacklogId, Container[Demands]],
-) -> tuple[list[Observed], frozenset[Demands]]:
-    """Judge the exits that every reading now comes after. Also gives the demands that were passed over."""
-    read_at = min((pool.reading.at for pool in pools), default=0)
-    unseen = [
-        each
-        for each in jobs
-        if each.exit is None and (ended_at := each.job.exited_at or each.job.finished_at)
-        if ended_at <= read_at and not (each.ties or each.online or each.worked)
-    ]
-    if not unseen:
-        return jobs, frozenset()
-    starts = [each.job.started_at or each.job.created_at for each in unseen]
+def _came_online_at(tie: Tie, job: Job, read_at: float) -> float:
+    """Azure's own times are finer than a poll, but an agent with a fixed name may have an old one."""
+    times = [agent.status_since for agent in tie.agents]
+    times += [build.assigned_at for build in tie.builds]
+    return min([read_at, *(at for at in times if at and at >= job.created_at)])
 
-    def judge(pool: PoolEvidence) -> tuple[list[Exit], frozenset[Demands]]:
-        def can_run(needs: Needs) -> bool:
-            matches = any(rule.matcher.fit(needs) for rule in fleet.rules[pool.reading.id])
-            return matches and needs.demands not in unable.get(pool.reading.id, ())
 
-        return judge_exits(pool.departures, starts, can_run)
+def with_exit(observed: Observed, fleet: Fleet, pools: Sequence[PoolEvidence]) -> Observed:
+    """Note what happened in the pools while the Job ran, once all were read after its exit."""
+    job = observed.job
+    if job.ended_at is None or observed.worked or observed.exit is not None:
+        return observed
+    if not pools or any(job.may_have_ended_after(pool.reading.at) for pool in pools):
+        return observed
 
-    judged = list(map(judge, pools))
-    verdicts = {
-        each.job.name: min((own[number] for own, _ in judged), key=lambda verdict: verdict.value)
-        for number, each in enumerate(unseen)
-    }
-    is_current = any(fleet.is_current(each.job) for each in unseen)
-    return (
-        [replace(each, exit=verdicts.get(each.job.name, each.exit)) for each in jobs],
-        frozenset(demands for _, own in judged for demands in own if is_current),
+    exits = {_exit_in_pool(job, fleet, pool) for pool in pools}
+    most_hopeful = next(
+        e for e in (Exit.BUILD_LEFT, Exit.UNWATCHED, Exit.NO_BUILD_LEFT) if e in exits
     )
+    return replace(observed, exit=most_hopeful)
+
+
+def _exit_in_pool(job: Job, fleet: Fleet, pool: PoolEvidence) -> Exit:
+    def can_run(needs: Needs) -> bool:
+        return any(rule.matcher.could_match_running(needs) for rule in fleet.rules[pool.reading.id])
+
+    return judge_exit(pool.departures, job.started_at or job.created_at, can_run)

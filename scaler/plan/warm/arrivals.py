@@ -10,7 +10,7 @@ from functools import cache
 
 from matchers import Fit, MatcherIndex, Mode, Needs
 from scaler.plan.assign.clusters import ranking
-from scaler.plan.backlog import Backlog
+from scaler.plan.backlog import Backlog, requirements_of
 from scaler.plan.fleet import Key
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
@@ -60,7 +60,8 @@ def _of_pool(
     @cache
     def first_choice(needs: Needs, parent: int | None) -> int | None:
         fits = index.fits(needs) | ({} if parent is None else {parent: Fit.KNOWN})
-        able = (w for w in fits if needs.demands not in readers[w].before.unable.get(pool.id, ()))
+        requirements = requirements_of(needs)
+        able = (w for w in fits if requirements not in readers[w].before.unable.get(pool.id, ()))
         return min(able, key=lambda who: (-fits[who], who), default=None)
 
     for number, queued_at, needs in builds:

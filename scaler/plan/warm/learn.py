@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from scaler.plan.evidence.departures import Exit
 from scaler.plan.fleet import Fleet, Key
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
+from scaler.plan.states import Observed
 from scaler.plan.warm.arrivals import new_arrivals
 from scaler.plan.warm.forecast import MOST_SPARES, QUARTER, Model, fit, spares
 from scaler.plan.warm.history import History
@@ -44,23 +46,27 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
     return warmths
 
 
-def start_times(seen: Observation, snapshot: Snapshot) -> Iterator[float]:
-    """Of the Jobs whose agents are seen for the first time. Azure's own times are finer than a poll."""
-    for each in seen.jobs:
-        last = seen.before.jobs.get(each.job.name)
-        if (
-            each.ties
-            and each.job.created_at >= (seen.before.first_seen_at or snapshot.now)
-            and (last is None or last.good_at is None)
-        ):
-            ties = each.ties.values()
-            times = [agent.status_since for tie in ties for agent in tie.agents]
-            times += [build.assigned_at for tie in ties for build in tie.builds]
-            since = each.job.created_at
-            seconds = min([snapshot.now, *(at for at in times if at and at >= since)]) - since
-            # A Job that was stuck, as while nodes ran out, says nothing of the next.
-            if seconds < snapshot.policy.pace.pods_ready_timeout_seconds:
-                yield seconds
+def start_times(observation: Observation, snapshot: Snapshot) -> Iterator[float]:
+    """Yield the seconds from creation to being online, for agents that have just become known."""
+    watched_since = observation.before.first_seen_at or snapshot.now
+    for observed in observation.jobs + observation.finished:
+        previous = observation.before.jobs.get(observed.job.name)
+        online_at = _online_at(observed)
+        if online_at is None or observed.job.created_at < watched_since:
+            continue
+        if previous is not None and (_online_at(previous) is not None or previous.worked):
+            continue
+        # A Job that was stuck, as while nodes ran out, says nothing of the next.
+        seconds = max(0, online_at - observed.job.created_at)
+        if seconds < snapshot.policy.pace.pods_ready_timeout_seconds:
+            yield seconds
+
+
+def _online_at(observed: Observed) -> float | None:
+    """An agent that came and went between two polls was online shortly before it exited."""
+    if observed.online_since is None and observed.exit is Exit.BUILD_LEFT:
+        return observed.verdict.started_at
+    return observed.online_since
 
 
 def mean_start(starts: Sequence[float]) -> float:

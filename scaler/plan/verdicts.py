@@ -1,0 +1,119 @@
+"""Gives every Job a verdict: it has started, or it has failed.
+
+Backoff counts these verdicts, and nothing else. A verdict depends on time and progress alone, so
+every Job gets one: by taking work, by ending, or by passing its timeout. Where we cannot see what a
+Job did, we assume that it was healthy, because a spare Job is cheaper than a build that waits.
+"""
+
+from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.message_count import MessageCount
+from scaler.plan.fleet import Fleet, Job
+from scaler.plan.states import Cause, FailureKind, Observed, Verdict
+
+ONLINE_SECONDS = 60
+"""An agent that stays online for this long has started, even if it gets no build."""
+
+_STARTED_LONG_AGO = Verdict(started_at=0)
+"""For a Job that ended before we began to watch. It neither causes a backoff nor ends one."""
+
+
+def verdict_of_agent(
+    fleet: Fleet, observed: Observed, cause: Cause, agents_listed_at: float | None, now: float
+) -> Verdict:
+    """Return the verdict on an agent's Job. `observed.verdict` is that of the previous cycle."""
+    job = observed.job
+    previous = observed.verdict
+    started = Verdict(started_at=max(job.created_at, job.started_at or 0))
+    failed = Verdict(failed_at=previous.failed_at or now)
+
+    if observed.worked or _has_stayed_online(observed, cause, agents_listed_at):
+        return started
+
+    # While Azure cannot be read, running for startupSeconds is enough. Before KEDA's first call we
+    # have not tried to read Azure, so a restart does not turn every hanging Job into a healthy one.
+    if cause is Cause.TIMER and fleet.has_called:
+        return started
+
+    if cause in (Cause.ENDING, Cause.EXITED, Cause.EXITED_UNSEEN):
+        return previous if previous.has_started else _verdict_after_exit(observed, failed)
+    if cause is Cause.NOT_REGISTERED:
+        return failed
+    if previous.has_started:
+        return previous
+    if cause in (Cause.NOT_STARTED, Cause.RESTARTING):
+        return failed
+
+    # An agent can go offline for a moment, so it has as long to come back as it had to register.
+    if cause is Cause.OFFLINE and now >= (job.started_at or 0) + fleet.rule.agent_timeout:
+        return failed
+    return previous
+
+
+def _has_stayed_online(observed: Observed, cause: Cause, agents_listed_at: float | None) -> bool:
+    if observed.online_since is None:
+        return False
+    if cause is Cause.REMOVING:
+        # It was idle for all of idleTimeoutSeconds, which may be less than a minute.
+        return True
+    is_online = cause in (Cause.ONLINE, Cause.DISABLED)
+    online_until = agents_listed_at if is_online else observed.job.ended_at
+    return online_until is not None and online_until - observed.online_since >= ONLINE_SECONDS
+
+
+def _verdict_after_exit(observed: Observed, failed: Verdict) -> Verdict:
+    """The Job's agent has exited, and was never seen with a build."""
+    job = observed.job
+    if observed.exit is None:
+        # The pool has not been read since the exit. The next reading decides.
+        return observed.verdict
+    if observed.exit is Exit.UNWATCHED:
+        return _STARTED_LONG_AGO
+    if job.exited_with_zero and observed.exit is Exit.BUILD_LEFT:
+        return Verdict(started_at=job.ended_at)
+    return failed
+
+
+def verdict_of_worker(
+    fleet: Fleet, job: Job, cause: Cause, messages: MessageCount | None, now: float
+) -> Verdict:
+    """Return the verdict on a worker's Job. `messages` is None while no queue can be read."""
+    if cause is Cause.NOT_STARTED:
+        return Verdict(failed_at=now)
+
+    exited_at = job.exits.get(fleet.main_container) or job.ended_at
+    ended_at = exited_at if cause in (Cause.ENDING, Cause.WORKER_EXITED) else None
+    startup_seconds = fleet.rule.startup_seconds
+    if ended_at is not None and job.exited_with_zero:
+        return _verdict_after_clean_exit(job, ended_at, startup_seconds, messages)
+
+    if job.crash is not None and job.crash.ran >= startup_seconds:
+        return Verdict(started_at=job.crash.at - job.crash.ran + startup_seconds)
+    running_since = job.running_since
+    if running_since is not None and running_since + startup_seconds <= (ended_at or now):
+        return Verdict(started_at=running_since + startup_seconds)
+
+    failed_at = job.crash.at if job.crash else job.finished_at
+    if failed_at is None or job.suspended:
+        return Verdict()
+    # Beside a sidecar the Job stays after the crash. Such Jobs pile up, so they always back off.
+    stays = cause is Cause.WORKER_EXITED
+    return Verdict(
+        failed_at=failed_at, failure=FailureKind.NO_START if stays else FailureKind.CRASH
+    )
+
+
+def _verdict_after_clean_exit(
+    job: Job, exited_at: float, startup_seconds: int, messages: MessageCount | None
+) -> Verdict:
+    """A worker that exits with 0 has failed only if the count of messages shows no progress."""
+    has_run_long_at = (job.started_at or exited_at) + startup_seconds
+    started = Verdict(started_at=min(exited_at, has_run_long_at))
+    if messages is None or messages.changed_at > job.created_at:
+        return started
+    if job.may_have_ended_after(messages.read_at):
+        # The queue has not been read since the exit. The next reading decides.
+        return Verdict()
+    if messages.count == 0 and exited_at >= has_run_long_at:
+        # It waited for a message, none came, and it gave up. That is what idle workers should do.
+        return started
+    return Verdict(failed_at=exited_at, failure=FailureKind.NO_MESSAGE)

@@ -1,0 +1,149 @@
+"""Workers that crash, exit without a message, or exit beside a sidecar."""
+
+from dataclasses import replace
+
+import pytest
+
+from scaler.sim.workload import Program, ScaledJob
+from tests.support.simulations import message_waits
+
+WORKER = Program(node_seconds=(90, 90), work_seconds=(60, 60))
+POLL_AND_START = 30 + 90
+HOUR = 3600
+
+
+def workers_with_costs(costs):
+    return [
+        ScaledJob(f"w{number}", {"cost": cost}, WORKER, queue="q", phase=7 * number)
+        for number, cost in enumerate(costs)
+    ]
+
+
+@pytest.mark.parametrize("costs", [[""], [1], [1, 5]], ids=["alone", "with a cost", "shared"])
+def test_a_bad_message_delays_the_others_no_more_than_under_the_built_in_trigger(
+    simulate, config, costs
+):
+    def longest_wait(costs, **options):
+        kinds = workers_with_costs(costs)
+        sim = simulate(*kinds, **options)
+        sim.run_to(10).send(kinds[0], 1, poison=True)
+        good = sim.run_to(300).send(kinds[0], 20)
+        sim.run(HOUR)
+        return max(message_waits(good))
+
+    ours = longest_wait(costs, config=config)
+    built_in = longest_wait([""], built_in=True)
+
+    assert ours <= built_in < 600
+
+
+def test_a_retry_is_two_jobs_so_that_one_gets_past_the_bad_message(simulate):
+    workers = ScaledJob("w", {}, replace(WORKER, fault="exit"), queue="q")
+    sim = simulate(workers, config={"backoff": None})
+    sim.send(workers, 1, poison=True)
+    good = sim.send(workers, 1)
+    sim.run(60)
+
+    workers.program = WORKER
+    sim.run(HOUR)
+
+    assert message_waits(good)[0] <= 2 * POLL_AND_START + 30
+
+
+def test_a_rise_in_the_count_gets_its_jobs_during_a_backoff(simulate):
+    workers = ScaledJob("w", {}, replace(WORKER, fault="exit"), queue="q")
+    sim = simulate(workers, config={"backoff": {"baseSeconds": "3000"}})
+    sim.send(workers, 2)
+    sim.run(600)
+
+    sim.send(workers, 3)
+    sim.run(1200)
+
+    assert sim.totals() == [2 + 3]
+
+
+def test_workers_that_kubernetes_restarts_are_not_multiplied(simulate):
+    crashes = Program(fault="exit")
+    workers = ScaledJob("w", {}, crashes, queue="q", backoff_limit=6)
+    sim = simulate(workers)
+    sim.send(workers, 3)
+
+    sim.run(500)
+
+    assert sim.totals() == [3]
+
+
+@pytest.mark.parametrize("exits_after", [2, 45])
+def test_a_worker_that_exits_with_0_and_takes_no_message_backs_off(simulate, config, exits_after):
+    program = Program(fault="exit", exit_code=0, register_seconds=(exits_after, exits_after))
+    workers = ScaledJob("w", {}, program, queue="q")
+    sim = simulate(workers, config=config)
+    sim.send(workers, 1)
+
+    sim.run(6 * HOUR)
+
+    # One Job at every poll would be 720. At the longest period, six hours have room for 36.
+    assert 30 <= sim.totals()[0] <= 45
+    assert "the count of messages does not change" in sim.explain()
+
+
+def test_any_change_in_the_count_ends_that_backoff(simulate):
+    workers = ScaledJob("w", {}, Program(fault="exit", exit_code=0), queue="q")
+    sim = simulate(workers)
+    sim.send(workers, 5)
+    sim.run(HOUR)
+    workers.program = WORKER
+
+    sim.send(workers, 1)
+    sim.run(30)
+
+    assert sim.counts() == [6]
+
+
+def test_warm_workers_may_exit_after_waiting_on_an_empty_queue(simulate):
+    gives_up = Program(fault="exit", exit_code=0, register_seconds=(100, 100))
+    sim = simulate(ScaledJob("w", {"warmJobs": 2}, gives_up, queue="q"))
+
+    sim.run(HOUR)
+
+    assert sim.events("BackOff") == []
+
+
+def test_quick_workers_that_make_progress_do_not_back_off(simulate):
+    workers = ScaledJob("w", {}, Program(work_seconds=(0.1, 3)), queue="q", maximum=2, interval=1)
+    sim = simulate(workers)
+    sim.send(workers, 200)
+
+    sim.run(600)
+
+    assert (sim.azure.queues["q"].done, sim.events("BackOff")) == (200, [])
+
+
+@pytest.mark.parametrize("sidecar", ["sidecar", "native_sidecar"])
+@pytest.mark.parametrize("first_is_poison", [False, True])
+def test_a_worker_that_has_exited_beside_a_sidecar_covers_no_message(
+    simulate, sidecar, first_is_poison
+):
+    workers = ScaledJob("w", {}, replace(WORKER, **{sidecar: True}), queue="q")
+    sim = simulate(workers)
+    sim.send(workers, 1, poison=first_is_poison)
+    sim.run(160)
+    sim.azure.queues["q"].messages.clear()
+    sim.run(140)
+
+    second = sim.send(workers, 1)
+    sim.run(300)
+
+    assert message_waits(second)[0] <= POLL_AND_START
+    assert "its worker has exited, and another container runs on" in sim.explain()
+
+
+def test_a_worker_whose_helper_container_has_exited_still_covers_its_message(simulate):
+    program = replace(WORKER, helper=True, work_seconds=(HOUR, HOUR))
+    workers = ScaledJob("w", {}, program, queue="q")
+    sim = simulate(workers)
+    sim.send(workers, 1)
+
+    sim.run(1800)
+
+    assert sim.totals() == [1]
