@@ -227,3 +227,21 @@ def test_a_build_that_needs_a_newer_agent_does_not_delay_others_with_its_demands
 
     assert too_new.agent is None
     assert max(waits(others)) <= POLL_AND_START
+
+
+def test_the_worked_example_of_the_manual(simulate):
+    spot = ScaledJob("spot", {"cost": 1}, replace(AGENT, fault="hang"))
+    on_demand = ScaledJob("on-demand", {"cost": 5}, AGENT)
+    sim = simulate(spot, on_demand)
+    first = sim.run_to(10).queue(seconds=HOUR)
+    sim.run_to(600)
+    spot.program = AGENT
+
+    second = sim.run_to(1210).queue(seconds=HOUR)
+    third = sim.run_to(1810).queue(seconds=HOUR)
+    sim.run(600)
+
+    minutes = [[round(at / 30) / 2 for at in sim.created(each)] for each in (spot, on_demand)]
+    assert minutes == [[0.5, 7, 20.5], [5.5, 20.5]]
+    assert [round(wait) for wait in waits([first, second, third])] == [426, 126, 0]
+    assert sim.report(spot).strikes == 0

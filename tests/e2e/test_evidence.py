@@ -23,7 +23,7 @@ async def test_a_pod_without_an_agent_gives_way_to_an_able_scaled_job(site, conf
 
 
 @pytest.mark.parametrize("fault", ["hang", "exit"])
-async def test_alone_it_gets_a_trial_job(site, fault):
+async def test_alone_it_is_retried_after_the_first_period(site, fault):
     await site.install()
     await site.add("agents", site.agents(agentTimeoutSeconds=2), pod={"fault": fault, "start": 1.5})
     build = site.pool.queue()
@@ -31,7 +31,7 @@ async def test_alone_it_gets_a_trial_job(site, fault):
     site.pods.mended = True
     await until(lambda: build.agent)
     first, second = site.pods.pods.values()
-    assert second.seen_at - first.seen_at >= 10
+    assert second.seen_at - first.seen_at >= 10 - 1  # A pod appears up to a second after its Job.
 
 
 @pytest.mark.parametrize("restart", [False, True])

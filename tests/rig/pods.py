@@ -3,6 +3,7 @@
 A pod's annotations say what it is: `has` (an agent's capabilities) or `queue` (a worker), `agent`
 (a prefix for a name of its own), `windows` (its host's name is cut), `start` and `work` (seconds),
 `fault` (crash, image, hang, or exit, which is with 0), `sidecar` and `init` (where it works).
+With `quits` (seconds), its agent comes online and exits with 0 that much later, without a build.
 """
 
 import time
@@ -90,7 +91,11 @@ class PodPlayer:
                 )
         if marks.get("fault") == "hang":
             return
-        if pod.busy_at is None:
+        if "quits" in marks:
+            if now - pod.started_at >= float(marks["quits"]):
+                pod.agent.online = False
+                await self._end(pod, now, code=0)
+        elif pod.busy_at is None:
             pod.busy_at = now if self._take(pod) else None
         elif now - pod.busy_at >= float(marks.get("work", 3600)):
             if pod.agent and pod.agent.request:

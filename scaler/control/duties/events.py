@@ -21,7 +21,7 @@ from scaler.turns import all_in_turns
 
 LASTING_SECONDS = 60
 FORGOTTEN_SECONDS = 900
-"""A cause that has been gone for this long is news again. Trials can be ten minutes apart."""
+"""A cause that has been gone for this long is news again. Retries can be ten minutes apart."""
 _CHECK_SECONDS = 20
 
 log = structlog.get_logger()
