@@ -1,6 +1,7 @@
 """The few things that the server changes in the cluster, apart from its Lease and its state."""
 
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from scaler.cluster import wire
 from scaler.cluster.kube import EVENTS, JOBS, PODS, Kube, KubeError
@@ -10,14 +11,22 @@ from scaler.plan.fleet import Job, Key
 HOLDER_LABEL = "keda-azure-scaler/holder"
 
 
-async def delete_job(kube: Kube, job: Key, uid: str) -> None:
-    """Delete exactly this Job, with its pods."""
-    body = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+class LiveJob(NamedTuple):
+    job: Job
+    resource_version: str
+
+
+async def delete_job(kube: Kube, job: Key, uid: str, resource_version: str | None = None) -> bool:
+    """Delete exactly this Job with its pods. Return False if it is gone, or has another version."""
+    preconditions = {"uid": uid, "resourceVersion": resource_version}
+    body = {"propagationPolicy": "Background", "preconditions": preconditions}
     try:
         await kube.send("DELETE", JOBS.path(*job), wire.Wire, body)
     except KubeError as error:
         if error.status not in (404, 409):
             raise
+        return False
+    return True
 
 
 async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
@@ -25,7 +34,7 @@ async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
     return found is not None and found.metadata.uid == uid and not found.metadata.deletion_timestamp
 
 
-async def live_job(kube: Kube, job: Key, uid: str, now: float) -> Job | None:
+async def live_job(kube: Kube, job: Key, uid: str, now: float) -> LiveJob | None:
     """The Job with its pods as they are now, and not as the watches last showed them."""
     found = await kube.get(JOBS.path(*job), wire.Job)
     if found is None or found.metadata.uid != uid:
@@ -33,7 +42,8 @@ async def live_job(kube: Kube, job: Key, uid: str, now: float) -> Job | None:
     selector = {"labelSelector": f"job-name={job.name}"}
     page = await kube.send("GET", PODS.path(job.namespace), wire.Page[wire.Pod], params=selector)
     record = job_record(found, None, now, listed=True)
-    return with_pods(record, [pod_record(pod) for pod in page.items])
+    pods = [pod_record(pod) for pod in page.items]
+    return LiveJob(with_pods(record, pods), found.metadata.resource_version)
 
 
 async def post_warning(

@@ -8,7 +8,7 @@ from msgspec import Struct
 from scaler.cluster import pod_reports, wire
 from scaler.cluster.requests import job_size, pod_requests, pods_at_once
 from scaler.config.keys import Signature, signature
-from scaler.plan.fleet import Crash, Job, Key, Obstacle, PodEnd
+from scaler.plan.fleet import Crash, Deadline, Job, Key, Obstacle, PodEnd
 from scaler.plan.policy import Resources
 
 _KEDAS_DEFAULT_MAXIMUM = 100
@@ -81,6 +81,7 @@ class JobRecord(Struct, frozen=True, gc=False):
     ending: bool
     finished_at: float | None
     succeeded: bool
+    deadline: Deadline | None
     lost_pod: PodEnd | None = None
     """Of the last pod that has disappeared."""
 
@@ -150,8 +151,18 @@ def job_record(job: wire.Job, known: JobRecord | None, now: float, *, listed: bo
         ending=meta.deletion_timestamp is not None or not holding.isdisjoint(_ABOUT_TO_FINISH),
         finished_at=finished_at,
         succeeded=any(end.type == "Complete" for end in ends),
+        deadline=_deadline(job, created_at),
         lost_pod=known.lost_pod if known else None,
     )
+
+
+def _deadline(job: wire.Job, created_at: float) -> Deadline | None:
+    """The Job and its pod template can each have one. A Job that is resumed starts its own anew."""
+    stated = (job.spec.active_deadline_seconds, job.spec.template.spec.active_deadline_seconds)
+    seconds = min(filter(None, stated), default=None)
+    if seconds is None:
+        return None
+    return Deadline(_seconds(job.status.start_time) or created_at, seconds)
 
 
 def pod_record(pod: wire.Pod) -> PodRecord:
@@ -251,6 +262,7 @@ def with_pods(record: JobRecord, pods: Collection[PodRecord]) -> Job:
         ending=unfinished and (record.ending or bool(done and not live)),
         finished_at=record.finished_at,
         succeeded=record.succeeded,
+        deadline=record.deadline,
         obstacle=next((pod.obstacle for pod in live if pod.obstacle), None),
         end=max(filter(None, ends), key=lambda end: end.at, default=None),
     )

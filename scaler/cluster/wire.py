@@ -83,6 +83,7 @@ class PodSpec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
     overhead: dict[str, str | float] | None = None
+    active_deadline_seconds: int | None = None
     hostname: str = ""
     host_network: bool = False
     node_name: str = ""
@@ -144,6 +145,7 @@ class JobSpec(Wire, frozen=True):
     template: Template = Template()
     parallelism: int | None = None
     completions: int | None = None
+    active_deadline_seconds: int | None = None
     suspend: bool = False
 
 

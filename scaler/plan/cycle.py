@@ -17,9 +17,12 @@ from scaler.plan.fleet import Key
 from scaler.plan.memory import FleetMemory, Memory, PoolMemory
 from scaler.plan.observe import Observation, observe
 from scaler.plan.parallel_jobs import Claimant, defer, measure_durations
+from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, State
-from scaler.plan.upkeep.removable import Removable, removable
+from scaler.plan.upkeep.candidates import Keep, find_candidates
+from scaler.plan.upkeep.out_of_date import find_out_of_date
+from scaler.plan.upkeep.removable import Removable
 from scaler.plan.want import Have, Want, want
 from scaler.plan.warm.history import MOST_STARTS
 from scaler.plan.warm.learn import learn, start_times
@@ -36,6 +39,7 @@ class Outcome(Struct, frozen=True, gc=False):
     error: str | None = None
     """Why its calls get no answer."""
     removable: tuple[Removable, ...] = ()
+    pending_unneeded_since: float | None = None
 
     @property
     def next_retry_at(self) -> float | None:
@@ -84,7 +88,7 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[Outcomes, Memory]:
         outcomes[key] = _decide(
             snapshot, seen, assigned[key], wants[key], admissions.get(key), warmths[key]
         )
-        memories[key] = _remember(snapshot, seen, assigned[key], admissions.get(key), warmths[key])
+        memories[key] = _remember(snapshot, outcomes[key], warmths[key])
     pools = {
         pool: PoolMemory(departures[pool], durations.get(pool), wait_times.get(pool, {}))
         for pool in departures
@@ -134,6 +138,7 @@ def _want(seen: Observation, assigned: Sequence[Assigned], warmth: Warmth, now: 
         jobs=seen.count,
         dead=len(dead),
         unable=len(_unable_jobs(assigned)),
+        out_of_date=len(find_out_of_date(seen, now).to_replace),
         stuck_limited=stuck_limited,
         receivers=seen.workers.receivers,
         retries=room.retries,
@@ -174,6 +179,7 @@ def _decide(
     states = Counter(each.state.value for each in seen.jobs) + Counter(starting=room.promised)
     waiting = sum(part.waiting + part.unrunnable for part in assigned)
     locked = min(workers.locking, waiting)
+    out_of_date = find_out_of_date(seen, snapshot.now)
     decision = Decision(
         wanted=wants.wanted,
         level=level,
@@ -187,22 +193,29 @@ def _decide(
         jobs=JobCounts(**states),
         held_back=held_back,
         held_back_by=reason if held_back else None,
-        notes=tuple(reasons.notes(seen, assigned, wants, warmth.spares, snapshot)),
+        notes=tuple(reasons.notes(seen, assigned, wants, warmth.spares, out_of_date, snapshot)),
         spares=warmth.spares,
         estimated=fleet.workers,
     )
-    to_remove = removable(seen, keep, _unable_jobs(assigned), snapshot)
-    until = holds_until(snapshot, seen, assigned, warmth)
-    return Outcome(decision, seen, assigned, admission, until, room.misfit, to_remove)
+
+    # Removing a Job makes no room in a budget that is closed, or that the new Jobs can never fit.
+    is_closed = budget_of(fleet.rule.share or "") in snapshot.closed_budgets
+    could_start = not (is_closed or room.misfit or room.why_none)
+    to_keep = Keep(
+        jobs=max(keep, fleet.minimum),
+        unable=_unable_jobs(assigned),
+        out_of_date=out_of_date.to_replace,
+        has_no_room=could_start and wants.missing > 0 and level <= seen.count,
+    )
+    removable, unneeded_since = find_candidates(seen, to_keep, snapshot)
+    until = holds_until(snapshot, seen, assigned, warmth, unneeded_since)
+    return Outcome(
+        decision, seen, assigned, admission, until, room.misfit, removable, unneeded_since
+    )
 
 
-def _remember(
-    snapshot: Snapshot,
-    seen: Observation,
-    assigned: Sequence[Assigned],
-    admission: Admission | None,
-    warmth: Warmth,
-) -> FleetMemory:
+def _remember(snapshot: Snapshot, outcome: Outcome, warmth: Warmth) -> FleetMemory:
+    seen, assigned, admission = outcome.seen, outcome.assigned, outcome.admission
     starts = start_times(seen, snapshot) if snapshot.policy.organizations else ()
     return FleetMemory(
         generation=seen.fleet.generation,
@@ -216,6 +229,7 @@ def _remember(
         size=seen.room.size,
         jobs={each.job.name: each for each in seen.jobs + seen.finished},
         rounds=seen.workers.rounds,
+        pending_unneeded_since=outcome.pending_unneeded_since,
         promises=seen.room.promises,
         warmth=warmth,
         starts=(*seen.before.starts, *starts)[-MOST_STARTS:],

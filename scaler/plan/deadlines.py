@@ -23,14 +23,23 @@ _SLOW_RULES_SECONDS = 60
 
 
 def holds_until(
-    snapshot: Snapshot, seen: Observation, assigned: Sequence[Assigned], warmth: Warmth
+    snapshot: Snapshot,
+    seen: Observation,
+    assigned: Sequence[Assigned],
+    warmth: Warmth,
+    pending_unneeded_since: float | None,
 ) -> float:
     # Rules that go by a reading's time have not seen a deadline pass until a reading has.
     backlogs = [snapshot.backlogs[backlog] for backlog in seen.fleet.rules]
     lacks_agent = any(job.cause is Cause.WARMING_UP for job in seen.jobs)
     times = ((lacks_agent and each.agents_at) or each.at for each in backlogs)
     seen_up_to = min([snapshot.now, *times])
-    ahead = (at for at in _deadlines(seen, assigned, snapshot) if at >= seen_up_to)
+    deadlines = list(_deadlines(seen, assigned, snapshot))
+    if pending_unneeded_since is not None:
+        timeout = seen.fleet.rule.idle_timeout_seconds or 0
+        pending = (job for job in seen.jobs if job.job.pending_since is not None)
+        deadlines += [max(pending_unneeded_since, job.unchanged_since) + timeout for job in pending]
+    ahead = (at for at in deadlines if at >= seen_up_to)
     return min([warmth.until or math.inf, *ahead])
 
 
@@ -40,7 +49,7 @@ def _deadlines(
     fleet, now = seen.fleet, snapshot.now
     for job in seen.jobs + seen.finished:
         if job.job.end and job.ties:
-            yield job.job.end.at + REPORT_SECONDS
+            yield max(job.job.end.at, job.job.finished_at or 0) + REPORT_SECONDS
         if job.cause is not Cause.BUILD:
             yield from _of_job(job, seen, snapshot)
     if fleet.rule.schedule:
@@ -74,6 +83,8 @@ def _of_job(seen: Observed, owner: Observation, snapshot: Snapshot) -> Iterator[
     if seen.cause is Cause.ENDING:
         yield max(seen.since, job.finished_at or 0, (job.exited_at or 0) + 1)
         return
+    if job.deadline is not None:
+        yield job.deadline.half_used_at
     if job.pending_since is not None:
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
         yield from (job.pending_since + timeout, seen.unchanged_since + timeout)

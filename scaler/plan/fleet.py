@@ -51,6 +51,17 @@ class PodEnd(NamedTuple):
     out_of_memory: bool = False
 
 
+class Deadline(NamedTuple):
+    """A Job's `activeDeadlineSeconds`, after which Kubernetes kills it."""
+
+    counts_from: float
+    seconds: int
+
+    @property
+    def half_used_at(self) -> float:
+        return self.counts_from + self.seconds / 2
+
+
 class Job(Struct, frozen=True, gc=False):
     name: str
     created_at: float
@@ -84,6 +95,7 @@ class Job(Struct, frozen=True, gc=False):
     """Its pod has succeeded, or it is being deleted, but KEDA still counts it."""
     finished_at: float | None = None
     succeeded: bool = False
+    deadline: Deadline | None = None
     obstacle: Obstacle | None = None
     end: PodEnd | None = None
     """The latest of its pods or their containers."""
@@ -142,6 +154,10 @@ class Fleet(Struct, frozen=True, gc=False):
     removing: frozenset[str] = frozenset()
     """The uids of the Jobs whose agents we may have disabled."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def removes_idle_jobs(self) -> bool:
+        return self.may_remove and self.rule.idle_timeout_seconds is not None
 
     def is_current(self, job: Job) -> bool:
         """Whether the Job is of the present spec."""

@@ -35,6 +35,7 @@ class FleetMemory(Struct, frozen=True, gc=False):
     """What its newest pod requested."""
     jobs: Mapping[str, Observed] = {}
     rounds: Rounds | None = None
+    pending_unneeded_since: float | None = None
     promises: Promises = Promises()
     warmth: Warmth = Warmth()
     starts: tuple[float, ...] = ()

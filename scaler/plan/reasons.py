@@ -7,6 +7,7 @@ from scaler.plan.observe import Observation
 from scaler.plan.rules import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
+from scaler.plan.upkeep.out_of_date import OutOfDate
 from scaler.plan.want import Want
 from scaler.plan.warm.forecast import Spares
 from scaler.plan.warm.schedule import scheduled_jobs
@@ -24,6 +25,7 @@ def notes(
     assigned: Sequence[Assigned],
     want: Want,
     spares: Spares | None,
+    out_of_date: OutOfDate,
     snapshot: Snapshot,
 ) -> Iterator[str]:
     fleet, room = seen.fleet, seen.room
@@ -36,8 +38,10 @@ def notes(
         yield from _why_warm(spares, fleet.rule.target_wait_seconds or 0)
     if want.goal > fleet.maximum:
         yield f"capped by maxReplicaCount at {fleet.maximum}"
-    if want.wanted > want.goal:
-        yield f"{counted(want.wanted - want.goal, 'Job')} more, as some that exist can take no work"
+    if out_of_date.jobs:
+        yield _about_out_of_date(out_of_date)
+    if want.wanted > want.goal + len(out_of_date.to_replace):
+        yield f"{counted(want.wanted - want.goal - len(out_of_date.to_replace), 'Job')} more, as some that exist can take no work"
     if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= fleet.maximum - 1:
         yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
     if room.backoff and want.level >= want.wanted:
@@ -68,6 +72,18 @@ def notes(
             yield f"{counted(part.unrunnable, 'build')} that no ScaledJob's agent was able to run"
         if part.in_other_clusters:
             yield f"{counted(part.in_other_clusters, 'build')} left to another cluster for now"
+
+
+def _about_out_of_date(out_of_date: OutOfDate) -> str:
+    what = (
+        f"{counted(out_of_date.jobs, 'idle Job')} out of date "
+        "(of an older spec, or past half of activeDeadlineSeconds)"
+    )
+    if out_of_date.deadline_is_too_short:
+        return f"{what}; raise activeDeadlineSeconds to four times a start, or none is replaced"
+    if out_of_date.to_replace:
+        return f"{what}; each goes once its replacement is online"
+    return f"{what}; only agents that the server may remove (idleTimeoutSeconds) are replaced"
 
 
 def _why_warm(spares: Spares, target: int) -> Iterator[str]:

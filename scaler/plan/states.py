@@ -97,6 +97,10 @@ class Observed(Struct, frozen=True, gc=False):
     def state(self) -> State:
         return self.cause.state
 
+    def was_seen_in(self, pool: BacklogId) -> bool:
+        """Return whether the agent of its present pod has been seen online in this pool."""
+        return self.online == (pool, self.job.started_at or 0)
+
 
 def trouble_of_pod(job: Job, timeout: float, now: float, *, ran_well: bool) -> Cause | None:
     """What Kubernetes alone shows. None for a Job that runs.

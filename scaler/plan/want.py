@@ -17,6 +17,8 @@ class Have(Struct, frozen=True, kw_only=True):
     """Spent or stuck. They can take no work, so they are replaced."""
     unable: int = 0
     """Idle, but unable to run the builds that wait. They still count as warm Jobs."""
+    out_of_date: int = 0
+    """Idle, and to be replaced. They still cover builds meanwhile."""
     stuck_limited: int = 0
     """The stuck Jobs whose replacements may get stuck as well."""
     receivers: int = 0
@@ -38,6 +40,8 @@ class Want(NamedTuple):
     """Before its budget has had its say."""
     level_without_retry: int
     """While it backs off: the level if only new work may get Jobs."""
+    missing: int
+    """The Jobs that it would add if nothing limited it."""
 
 
 def want(
@@ -65,7 +69,7 @@ def want(
     # A stuck Job may be a healthy agent that we cannot match to its pod. Replacing such Jobs only to
     # keep agents warm would never end, so with 2 warm Jobs at most 2 stuck ones are replaced.
     not_replaced = max(0, have.stuck_limited - max(warm, spares))
-    missing_for_goal = goal - alive - not_replaced
+    missing_for_goal = goal - (alive - have.out_of_date) - not_replaced
 
     # A failing ScaledJob comes after the others. Without a retry of its own it could never recover.
     retries = have.retries
@@ -87,4 +91,6 @@ def want(
         if level <= have.jobs:
             # With any level above 0, KEDA would at once replace the next Job that fails.
             level = 0
-    return Want(need, warm, goal, wanted, for_items, max(level, minimum), level_without_retry)
+    return Want(
+        need, warm, goal, wanted, for_items, max(level, minimum), level_without_retry, missing
+    )

@@ -93,6 +93,9 @@ class ApiServer:
             parts = {key: item.get(key, {}) | part for key, part in body.items()}
             return self.put(plural, item | parts)
         if method == "DELETE":
+            version = body["preconditions"].get("resourceVersion")
+            if version not in (None, item["metadata"]["resourceVersion"]):
+                raise KubeError(409, f"{method} {path}")
             self.on_delete(name)
         return item
 

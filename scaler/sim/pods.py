@@ -205,7 +205,14 @@ class Pod:
         spec: Object = {"containers": [{"name": "agent", "resources": {"requests": requests}}]}
         if self._program.native_sidecar:
             spec["initContainers"] = [{"name": "sidecar", "restartPolicy": "Always"}]
-        self._world.api.put("pods", {"metadata": meta, "spec": spec, "status": status})
+        api = self._world.api
+        api.put("pods", {"metadata": meta, "spec": spec, "status": status})
+
+        # The Job controller counts the pods that are ready, which gives the Job a new version.
+        job = api.objects["jobs"].get((self._owner.namespace, self._job))
+        if job and phase == "Running":
+            job["status"] = {"ready": 1}
+            api.put("jobs", job)
 
 
 def _has_free_node(owner: ScaledJob) -> bool:

@@ -61,6 +61,8 @@ class ScaledJob:
     requests: Mapping[str, str] = field(default_factory=lambda: {"cpu": "1"})
     parallelism: int = 1
     backoff_limit: int = 0
+    active_deadline: int | None = None
+    """It is only stated. The simulation kills no Job."""
     suspend: bool = False
     paused: bool = False
     generation: int = 1
@@ -97,7 +99,12 @@ class ScaledJob:
     def job_spec(self) -> Object:
         containers = [{"name": "agent", "resources": {"requests": dict(self.requests)}}]
         template = {"spec": {"containers": containers}}
-        return {"template": template, "parallelism": self.parallelism, "suspend": self.suspend}
+        return {
+            "template": template,
+            "parallelism": self.parallelism,
+            "suspend": self.suspend,
+            "activeDeadlineSeconds": self.active_deadline,
+        }
 
     def manifest(self) -> Object:
         triggers = [

@@ -235,6 +235,19 @@ def test_a_build_on_an_offline_agent_is_lost_only_if_that_stays_so(simulate, com
     )
 
 
+def test_a_lost_build_is_not_posted_on_a_namesake_in_another_namespace(simulate):
+    teams = [ScaledJob("agents", {}, HEALTHY, namespace=name) for name in ("team-a", "team-b")]
+    sim = simulate(*teams)
+    sim.queue()
+
+    first_pod(sim.run(200)).evict()
+    sim.run(HOUR)
+
+    events = sim.api.objects["events"].values()
+    assert {event["involvedObject"]["namespace"] for event in events} == {"team-a"}
+    assert [sim.report(team).tally.lost_builds for team in teams] == [1, 0]
+
+
 def test_a_loss_is_told_once_across_a_restart_and_is_no_failed_start(simulate):
     agents = ScaledJob("agents", {}, HEALTHY)
     sim = simulate(agents)

@@ -92,6 +92,32 @@ def test_only_its_own_dead_registrations_go(empty, azure_says_since_when):
     assert sim.run(600).organization.requests["delete"] == 1
 
 
+@pytest.mark.parametrize("other_team", ["uses our trigger", "is paused", "cannot be watched"])
+def test_the_placeholder_of_a_namesake_in_another_namespace_stays(simulate, other_team):
+    ours = ScaledJob("agents", MANAGED | {"demands": "go"}, namespace="team-a")
+    theirs = ScaledJob("agents", {"demands": "gpu"}, namespace="team-b")
+    theirs.paused = other_team == "is paused"
+    sim = simulate(ours, theirs, namespaces=("team-a", "team-b"))
+    if other_team == "cannot be watched":
+        sim.api.forbid(["team-b"])
+    sim.organization.pool.register(DEAD, {"gpu": ""}, online=False)
+
+    sim.run(1800)
+
+    assert DEAD in names(sim)
+    assert other_team == "cannot be watched" or "team-b/agents has the same name" in sim.notes(ours)
+
+
+def test_a_namesake_on_another_pool_does_not_stop_the_cleaning(simulate):
+    theirs = ScaledJob("agents", {"poolName": "second"}, namespace="team-b")
+    sim = simulate(ScaledJob("agents", MANAGED), theirs)
+    sim.organization.pool.register(DEAD, online=False)
+
+    sim.run(1800)
+
+    assert DEAD not in names(sim)
+
+
 def test_nothing_goes_before_a_placeholder_is_there(empty):
     def refuse(name):
         if name == "add":

@@ -244,6 +244,39 @@ def test_a_job_of_an_older_spec_may_be_at_work_in_another_pool(simulate):
     assert (sim.run(1000).killed(), build.result) == ([], "succeeded")
 
 
+@pytest.mark.parametrize("change", ["a Secret changes", "it is made again"])
+def test_a_busy_job_stays_when_its_trigger_comes_to_read_another_pool(simulate, change):
+    agents = ScaledJob("agents", TIMEOUT, replace(LONG, helper=True))
+    sim = simulate(agents)
+    build = sim.queue(seconds=7200)
+    sim.run(600)
+
+    if change == "a Secret changes":
+        agents.url = "https://dev.azure.com/other"
+    else:
+        sim.api.drop("scaledjobs", *agents.key)
+        agents.keys = TIMEOUT | {"poolName": "new"}
+        sim.run(5).apply(agents)
+    sim.run(3600)
+
+    assert sim.deletions == []
+    assert "never seen in this pool" in sim.explain()
+    sim.run(3600)
+    assert build.result == "succeeded"
+
+
+def test_a_job_whose_agent_left_an_offline_registration_goes(simulate):
+    exits = Program(fault="update", sidecar=True)
+    agents = ScaledJob("agents", TIMEOUT, exits)
+    sim = simulate(agents)
+    cancelled = sim.queue()
+    sim.run(20).organization.finish(cancelled, "canceled")
+
+    sim.run(600)
+
+    assert (sim.counts(), sim.agents()) == ([0], [])
+
+
 def test_nothing_is_removed_on_a_stale_reading(simulate):
     def fail(name):
         if name == "builds":

@@ -158,7 +158,7 @@ def test_a_build_on_an_agent_that_fits_several_pods_makes_one_busy(simulate, con
         assert wait_of(sim, sim.queue(seconds=2 * HOUR)) <= 30 + 130
     assert keys or {agent.host for agent in sim.agents()} == {"WINDOWS-BUILD-A"}
     cancelled = sim.queue()
-    sim.run(40).organization.finish(cancelled, "canceled")
+    sim.run(120).organization.finish(cancelled, "canceled")
     jobs = sim.run(HOUR).decision(agents).jobs
     assert (jobs.busy, jobs.idle, sim.totals(), sim.deletions) == (3, 1, [4], [])
 
@@ -171,7 +171,7 @@ def test_a_request_that_disables_an_agent_late_leaves_none_disabled(
     sim = simulate(ScaledJob("agents", {"idleTimeoutSeconds": 60}, HEALTHY), config=config)
     sim.organization.delay = lambda name: takes if name == "disable" else 0
     cancelled = sim.queue()
-    sim.run(10).organization.finish(cancelled, "canceled")
+    sim.run(110).organization.finish(cancelled, "canceled")
     assert sim.run_until(lambda: sim.organization.requests["disable"], HOUR, step=0.5)
     assert wait_of(sim, sim.run(comes_after).queue()) <= 30 + 130
     assert (sim.run(HOUR).counts(), sim.agents(), sim.stored().removals) == ([0], [], ())

@@ -46,8 +46,6 @@ KEPT = {
     "its agent fits several pods": (replace(IDLE, hosts=("h",)), (Agent(1, "x", "h"),), {}),
     "a container runs": (replace(PENDING, any_started=True), (), {}),
     "its agent may yet register": (EXITED, (), {"seen_for": 299}),
-    "its spec is old": (EXITED, (), {"generation": 2}),
-    "its spec may be old": (replace(EXITED, generation=0), (), {"generation": 2}),
 }
 
 
@@ -57,20 +55,20 @@ def test_a_job_is_no_candidate_while(case):
     assert not is_listed(job, agents, **fields)
 
 
-@pytest.mark.parametrize(
-    ("agent", "was_tied", "expected"),
-    [
-        (Agent(1, "p", online=False), False, True),
-        (Agent(1, "p", online=False, busy=True), True, False),
-        (Agent(1, "x", "node-x7k2p-bq9zt", busy=True, status_since=115), False, False),
-        (Agent(1, "x", busy=True), False, False),
-        (Agent(1, "x", busy=True), True, True),
-        (Agent(1, "x", busy=True, status_since=99), False, True),
-        (Agent(1, "x", busy=True, status_since=115, of_a_pod=True), False, True),
-    ],
-)
-def test_which_agents_keep_a_job_whose_container_has_exited(agent, was_tied, expected):
-    assert has_no_work(Removable(EXITED, POOL, exited=True, was_tied=was_tied), [agent]) is expected
+EXITED_JOBS = {
+    "its agent was seen and is gone": ([], True, True),
+    "its agent was never seen": ([], False, False),
+    "its agent has an offline registration": ([Agent(1, "p", online=False)], False, True),
+    "its offline agent has a build": ([Agent(1, "p", online=False, busy=True)], True, False),
+    "an agent is named after its pod": ([Agent(1, "linux-p", busy=True)], True, False),
+    "another agent has a build": ([Agent(1, "x", busy=True)], True, True),
+}
+
+
+@pytest.mark.parametrize("case", EXITED_JOBS)
+def test_whether_a_job_whose_container_has_exited_may_go(case):
+    agents, was_seen, may_go = EXITED_JOBS[case]
+    assert has_no_work(Removable(EXITED, POOL, exited=True, was_seen=was_seen), agents) is may_go
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from scaler.control.reader import Reader, TriggerId
 from scaler.control.registry import KnownScaledJob
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Agent, PoolId
+from scaler.plan.fleet import Key
 from scaler.plan.upkeep import registrations
 from scaler.plan.upkeep.registrations import Upkeep
 from scaler.sources.clients import PoolsClient
@@ -132,7 +133,13 @@ class Registrations:
         if lacking := [name for name in upkeep.parents if name not in agents]:
             return f"the pool has no agent {quoted(lacking[0])}, so at zero Jobs builds fail"
         names = {key.name for key in self._watched.view.scaled_jobs}
-        unwanted = registrations.dead(upkeep.key.name, agents.values(), names, self._clock.now())
+        namesake = self._namesake(upkeep.key, pool)
+        unwanted = []
+        # While a namespace cannot be watched, it may hold a ScaledJob of the same name.
+        if namesake is None and not self._watched.problems:
+            unwanted = registrations.dead(
+                upkeep.key.name, agents.values(), names, self._clock.now()
+            )
         # A trigger that is wrong, or has yet to read its pool, may need one of the old placeholders.
         if all(t.parsed and not t.parsed.wrong_extras and t.reading for t in known.triggers):
             unwanted = registrations.outdated(upkeep, agents.values()) + unwanted
@@ -144,6 +151,23 @@ class Registrations:
                 await client.delete(pool.number, agent.id)
                 log.info("deleted a registration", scaled_job=str(upkeep.key), agent=agent.name)
                 left -= 1
+        if namesake:
+            return (
+                f"dead registrations are kept, because {namesake} has the same name and they may be "
+                "its own; rename one of the two ScaledJobs"
+            )
+        return None
+
+    def _namesake(self, key: Key, pool: PoolId) -> Key | None:
+        """Return a ScaledJob of the same name in another namespace, unless it uses other pools."""
+        for other, spec in self._watched.view.scaled_jobs.items():
+            if other.name != key.name or other == key:
+                continue
+            known = self._groups.registry.scaled_jobs.get(other)
+            if known is None or spec.has_built_in_trigger:
+                return other
+            if any(each.reading is None or each.reading.id == pool for each in known.triggers):
+                return other
         return None
 
     def _check_may_write(self, managed: _Managed) -> None:

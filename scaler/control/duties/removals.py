@@ -1,8 +1,10 @@
 """Decides when the remover works on a pool, and with whose credential."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -16,6 +18,7 @@ from scaler.plan.fleet import Key
 from scaler.plan.upkeep.intents import LANDING_SECONDS
 from scaler.plan.upkeep.removable import Removable
 from scaler.sources.pipelines import Organization
+from scaler.supervise import supervise
 
 RETRY_SECONDS = 15
 
@@ -40,14 +43,20 @@ class Removals:
         self._next_start: dict[tuple[str, PoolId | None], float] = {}
 
     async def run(self) -> None:
-        while True:
-            plans = self._groups.plans
-            for (namespace, pool), keys in self._due().items():
-                await self._work_on(namespace, pool, keys)
-            with suppress(Failure):
-                await self._remover.abandon_old()
-            await self._groups.plan_after(plans, at_most=RETRY_SECONDS)
-            await self._clock.sleep(0.5)
+        """Each pool is worked on in a task of its own, so that a slow one holds up no other."""
+        running: dict[tuple[str, PoolId | None], asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                plans = self._groups.plans
+                running = {place: task for place, task in running.items() if not task.done()}
+                for place, keys in self._due().items():
+                    if place not in running:
+                        work = partial(self._work_on, *place, keys)
+                        running[place] = tasks.create_task(supervise(self._clock, "removal", work))
+                with suppress(Failure):
+                    await self._remover.abandon_old()
+                await self._groups.plan_after(plans, at_most=RETRY_SECONDS)
+                await self._clock.sleep(0.5)
 
     def _due(self) -> dict[tuple[str, PoolId | None], set[Key]]:
         """By namespace and pool, the ScaledJobs with Jobs to remove. A stored intent is due too."""
@@ -76,7 +85,7 @@ class Removals:
             return
         try:
             if pool is None:
-                removed = await self._remover.remove_stuck(namespace, removable)
+                removed = await self._remover.remove_pending(namespace, removable)
             elif azure := await self._organization(namespace, pool, keys):
                 may_start = place not in self._next_start
                 removed = await self._remover.remove_agents(

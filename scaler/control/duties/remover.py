@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 
 class Remover:
-    """Its caller runs one operation at a time."""
+    """For each namespace and pool, its caller runs one operation at a time."""
 
     def __init__(self, clock: Clock, kube: Kube, store: Store, *, may_delete: bool) -> None:
         self._clock = clock
@@ -46,13 +46,17 @@ class Remover:
         """The namespaces and pools that have stored intents."""
         return {(r.namespace, PoolId(r.organization, r.pool)) for r in self._store.state.removals}
 
-    async def remove_stuck(self, namespace: str, removables: Removables) -> bool:
+    async def remove_pending(self, namespace: str, removables: Removables) -> bool:
         """Returns whether any Job went."""
         removed = False
         for entry in removables().values():
             job = Key(namespace, entry.job.name)
-            if await self._is_still(namespace, entry, removables):
-                await actions.delete_job(self._kube, job, entry.job.uid)
+            live = await self._if_unchanged(namespace, entry, removables)
+            # The pod may start while the request is on its way. Kubernetes then counts it as ready
+            # in the Job's status, which changes the version and so refuses the deletion.
+            if live and await actions.delete_job(
+                self._kube, job, entry.job.uid, live.resource_version
+            ):
                 log.info("removed a stuck Job", job=str(job))
                 removed = True
         return removed
@@ -152,7 +156,7 @@ class Remover:
         all_disabled = not any(agent.enabled for agent in own_agents(entry.job, agents))
         if all_disabled and has_no_work(entry, agents):
             intents = await self._advance(intents, Step.DELETING)
-            if await self._is_still(namespace, entry, removables):
+            if await self._if_unchanged(namespace, entry, removables):
                 try:
                     await actions.delete_job(self._kube, job, entry.job.uid)
                 except KubeError as error:
@@ -164,10 +168,15 @@ class Remover:
         await self._advance(intents, Step.ENABLING)
         return False
 
-    async def _is_still(self, namespace: str, entry: Removable, removables: Removables) -> bool:
-        job, uid = Key(namespace, entry.job.name), entry.job.uid
-        live = await actions.live_job(self._kube, job, uid, self._clock.now())
-        return live is not None and is_unchanged(entry, live) and uid in removables()
+    async def _if_unchanged(
+        self, namespace: str, entry: Removable, removables: Removables
+    ) -> actions.LiveJob | None:
+        """Read the Job again, and return it if the plan would still remove it."""
+        job = Key(namespace, entry.job.name)
+        live = await actions.live_job(self._kube, job, entry.job.uid, self._clock.now())
+        if live is None or not is_unchanged(entry, live.job) or entry.job.uid not in removables():
+            return None
+        return live
 
     async def _job_exists(self, intent: Removal) -> bool:
         job = Key(intent.namespace, intent.job)

@@ -4,11 +4,17 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scaler.plan.cycle import Outcome
+from scaler.plan.fleet import Fleet
 from scaler.plan.states import Cause, FailureKind, Observed, State
 
 _HOW_TO_TIE = "; if one runs there, name it after its pod or set agentNamePattern"
+_NEVER_SEEN = (
+    "; its agent was never seen in this pool and may be working in another, so the Job stays "
+    "unless Azure has a record of that agent"
+)
 
 
 class Reason(StrEnum):
@@ -87,7 +93,15 @@ def of_jobs(outcome: Outcome) -> Iterator[Incident]:
             text = "Azure does not list its agent as able to run the builds that wait"
             yield Incident(Reason.UNABLE, each.since, pod_of(each), text, each.state)
         elif incident := of_job(each):
+            if _is_kept_for_lack_of_evidence(each, outcome.seen.fleet):
+                incident = replace(incident, text=incident.text + _NEVER_SEEN)
             yield incident
+
+
+def _is_kept_for_lack_of_evidence(observed: Observed, fleet: Fleet) -> bool:
+    has_exited = observed.cause in (Cause.EXITED, Cause.EXITED_UNSEEN)
+    was_seen = any(observed.was_seen_in(pool) for pool in fleet.rules)
+    return fleet.removes_idle_jobs and has_exited and not was_seen
 
 
 def failed_start(outcome: Outcome, previous: Incident | None) -> Incident | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from scaler.plan.account.incidents import Incident, Reason
 from scaler.plan.backlog import Backlog, Running, build_label
-from scaler.plan.evidence.ties import pods_of
+from scaler.plan.evidence.ties import is_pod_of_job
 from scaler.plan.fleet import REPORT_SECONDS, PodEnd
 from scaler.plan.observe import Observation
 from scaler.plan.states import Observed
@@ -73,8 +73,11 @@ def lost_builds(
         return
     # A container that has ended may be a helper, beside an agent that is alive and well.
     alive = {pod for each in seen.jobs for pod in each.job.pods}
+    # A Job can be seen to finish before its pod does. The pod's last known exit is then a helper's.
+    finished_at = {pod: job.finished_at for job in seen.fleet.finished for pod in job.ended_pods}
     for pod, (end, builds) in ended.items():
-        later = [pool for pool in pools if pool.at >= end.at + REPORT_SECONDS]
+        ended_at = max(end.at, finished_at.get(pod) or 0)
+        later = [pool for pool in pools if pool.at >= ended_at + REPORT_SECONDS]
         for build in builds:
             if end.killed or (pod not in alive and any(build.id in p.by_id for p in later)):
                 yield _lost(build, end.at, pod, f"is lost, as {end.text}")
@@ -98,11 +101,19 @@ def doubts(
                 found[build.id] = Doubt(build, pod, end.at, end.text)
     for pool in pools:
         for build in pool.on_offline:
-            if build.id in found or pods_of(seen.fleet.key.name).fullmatch(build.agent):
+            if build.id in found or build.id in before or _is_own_pod(build, seen, ended):
                 first = Doubt(build, build.agent, pool.at, "its agent has gone offline")
                 doubt = found.get(build.id) or before.get(build.id) or first
                 found[build.id] = doubt._replace(build=build)
     return found
+
+
+def _is_own_pod(build: Running, observation: Observation, ended: Mapping[str, Ended]) -> bool:
+    """The ScaledJob's name is not enough, as another namespace or cluster may use it too."""
+    if build.agent in ended:
+        return True
+    jobs = observation.jobs + observation.finished
+    return any(is_pod_of_job(build.agent, observed.job.name) for observed in jobs)
 
 
 def ended_offline(

@@ -42,6 +42,11 @@ def pods_of(name: str, letter: str = "[a-z0-9]") -> re.Pattern[str]:
     return re.compile(re.escape(name).replace("\0", letter))
 
 
+def is_pod_of_job(pod: str, job: str) -> bool:
+    """A pod's name is its Job's name, cut if it is long, and five more characters."""
+    return pod[:-5] == f"{job}-"[:LONGEST_PREFIX]
+
+
 def find_ties(pool: Backlog, fleets: Sequence[Fleet]) -> dict[JobId, Tie]:
     """An agent is certain to be a pod's if it has the pod's name, or its host has."""
     if not pool.running and not pool.agents:

@@ -1,0 +1,130 @@
+"""Idle agents follow an edit of their ScaledJob, and make way before their deadline."""
+
+from dataclasses import replace
+
+import pytest
+
+from scaler.sim.workload import Program, ScaledJob
+
+OLD_IMAGE = Program(node_seconds=(90, 90), register_seconds=(15, 15))
+NEW_IMAGE = replace(OLD_IMAGE, has=["new"])
+WARM = {"warmJobs": 2, "idleTimeoutSeconds": 3000}
+BUDGET_OF_TWO = {"budgets": {"root": {"resources": {"jobs": "2"}}}}
+HOUR = 3600
+
+
+def usable_agents(sim):
+    return [agent for agent in sim.agents() if agent.online and agent.enabled]
+
+
+def run_and_count_agents(sim, seconds):
+    """Return the fewest and the most usable agents that there were at any time."""
+    counts = [len(usable_agents(sim.run(1))) for _ in range(seconds)]
+    return min(counts), max(counts)
+
+
+@pytest.mark.parametrize(
+    "warmth",
+    [{"keys": WARM}, {"keys": {"idleTimeoutSeconds": 3000}, "minimum": 2}],
+    ids=["warmJobs", "minReplicaCount"],
+)
+def test_after_an_edit_the_new_agents_come_before_the_old_ones_go(simulate, warmth):
+    agents = ScaledJob("agents", program=OLD_IMAGE, **warmth)
+    sim = simulate(agents).run(300)
+
+    sim.edit(agents, program=NEW_IMAGE)
+    fewest, _ = run_and_count_agents(sim, 300)
+
+    assert fewest == 2
+    assert [agent.can_run(["new"]) for agent in sim.agents()] == [True, True]
+    assert sim.run(HOUR).totals() == [4]
+
+
+def test_a_busy_agent_of_the_older_spec_finishes_its_build(simulate):
+    agents = ScaledJob("agents", WARM, OLD_IMAGE)
+    sim = simulate(agents).run(300)
+    build = sim.queue(seconds=1000)
+
+    sim.edit(agents, program=NEW_IMAGE)
+    sim.run(HOUR)
+
+    assert (build.result, sim.killed()) == ("succeeded", [])
+
+
+@pytest.mark.parametrize("fault", ["image", "exit", "hang"])
+def test_the_old_agents_stay_if_the_new_ones_do_not_start(simulate, fault):
+    agents = ScaledJob("agents", WARM, OLD_IMAGE)
+    sim = simulate(agents).run(300)
+
+    sim.edit(agents, program=replace(NEW_IMAGE, fault=fault))
+    sim.run(3 * HOUR)
+
+    assert len(usable_agents(sim)) == 2
+    assert sim.events("BackOff")
+
+
+NO_ROOM = pytest.mark.parametrize(
+    ("limit", "config"),
+    [({"keys": WARM, "maximum": 2}, None), ({"keys": WARM | {"share": "root"}}, BUDGET_OF_TWO)],
+    ids=["maximum", "budget"],
+)
+
+
+@NO_ROOM
+def test_without_room_one_old_agent_goes_first_at_a_time(simulate, limit, config):
+    agents = ScaledJob("agents", program=OLD_IMAGE, **limit)
+    sim = simulate(agents, config=config).run(300)
+
+    sim.edit(agents, program=NEW_IMAGE)
+    fewest, most = run_and_count_agents(sim, 600)
+
+    assert (fewest, most) == (1, 2)
+    assert [agent.can_run(["new"]) for agent in sim.agents()] == [True, True]
+
+
+@NO_ROOM
+@pytest.mark.parametrize("fault", ["exit", "hang"])
+def test_without_room_a_broken_image_costs_only_one_old_agent(simulate, limit, config, fault):
+    agents = ScaledJob("agents", program=OLD_IMAGE, **limit)
+    sim = simulate(agents, config=config).run(300)
+
+    sim.edit(agents, program=replace(NEW_IMAGE, fault=fault))
+    sim.run(3 * HOUR)
+
+    assert len(usable_agents(sim)) == 1
+
+
+def test_an_idle_agent_is_replaced_at_half_of_its_deadline(simulate):
+    sim = simulate(ScaledJob("agents", WARM, OLD_IMAGE, active_deadline=HOUR)).run(300)
+
+    sim.run_to(HOUR / 2 - 60)
+    assert sim.totals() == [2]
+    fewest, _ = run_and_count_agents(sim, 400)
+
+    assert fewest == 2
+    assert {deletion.job for deletion in sim.deletions} == set(sim.jobs[:2])
+
+
+def test_a_deadline_of_less_than_four_starts_gets_a_warning_and_no_replacement(simulate):
+    agents = ScaledJob("agents", WARM, OLD_IMAGE, active_deadline=400)
+    sim = simulate(agents)
+
+    sim.run(390)
+
+    assert sim.totals() == [2]
+    assert "raise activeDeadlineSeconds" in sim.notes(agents)
+
+
+@pytest.mark.parametrize(
+    ("keys", "may_delete"), [({"warmJobs": 2}, True), (WARM, False)], ids=["no key", "no flag"]
+)
+def test_without_removal_out_of_date_agents_stay_and_are_reported(simulate, keys, may_delete):
+    agents = ScaledJob("agents", keys, OLD_IMAGE)
+    sim = simulate(agents, allow_job_deletion=may_delete).run(300)
+    assert "out of date" not in sim.explain()
+
+    sim.edit(agents, program=NEW_IMAGE)
+    sim.run(HOUR)
+
+    assert (sim.totals(), sim.deletions) == ([2], [])
+    assert "2 idle Jobs out of date" in sim.explain()

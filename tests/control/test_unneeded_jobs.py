@@ -1,0 +1,110 @@
+"""Pending Jobs that nobody needs go after `idleTimeoutSeconds`, and never once they have started."""
+
+from dataclasses import replace
+
+import pytest
+
+from scaler.sim.workload import Program, ScaledJob
+
+TIMEOUT = {"idleTimeoutSeconds": 300}
+AGENT = Program(node_seconds=(90, 90), work_seconds=(1000, 1000))
+HOUR = 3600
+
+
+def cancel(sim, builds):
+    for build in builds:
+        sim.organization.finish(build, "canceled")
+
+
+@pytest.mark.parametrize("cancelled_after", [60, 600, HOUR])
+def test_the_pending_jobs_of_cancelled_builds_go_after_the_timeout(simulate, cancelled_after):
+    sim = simulate(ScaledJob("gpu", TIMEOUT, AGENT, nodes=0))
+    builds = sim.queue(count=3)
+    cancel(sim.run(cancelled_after), builds)
+
+    sim.run(290)
+    assert sim.counts()[0] >= 3
+    sim.run(10 + 2 * 30)
+    assert sim.counts() == [0]
+
+
+def test_pending_jobs_that_builds_or_warmth_need_stay(simulate):
+    sim = simulate(ScaledJob("gpu", TIMEOUT | {"warmJobs": 1}, AGENT, nodes=0))
+    builds = sim.queue(count=3)
+
+    cancel(sim.run(60), builds[:2])
+    sim.run(700)
+
+    assert (sim.counts(), sim.totals()) == ([2], [4])
+
+
+def test_without_the_key_pending_jobs_stay(simulate):
+    sim = simulate(ScaledJob("gpu", {}, AGENT, nodes=0))
+    builds = sim.queue(count=3)
+
+    cancel(sim.run(60), builds)
+    sim.run(HOUR)
+
+    assert sim.counts() == [3]
+
+
+def test_a_pending_job_goes_before_an_idle_agent(simulate):
+    keys = TIMEOUT | {"warmJobs": 1, "warmStrategy": "absorb"}
+    sim = simulate(ScaledJob("gpu", keys, AGENT, nodes=1))
+    builds = sim.queue(count=2)
+
+    cancel(sim.run(30), builds)
+    sim.run(HOUR)
+
+    assert [deletion.job for deletion in sim.deletions] == [sim.jobs[1]]
+
+
+def test_a_job_whose_init_container_runs_stays(simulate):
+    program = replace(AGENT, in_init=True, fault="hang")
+    sim = simulate(ScaledJob("gpu", TIMEOUT, program))
+    builds = sim.queue()
+
+    cancel(sim.run(30), [builds])
+    sim.run(HOUR)
+
+    assert sim.deletions == []
+
+
+def test_a_job_that_starts_while_its_deletion_is_on_the_way_keeps_its_build(simulate):
+    agents = ScaledJob("gpu", TIMEOUT, replace(AGENT, node_seconds=(5, 5)), nodes=0)
+    sim = simulate(agents)
+    cancelled = sim.queue()
+    cancel(sim.run(30), [cancelled])
+    late_builds = []
+
+    def delay_deletion(method, _):
+        if method != "DELETE":
+            return 0
+        agents.nodes = None
+        late_builds.append(sim.queue())
+        return 40
+
+    sim.api.delay = delay_deletion
+    sim.run(1500)
+
+    assert sim.killed() == []
+    assert late_builds[0].result == "succeeded"
+
+
+def test_slow_removals_in_one_pool_do_not_delay_those_in_another(simulate):
+    slow = ScaledJob("a", TIMEOUT, AGENT, url="https://dev.azure.com/slow")
+    quick = ScaledJob("b", TIMEOUT, AGENT, phase=10)
+    sim = simulate(slow, quick)
+    slow_organization = sim.azure.organizations[slow.url]
+    slow_organization.delay = lambda request: 7 if request in ("disable", "agent") else 0
+    slow_builds = [slow_organization.queue() for _ in range(30)]
+    build = sim.queue()
+    sim.run(30)
+    cancel(sim, [build])
+    for slow_build in slow_builds:
+        slow_organization.finish(slow_build, "canceled")
+
+    # The agents are online after 100 s, and are seen as idle at the next poll.
+    sim.run_to(130 + 300 + 60)
+
+    assert sim.counts() == [30, 0]
