@@ -66,6 +66,8 @@ def _has_recovered(
     failure: FailureKind, job_created_at: float, last_start_at: float, messages: MessageCount | None
 ) -> bool:
     """Return whether anything since the creation of a failed Job shows that Jobs work again."""
+    if failure is FailureKind.NO_PROGRESS and messages is not None:
+        return messages.fell_at > job_created_at
     if failure is FailureKind.NO_MESSAGE and messages is not None:
         if messages.changed_at > job_created_at:
             return True
@@ -97,17 +99,21 @@ def _add_strike(strikes: Strikes | None, failed: Observed, rules: Backoff, now: 
 
 def holds_jobs_back(strikes: Strikes, policy: Policy) -> bool:
     """A crash may be the fault of one message, so it holds nothing back unless the user asks."""
-    return strikes.failure is not FailureKind.CRASH or policy.backoff is not None
+    if strikes.failure is FailureKind.CRASH:
+        return policy.backoff is not None
+    return strikes.failure is not FailureKind.NO_PROGRESS
 
 
 def has_reached_limit(strikes: Strikes, rules: Backoff) -> bool:
+    if strikes.failure is FailureKind.NO_PROGRESS:
+        return False
     return rules.limit_count is not None and strikes.count >= rules.limit_count
 
 
 def announcement(strikes: Strikes, policy: Policy) -> str:
     """The text of the `BackOff` event."""
     if not holds_jobs_back(strikes, policy):
-        return "Workers crash, so other ScaledJobs come first for its queue until one starts"
+        return "Workers fail, so other ScaledJobs come first for its queue"
     message = f"Jobs do not start: {describe(strikes, policy.pace)}"
     if has_reached_limit(strikes, policy.pace):
         return message

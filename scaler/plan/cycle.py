@@ -14,16 +14,16 @@ from scaler.plan.budget.claims import Admission
 from scaler.plan.deadlines import holds_until
 from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.fleet import Key
+from scaler.plan.job_counts import count_jobs, unable_jobs
 from scaler.plan.memory import FleetMemory, Memory, PoolMemory
 from scaler.plan.observe import Observation, observe
 from scaler.plan.parallel_jobs import Claimant, defer, measure_durations
 from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import Cause, State
 from scaler.plan.upkeep.candidates import Keep, find_candidates
 from scaler.plan.upkeep.out_of_date import find_out_of_date
 from scaler.plan.upkeep.removable import Removable
-from scaler.plan.want import Have, Want, want
+from scaler.plan.want import Want, want
 from scaler.plan.warm.history import MOST_STARTS
 from scaler.plan.warm.learn import learn, start_times
 from scaler.plan.warm.warmth import Warmth
@@ -123,40 +123,12 @@ def _claimants(
 
 
 def _want(seen: Observation, assigned: Sequence[Assigned], warmth: Warmth, now: float) -> Want:
-    fleet, room = seen.fleet, seen.room
-    dead = [job for job in seen.jobs if job.state in (State.SPENT, State.STUCK)]
-    if fleet.workers and not room.backoff:
-        # Kubernetes retries a worker that has crashed. With no backoff to limit them, our own
-        # retries on top of that would soon fill the ScaledJob.
-        dead = [job for job in dead if job.cause is not Cause.RESTARTING]
-
-    stuck_limited = 0
-    if room.failing or not (fleet.workers or _has_seen_agent(seen)):
-        stuck_limited = sum(job.state is State.STUCK and fleet.is_current(job.job) for job in dead)
-
-    have = Have(
-        jobs=seen.count,
-        dead=len(dead),
-        unable=len(_unable_jobs(assigned)),
-        out_of_date=len(find_out_of_date(seen, now).to_replace),
-        stuck_limited=stuck_limited,
-        receivers=seen.workers.receivers,
-        retries=room.retries,
-        has_work_to_retry=any(part.has_work_to_retry for part in assigned),
-    )
+    fleet = seen.fleet
+    have = count_jobs(seen, assigned, now)
     needed = sum(part.jobs_needed for part in assigned)
     per_job = min((part.load.items_per_job for part in assigned), default=1)
     spares = -(-warmth.spares.count // per_job) if warmth.spares else 0
     return want(needed, have, fleet.rule, fleet.minimum, fleet.maximum, now=now, spares=spares)
-
-
-def _has_seen_agent(observation: Observation) -> bool:
-    is_online = any(job.online_since is not None for job in observation.jobs)
-    return is_online or observation.before.has_seen_agent
-
-
-def _unable_jobs(assigned: Sequence[Assigned]) -> set[str]:
-    return {name for part in assigned for name in part.unable_jobs}
 
 
 def _decide(
@@ -203,7 +175,7 @@ def _decide(
     could_start = not (is_closed or room.misfit or room.why_none)
     to_keep = Keep(
         jobs=max(keep, fleet.minimum),
-        unable=_unable_jobs(assigned),
+        unable=unable_jobs(assigned),
         out_of_date=out_of_date.to_replace,
         has_no_room=could_start and wants.missing > 0 and level <= seen.count,
     )
@@ -222,13 +194,16 @@ def _remember(snapshot: Snapshot, outcome: Outcome, warmth: Warmth) -> FleetMemo
         waiting_since=admission.waiting_since if admission else None,
         strikes=seen.room.strikes,
         last_start_at=seen.room.last_start_at,
-        has_seen_agent=_has_seen_agent(seen),
+        has_seen_agent=seen.has_seen_agent,
         newest_job_at=seen.room.newest_job_at,
         messages=seen.messages,
         unable={**seen.before.unable, **{part.backlog: part.unable for part in assigned}},
         size=seen.room.size,
         jobs={each.job.name: each for each in seen.jobs + seen.finished},
         rounds=seen.workers.rounds,
+        without_job_since={
+            part.backlog: part.without_job_since for part in assigned if part.without_job_since
+        },
         pending_unneeded_since=outcome.pending_unneeded_since,
         promises=seen.room.promises,
         warmth=warmth,

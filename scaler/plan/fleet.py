@@ -105,6 +105,10 @@ class Job(Struct, frozen=True, gc=False):
         return self.started_at if self.pending_since is None else None
 
     @property
+    def is_unschedulable(self) -> bool:
+        return self.obstacle is not None and self.obstacle.reason == "Unschedulable"
+
+    @property
     def ended_at(self) -> float | None:
         return self.exited_at or self.finished_at
 

@@ -35,6 +35,8 @@ class FleetMemory(Struct, frozen=True, gc=False):
     """What its newest pod requested."""
     jobs: Mapping[str, Observed] = {}
     rounds: Rounds | None = None
+    without_job_since: Mapping[BacklogId, float] = {}
+    """For each shared queue, since when it has had messages for which it has no Job."""
     pending_unneeded_since: float | None = None
     promises: Promises = Promises()
     warmth: Warmth = Warmth()

@@ -43,6 +43,11 @@ class Observation(Struct, frozen=True):
         """Its Jobs as KEDA counts them, the promised ones included."""
         return len(self.jobs) + self.room.promised
 
+    @property
+    def has_seen_agent(self) -> bool:
+        """Whether any agent has been matched to one of its pods since its spec last changed."""
+        return self.before.has_seen_agent or any(job.online_since is not None for job in self.jobs)
+
     def in_progress(self, backlog: BacklogId) -> int:
         return sum(len(job.ties[backlog].builds) for job in self.jobs if backlog in job.ties)
 
@@ -146,7 +151,7 @@ def _cause_of_agent(
         timeout = snapshot.policy.pace.pods_ready_timeout_seconds
         if trouble := trouble_of_pod(job, timeout, snapshot.now, ran_well=ran_well):
             return trouble
-    elif was_online(started_at) or seen.worked or seen.exit in (Exit.BUILD_LEFT, Exit.UNWATCHED):
+    elif was_online(started_at) or seen.worked or seen.exit in (Exit.DEPARTURE, Exit.UNWATCHED):
         return Cause.EXITED
     if agents_at is None:
         if last in _FROM_THE_LIST or (read_at is None and last is Cause.BUILD):

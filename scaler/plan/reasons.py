@@ -40,8 +40,8 @@ def notes(
         yield f"capped by maxReplicaCount at {fleet.maximum}"
     if out_of_date.jobs:
         yield _about_out_of_date(out_of_date)
-    if want.wanted > want.goal + len(out_of_date.to_replace):
-        yield f"{counted(want.wanted - want.goal - len(out_of_date.to_replace), 'Job')} more, as some that exist can take no work"
+    if (replacements := want.wanted - want.goal - len(out_of_date.to_replace)) > 0:
+        yield f"{counted(replacements, 'Job')} more, as some that exist can take no work"
     if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= fleet.maximum - 1:
         yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
     if room.backoff and want.level >= want.wanted:

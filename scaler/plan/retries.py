@@ -26,7 +26,7 @@ SLOWED = "retries are an hour apart"
 
 
 class Retries(Struct, frozen=True, kw_only=True):
-    """What a failing ScaledJob may start now. A healthy ScaledJob has none of these."""
+    """What a ScaledJob that has strikes may start now."""
 
     failing_since: float
     reason: str
@@ -34,7 +34,7 @@ class Retries(Struct, frozen=True, kw_only=True):
     """False if it may start any number of Jobs, and only comes after the other ScaledJobs."""
     first_tries: int
     """The Jobs for work that has not had a try yet."""
-    retry: int
+    retry_jobs: int
     """The Jobs of the retry if that is due, and otherwise 0."""
     retry_at: float | None
     """When the next retry is due. None once `limitCount` is reached."""
@@ -47,35 +47,22 @@ class Retries(Struct, frozen=True, kw_only=True):
 def find_retries(
     fleet: Fleet,
     jobs: Sequence[Observed],
-    strikes: Strikes | None,
+    strikes: Strikes,
     messages: MessageCount | None,
     snapshot: Snapshot,
     *,
     newest_job_at: float,
     requested: int,
-) -> Retries | None:
+) -> Retries:
     """`requested` counts the Jobs that KEDA was asked for and that are not visible yet."""
     policy = snapshot.policy
     current = [observed for observed in jobs if fleet.is_current(observed.job)]
-    without_node = [observed for observed in current if _waits_for_node(observed)]
+    without_node = [observed for observed in current if observed.job.is_unschedulable]
     timed_out_at = _first_timeout(without_node, policy.pace.pods_ready_timeout_seconds)
 
-    # When nodes are scarce, a pod starts whenever another one ends, which clears the strikes. But
-    # replacing all the pods that have timed out would only lengthen the line of pending pods.
-    lacks_nodes = timed_out_at is not None and (requested > 0 or _newest_is_pending(current))
-
-    retry_at: float
-    if strikes:
-        failing_since = strikes.struck_at
-        retry_at = strikes.trial_at
-        reason = backoff.describe(strikes, policy.pace)
-    elif lacks_nodes and timed_out_at is not None:
-        failing_since = retry_at = timed_out_at
-        reason = "backing off, because its pods have timed out waiting for a node"
-    else:
-        return None
-
-    is_retry_under_way = requested > 0 or any(
+    retry_at = strikes.trial_at
+    reason = backoff.describe(strikes, policy.pace)
+    is_retry_under_way = any(
         observed.verdict.is_open and observed.job.created_at >= retry_at for observed in current
     )
 
@@ -90,27 +77,24 @@ def find_retries(
         retry_at = slow_retry_at
         reason += f"; {SLOWED}, as an earlier retry still waits for a node"
 
-    is_off = strikes is not None and backoff.has_reached_limit(strikes, policy.pace)
-    is_due = snapshot.now >= retry_at and not is_retry_under_way and not is_off
+    is_off = backoff.has_reached_limit(strikes, policy.pace)
+    # A retry that is suspended has no timeout, so the next one waits for it an hour at most.
+    due_at = slow_retry_at if is_retry_under_way else retry_at
+    is_due = snapshot.now >= due_at and requested == 0 and not is_off
     first_tries = _jobs_for_new_work(fleet, messages, snapshot, newest_job_at) - requested
 
     # A single worker would take the same bad message again, so workers are retried in pairs.
     retry_size = 2 if fleet.workers else 1
     return Retries(
-        failing_since=failing_since,
+        failing_since=strikes.struck_at,
         reason=reason,
-        holds_back=lacks_nodes or strikes is None or backoff.holds_jobs_back(strikes, policy),
+        holds_back=backoff.holds_jobs_back(strikes, policy),
         first_tries=0 if is_off else max(0, first_tries),
-        retry=retry_size if is_due else 0,
+        retry_jobs=retry_size if is_due else 0,
         retry_at=None if is_off else retry_at,
         slow_retry_at=slow_retry_at,
         failed_jobs=failed_jobs,
     )
-
-
-def _waits_for_node(observed: Observed) -> bool:
-    obstacle = observed.job.obstacle
-    return obstacle is not None and obstacle.reason == "Unschedulable"
 
 
 def _first_timeout(pending: Sequence[Observed], timeout: int) -> float | None:
@@ -121,11 +105,6 @@ def _first_timeout(pending: Sequence[Observed], timeout: int) -> float | None:
         if observed.cause is Cause.NOT_STARTED and observed.job.pending_since is not None
     )
     return min(times, default=None)
-
-
-def _newest_is_pending(jobs: Sequence[Observed]) -> bool:
-    newest = max((observed.job for observed in jobs), key=lambda job: job.created_at)
-    return newest.pending_since is not None and not newest.any_started
 
 
 def _jobs_for_new_work(

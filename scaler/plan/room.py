@@ -71,15 +71,17 @@ def find_room(
         strikes = next_strikes(
             fleet, current, strikes, last_start_at, messages, snapshot.policy, now
         )
-    retries = find_retries(
-        fleet,
-        all_jobs,
-        strikes,
-        messages,
-        snapshot,
-        newest_job_at=newest_job_at,
-        requested=promised,
-    )
+    retries = None
+    if strikes:
+        retries = find_retries(
+            fleet,
+            all_jobs,
+            strikes,
+            messages,
+            snapshot,
+            newest_job_at=newest_job_at,
+            requested=promised,
+        )
 
     size, never_fits = _size(fleet, previous.size, snapshot.policy)
     why_none = _why_none(fleet, previous, now)
@@ -87,7 +89,7 @@ def find_room(
     if why_none or never_fits:
         free = 0
     elif retries and retries.holds_back:
-        free = min(free, retries.first_tries + retries.retry)
+        free = min(free, retries.first_tries + retries.retry_jobs)
 
     return Room(
         jobs=free,

@@ -52,6 +52,8 @@ class FailureKind(StrEnum):
     """A worker exited with an error, which may be the fault of one message."""
     NO_MESSAGE = "noMessage"
     """A worker exited with 0, and the count of messages did not change."""
+    NO_PROGRESS = "noProgress"
+    """A worker on a shared queue crashed or exited early, and the count of messages did not fall."""
 
 
 class Verdict(Struct, frozen=True, gc=False):

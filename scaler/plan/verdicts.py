@@ -12,9 +12,12 @@ from scaler.plan.states import Cause, FailureKind, Observed, Verdict
 
 ONLINE_SECONDS = 60
 """An agent that stays online for this long has started, even if it gets no build."""
+POLLS_WITHOUT_PROGRESS = 10
+"""A steady feed of messages can show the same count at several polls, although workers take them."""
 
 _STARTED_LONG_AGO = Verdict(started_at=0)
-"""For a Job that ended before we began to watch. It neither causes a backoff nor ends one."""
+"""For a Job that was already running when we began to watch. We assume that it started, but at
+an unknown time. The time 0 is before every failure, so this verdict never ends a backoff."""
 
 
 def verdict_of_agent(
@@ -35,7 +38,7 @@ def verdict_of_agent(
         return started
 
     if cause in (Cause.ENDING, Cause.EXITED, Cause.EXITED_UNSEEN):
-        return previous if previous.has_started else _verdict_after_exit(observed, failed)
+        return previous if previous.has_started else _verdict_after_exit(observed, now)
     if cause is Cause.NOT_REGISTERED:
         return failed
     if previous.has_started:
@@ -60,7 +63,7 @@ def _has_stayed_online(observed: Observed, cause: Cause, agents_listed_at: float
     return online_until is not None and online_until - observed.online_since >= ONLINE_SECONDS
 
 
-def _verdict_after_exit(observed: Observed, failed: Verdict) -> Verdict:
+def _verdict_after_exit(observed: Observed, now: float) -> Verdict:
     """The Job's agent has exited, and was never seen with a build."""
     job = observed.job
     if observed.exit is None:
@@ -68,9 +71,9 @@ def _verdict_after_exit(observed: Observed, failed: Verdict) -> Verdict:
         return observed.verdict
     if observed.exit is Exit.UNWATCHED:
         return _STARTED_LONG_AGO
-    if job.exited_with_zero and observed.exit is Exit.BUILD_LEFT:
+    if job.exited_with_zero and observed.exit is Exit.DEPARTURE:
         return Verdict(started_at=job.ended_at)
-    return failed
+    return Verdict(failed_at=observed.verdict.failed_at or now)
 
 
 def verdict_of_worker(
@@ -79,14 +82,19 @@ def verdict_of_worker(
     """Return the verdict on a worker's Job. `messages` is None while no queue can be read."""
     if cause is Cause.NOT_STARTED:
         return Verdict(failed_at=now)
+    if cause is Cause.TIMER and job.in_init:
+        # Some workers do their work in an init container.
+        return Verdict(started_at=job.created_at)
 
     exited_at = job.exits.get(fleet.main_container) or job.ended_at
     ended_at = exited_at if cause in (Cause.ENDING, Cause.WORKER_EXITED) else None
-    startup_seconds = fleet.rule.startup_seconds
     if ended_at is not None and job.exited_with_zero:
-        return _verdict_after_clean_exit(job, ended_at, startup_seconds, messages)
+        return _verdict_after_clean_exit(fleet, job, ended_at, messages)
 
+    startup_seconds = fleet.rule.startup_seconds
     if job.crash is not None and job.crash.ran >= startup_seconds:
+        if _has_left_shared_queue_unserved(fleet, job, messages):
+            return Verdict(failed_at=job.crash.at, failure=FailureKind.NO_PROGRESS)
         return Verdict(started_at=job.crash.at - job.crash.ran + startup_seconds)
     running_since = job.running_since
     if running_since is not None and running_since + startup_seconds <= (ended_at or now):
@@ -95,25 +103,38 @@ def verdict_of_worker(
     failed_at = job.crash.at if job.crash else job.finished_at
     if failed_at is None or job.suspended:
         return Verdict()
-    # Beside a sidecar the Job stays after the crash. Such Jobs pile up, so they always back off.
-    stays = cause is Cause.WORKER_EXITED
-    return Verdict(
-        failed_at=failed_at, failure=FailureKind.NO_START if stays else FailureKind.CRASH
-    )
+    if cause is Cause.WORKER_EXITED:
+        # Beside a sidecar the Job stays after the crash. Such Jobs pile up, so they always back off.
+        return Verdict(failed_at=failed_at, failure=FailureKind.NO_START)
+    return Verdict(failed_at=failed_at, failure=FailureKind.CRASH)
 
 
 def _verdict_after_clean_exit(
-    job: Job, exited_at: float, startup_seconds: int, messages: MessageCount | None
+    fleet: Fleet, job: Job, exited_at: float, messages: MessageCount | None
 ) -> Verdict:
     """A worker that exits with 0 has failed only if the count of messages shows no progress."""
-    has_run_long_at = (job.started_at or exited_at) + startup_seconds
-    started = Verdict(started_at=min(exited_at, has_run_long_at))
-    if messages is None or messages.changed_at > job.created_at:
+    startup_ends_at = (job.started_at or exited_at) + fleet.rule.startup_seconds
+    has_run_long = exited_at >= startup_ends_at
+    started = Verdict(started_at=min(exited_at, startup_ends_at))
+    if messages is None:
         return started
     if job.may_have_ended_after(messages.read_at):
         # The queue has not been read since the exit. The next reading decides.
         return Verdict()
-    if messages.count == 0 and exited_at >= has_run_long_at:
-        # It waited for a message, none came, and it gave up. That is what idle workers should do.
-        return started
-    return Verdict(failed_at=exited_at, failure=FailureKind.NO_MESSAGE)
+
+    # A worker that waits for a while on an empty queue and then gives up is doing the right thing.
+    is_idle_exit = has_run_long and messages.count == 0
+    patience = POLLS_WITHOUT_PROGRESS * fleet.polling_interval
+    is_stalled = messages.changed_at <= min(job.created_at, exited_at - patience)
+    if is_stalled and not is_idle_exit:
+        return Verdict(failed_at=exited_at, failure=FailureKind.NO_MESSAGE)
+    if not has_run_long and _has_left_shared_queue_unserved(fleet, job, messages):
+        return Verdict(failed_at=exited_at, failure=FailureKind.NO_PROGRESS)
+    return started
+
+
+def _has_left_shared_queue_unserved(fleet: Fleet, job: Job, messages: MessageCount | None) -> bool:
+    """This is weak evidence, so it only lets the queue's other ScaledJobs come first."""
+    if not fleet.shares_queue or messages is None or messages.count == 0:
+        return False
+    return messages.fell_at <= job.created_at

@@ -19,8 +19,12 @@ class Have(Struct, frozen=True, kw_only=True):
     """Idle, but unable to run the builds that wait. They still count as warm Jobs."""
     out_of_date: int = 0
     """Idle, and to be replaced. They still cover builds meanwhile."""
-    stuck_limited: int = 0
-    """The stuck Jobs whose replacements may get stuck as well."""
+    stuck_maybe_healthy: int = 0
+    """The stuck Jobs that may really be healthy agents which we cannot match to their pods."""
+    waiting_for_node: int = 0
+    """The stuck Jobs whose replacements would only join them in waiting for a node."""
+    may_try_for_node: bool = False
+    """One Job may be added all the same, to find out whether new pods get a node."""
     receivers: int = 0
     """Busy with a message that has left the count."""
     retries: Retries | None = None
@@ -64,16 +68,17 @@ def want(
     goal = max(goal, need + spares)
 
     alive = have.jobs - have.dead
-    missing_for_items = need - (alive - have.unable)
+    missing_for_items = _without_pods_in_line(need - (alive - have.unable), have)
 
     # A stuck Job may be a healthy agent that we cannot match to its pod. Replacing such Jobs only to
     # keep agents warm would never end, so with 2 warm Jobs at most 2 stuck ones are replaced.
-    not_replaced = max(0, have.stuck_limited - max(warm, spares))
+    not_replaced = max(0, have.stuck_maybe_healthy - max(warm, spares))
     missing_for_goal = goal - (alive - have.out_of_date) - not_replaced
+    missing_for_goal = _without_pods_in_line(missing_for_goal, have)
 
     # A failing ScaledJob comes after the others. Without a retry of its own it could never recover.
     retries = have.retries
-    if retries and retries.retry and have.has_work_to_retry:
+    if retries and retries.retry_jobs and have.has_work_to_retry:
         missing_for_goal = max(missing_for_goal, 1)
     missing = max(missing_for_items, missing_for_goal)
 
@@ -87,10 +92,16 @@ def want(
     if retries and retries.holds_back:
         first_tries = min(retries.first_tries, max(0, missing_for_items))
         level_without_retry = min(wanted, have.jobs + first_tries)
-        level = min(wanted, have.jobs + first_tries + retries.retry)
+        level = min(wanted, have.jobs + first_tries + retries.retry_jobs)
         if level <= have.jobs:
             # With any level above 0, KEDA would at once replace the next Job that fails.
             level = 0
     return Want(
         need, warm, goal, wanted, for_items, max(level, minimum), level_without_retry, missing
     )
+
+
+def _without_pods_in_line(missing: int, have: Have) -> int:
+    if have.may_try_for_node and missing > 0:
+        return max(1, missing - have.waiting_for_node)
+    return missing - have.waiting_for_node

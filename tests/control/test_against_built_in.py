@@ -21,7 +21,7 @@ from tests.support.stories import (
 SEEDS = range(int(os.environ.get("STORY_SEEDS", 36)))
 POLL = 30
 HOUR = 3600
-STORY_ENDS = WORK_ENDS + 3 * HOUR
+STORY_ENDS = WORK_ENDS + 6 * HOUR
 # Two start deadlines, the longest backoff period and one start, which begins at a poll.
 LONGEST_WAIT = 2 * 300 + 600 + POLL + SLOWEST_START
 
@@ -50,7 +50,9 @@ def places_of(scaled_job, telling):
 def has_room(scaled_job, telling):
     is_budget_full = "share" in scaled_job.keys and sum(telling.sim.counts()) >= BUDGET_JOBS
     jobs = telling.sim.unfinished(scaled_job)
-    return len(jobs) < places_of(scaled_job, telling) and not is_budget_full
+    has_place = len(jobs) < places_of(scaled_job, telling) and not is_budget_full
+    # One that is rarely polled cannot use its place in time under either trigger.
+    return has_place and scaled_job.interval == POLL
 
 
 def has_slow_retries(scaled_job, telling):

@@ -27,13 +27,20 @@ def test_builds_that_wait_for_a_parallel_job_get_one_job_each(simulate, config, 
 
 
 @pytest.mark.parametrize("own_name", [False, True])
-def test_agents_that_take_a_minute_to_register_start_one_each(simulate, config, own_name):
+@pytest.mark.parametrize(
+    ("deadline", "spare_jobs"),
+    # The slowest nodes take 600 s, so by default some builds pass one deadline, or even two.
+    [(None, 15), ("700", 0)],
+)
+def test_agents_that_take_a_minute_to_register_start_one_each(
+    simulate, config, own_name, deadline, spare_jobs
+):
     program = replace(REAL, has=["npm"], register_seconds=(60, 60), own_name=own_name)
-    # The slowest nodes take 600 s, which is longer than the default deadline.
-    config = {"startDeadlineSeconds": "700"} | (config or {})
+    config = (config or {}) | ({"startDeadlineSeconds": deadline} if deadline else {})
     sim = simulate(*(ScaledJob(name, {}, program) for name in "abc"), config=config)
     assert all_succeed(sim, sim.queue("npm", count=40))
-    assert (sim.totals(), sim.events("BackOff")) == ([40, 0, 0], [])
+    assert (sim.totals()[0], sim.events("BackOff")) == (40, [])
+    assert sum(sim.totals()) <= 40 + spare_jobs
 
 
 def test_a_short_build_under_a_long_backlog_is_no_failed_start(simulate, config):

@@ -82,8 +82,8 @@ def test_a_worker_that_exits_with_0_and_takes_no_message_backs_off(simulate, con
 
     sim.run(6 * HOUR)
 
-    # One Job at every poll would be 720. At the longest period, six hours have room for 36.
-    assert 30 <= sim.totals()[0] <= 45
+    # One Job at every poll would be 720. It gets ten polls, and then 36 of the longest periods.
+    assert 30 <= sim.totals()[0] <= 50
     assert "the count of messages does not change" in sim.explain()
 
 
@@ -98,6 +98,47 @@ def test_any_change_in_the_count_ends_that_backoff(simulate):
     sim.run(30)
 
     assert sim.counts() == [6]
+
+
+def test_a_steady_feed_that_shows_the_same_count_at_a_few_polls_causes_no_backoff(simulate):
+    workers = ScaledJob("w", {}, Program(work_seconds=(5, 5)), queue="q")
+    sim = simulate(workers).run(15)
+
+    for _ in range(9):
+        sim.send(workers, 1)
+        sim.run(30)
+
+    assert (sim.azure.queues["q"].done, sim.events("BackOff")) == (9, [])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"exit_code": 0}, {"exit_code": 1, "register_seconds": (30, 30)}],
+    ids=["exits with 0", "crashes after startupSeconds"],
+)
+def test_a_shared_queue_moves_on_from_workers_that_take_nothing_while_messages_come(
+    simulate, fault
+):
+    broken, healthy = workers_with_costs([1, 5])
+    broken.program = replace(WORKER, fault="exit", **fault)
+    sim = simulate(broken, healthy)
+
+    messages = [sim.run(45).send(broken, 1)[0] for _ in range(80)]
+    sim.run(HOUR)
+
+    assert max(message_waits(messages)) <= 600
+
+
+def test_a_retry_that_works_in_an_init_container_ends_the_backoff(simulate):
+    workers = ScaledJob("w", {}, replace(WORKER, fault="exit"), queue="q")
+    sim = simulate(workers, config={"backoff": None})
+    messages = sim.send(workers, 10)
+    sim.run(60)
+
+    workers.program = replace(WORKER, in_init=True, work_seconds=(2 * HOUR, 2 * HOUR))
+    sim.run(HOUR)
+
+    assert max(message_waits(messages)) <= 900 + 3 * POLL_AND_START
 
 
 def test_warm_workers_may_exit_after_waiting_on_an_empty_queue(simulate):

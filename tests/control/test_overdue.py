@@ -113,10 +113,11 @@ def test_a_short_deadline_gives_no_verdict_and_deletes_nothing(simulate):
 
 
 @pytest.mark.parametrize("maximum", [100, 150, 500])
-def test_a_burst_on_slow_nodes_starts_few_extra_jobs(simulate, maximum):
+@pytest.mark.parametrize("seconds_apart", [0, 1, 2])
+def test_a_burst_on_slow_nodes_starts_few_extra_jobs(simulate, maximum, seconds_apart):
     kinds = [ScaledJob(name, {}, SEVEN_MINUTES, maximum=maximum) for name in "ab"]
     sim = simulate(*kinds)
-    builds = sim.queue(count=200, seconds=600)
+    builds = [sim.run(seconds_apart).queue(seconds=600) for _ in range(200)]
 
     sim.run(HOUR)
 
@@ -147,6 +148,33 @@ def test_no_job_starts_while_parallel_jobs_are_used_up_and_an_agent_is_idle(simu
 
     assert all(build.result for build in builds)
     assert sim.totals() == [10, 0]
+
+
+def test_a_failing_scaled_job_gets_no_retry_for_builds_beside_an_idle_agent(simulate):
+    failing = ScaledJob("a", {}, replace(AGENT, fault="exit"))
+    sim = simulate(failing, ScaledJob("b", {}, AGENT))
+    sim.organization.parallel_jobs = 2
+    sim.queue(count=10, seconds=3 * HOUR)
+    totals_once_idle = sim.run(400).totals()
+
+    sim.run(2 * HOUR)
+
+    assert sim.totals() == totals_once_idle
+
+
+@pytest.mark.parametrize("hindrance", ["a full budget", "a poll once an hour"])
+def test_a_message_for_which_no_job_is_created_moves_on(simulate, hindrance):
+    worker = Program(node_seconds=(90, 90), work_seconds=(HOUR, HOUR))
+    spot = ScaledJob("spot", {"cost": 1, "share": "root"}, worker, "q")
+    spot.interval = HOUR if hindrance == "a poll once an hour" else 30
+    budget = {"budgets": {"root": {"resources": {"jobs": "1"}}}}
+    sim = simulate(spot, ScaledJob("on-demand", {"cost": 5}, worker, "q"), config=budget)
+    messages = sim.run(10).send(spot, 4)
+
+    sim.run(1800)
+
+    assert max(message_waits(messages)) <= 30 + DEADLINE + POLL_AND_START
+    assert sum(sim.totals()) == 4
 
 
 def test_time_spent_waiting_for_a_stated_parallel_job_does_not_count(simulate):

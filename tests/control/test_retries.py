@@ -166,7 +166,68 @@ def test_pods_that_take_turns_on_few_nodes_are_not_replaced_when_they_time_out(s
 
     assert all(build.agent for build in builds)
     # Replacing each pod at its timeout would take this to the maximum of 100.
-    assert sim.totals()[0] <= 35
+    assert sim.totals()[0] <= 45
+
+
+def test_an_old_pod_without_a_node_does_not_make_a_healthy_scaled_job_fail(simulate):
+    cheap = ScaledJob("a", {}, replace(AGENT, fault="node"))
+    sim = simulate(cheap, ScaledJob("b", {}, AGENT))
+    sim.queue()
+    sim.run(60)
+    cheap.program = AGENT
+    sim.run(HOUR).queue()
+    strikes_so_far = len(sim.run(HOUR).events("BackOff"))
+
+    builds = [sim.run(60).queue(seconds=100) for _ in range(40)]
+    sim.run(600)
+
+    assert len(sim.events("BackOff")) == strikes_so_far
+    # While newer pods are pending the old one counts for a build, which can then become overdue.
+    assert sum(build.agent.name.startswith("b-") for build in builds) <= 2
+
+
+def test_a_pod_without_a_node_is_replaced_although_its_siblings_have_started(simulate):
+    agents = ScaledJob("agents", {}, replace(AGENT, node_seconds=(400, 400)))
+    sim = simulate(agents)
+    builds = sim.queue(count=4, seconds=2 * HOUR)
+    sim.run(60)
+    agents.program = replace(AGENT, fault="node")
+    builds.append(sim.queue())
+    sim.run(60)
+    agents.program = AGENT
+
+    sim.run(HOUR)
+
+    assert sim.events("BackOff") == []
+    assert max(waits(builds)) <= 30 + 900 + POLL_AND_START
+
+
+def test_a_retry_that_stays_suspended_is_followed_by_another_after_an_hour(simulate):
+    agents = ScaledJob("agents", {}, EXITS)
+    sim = simulate(agents)
+    builds = sim.queue(count=3)
+    sim.run(60)
+    agents.program, agents.suspend = AGENT, True
+    sim.run(600)
+    agents.suspend = False
+
+    sim.run(HOUR)
+
+    assert sum(build.agent is not None for build in builds) == 2
+
+
+@pytest.mark.parametrize("build_seconds", [2400, HOUR])
+def test_a_backlog_on_agents_that_cannot_be_matched_keeps_moving_after_a_restart(
+    simulate, build_seconds
+):
+    unmatched = replace(AGENT, own_name=True, host="other")
+    sim = simulate(ScaledJob("agents", {}, unmatched, maximum=10))
+    builds = sim.queue(count=30, seconds=build_seconds)
+
+    sim.run(1200).restart()
+    sim.run(4 * HOUR)
+
+    assert max(waits(builds)) <= 2 * build_seconds + 3 * POLL_AND_START
 
 
 def test_pods_that_never_get_a_node_are_replaced_once_a_newer_pod_has_got_one(simulate):

@@ -14,6 +14,7 @@ FAULTS_END = 2400
 WORK_ENDS = 3600
 SLOWEST_START = 120 + 30
 BUDGET_JOBS = 36
+RARE_POLL_SECONDS = 2400
 
 _TOOLS = ("go", "gpu")
 _HEALTHY = Program(node_seconds=(20, 120), register_seconds=(5, 30), work_seconds=(5, 300))
@@ -57,6 +58,10 @@ def draw_story(seed):
     count = draw.randint(1, 2 if has_workers else 3)
     draw_one = _draw_workers if has_workers else _draw_agents
     scaled_jobs = [draw_one(draw, name, count) for name in "abc"[:count]]
+
+    if count > 1 and draw.random() < 0.25:
+        # Nothing fails here, so only the start deadline can move work away from it.
+        scaled_jobs[0].interval = RARE_POLL_SECONDS
 
     config = draw.choice([{}, {"backoff": None}])
     if has_budget:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from scaler.plan.cycle import Outcome
 from scaler.plan.fleet import Fleet
+from scaler.plan.job_counts import unable_jobs
 from scaler.plan.states import Cause, FailureKind, Observed, State
 
 _HOW_TO_TIE = "; if one runs there, name it after its pod or set agentNamePattern"
@@ -87,7 +88,7 @@ def of_job(seen: Observed) -> Incident | None:
 
 
 def of_jobs(outcome: Outcome) -> Iterator[Incident]:
-    unable = {name for part in outcome.assigned for name in part.unable_jobs}
+    unable = unable_jobs(outcome.assigned)
     for each in outcome.seen.jobs:
         if each.job.name in unable:
             text = "Azure does not list its agent as able to run the builds that wait"

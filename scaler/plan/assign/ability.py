@@ -1,6 +1,6 @@
 """Which waiting builds a ScaledJob's agents can run. That is Azure's to say, in `matchedAgents`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -38,6 +38,19 @@ class Ability(NamedTuple):
     of_idle_jobs: Mapping[str, Mapping[Requirements, bool]]
     """By name. Where Azure has not said yet, the class is left out and the trigger is believed."""
     unable: Mapping[Requirements, Unable]
+
+
+def classes_with_idle_agent(
+    idle_jobs: Iterable[Mapping[str, Mapping[Requirements, bool]]],
+) -> set[Requirements]:
+    """Return the classes for which Azure lists an idle agent as able. No new Job would help them."""
+    return {
+        requirements
+        for of_one_scaled_job in idle_jobs
+        for can_run in of_one_scaled_job.values()
+        for requirements, is_able in can_run.items()
+        if is_able
+    }
 
 
 def judge_ability(

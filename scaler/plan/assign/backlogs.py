@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from matchers import Needs
-from scaler.plan.assign.ability import Ability, Unable, judge_ability
+from scaler.plan.assign.ability import Ability, Unable, classes_with_idle_agent, judge_ability
 from scaler.plan.assign.clusters import Turns, our_turn, turns_of
 from scaler.plan.assign.hand_out import Candidates, Given, Offer, Spare, candidates, hand_out
 from scaler.plan.backlog import (
@@ -55,6 +55,8 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
     first_deferred: Waiting | None = None
     overdue_jobs: int = 0
     """The Jobs that it adds for items which have waited too long for another ScaledJob."""
+    without_job_since: float | None = None
+    """Since when it has been given more messages than its Jobs can take."""
     next_overdue_at: float | None = None
     """When one of its own items passes its next start deadline."""
 
@@ -146,6 +148,10 @@ def _assign(
         for seen, ability in zip(readers, abilities, strict=True)
     ]
     given = hand_out(classes, offers, backlog.at)
+    has_idle_agent = classes_with_idle_agent(ability.of_idle_jobs for ability in abilities)
+    without_idle_agent = [
+        c for c in classes if requirements_of(c.items.needs) not in has_idle_agent
+    ]
     parts = []
     for who, seen in enumerate(readers):
         load, own, offer = joint_load(seen.fleet.rules[backlog.id]), given[who], offers[who]
@@ -160,7 +166,8 @@ def _assign(
                 without_room=own.without_room,
                 unrunnable=own.unrunnable,
                 in_other_clusters=elsewhere[who],
-                has_work_to_retry=seen.room.failing and _has_work_to_retry(who, offer, classes),
+                has_work_to_retry=seen.room.failing
+                and _has_work_to_retry(who, offer, without_idle_agent),
                 unable=offer.unable,
                 awaits_listing=any(
                     len(can) < len(matched[who]) for can in abilities[who].of_idle_jobs.values()

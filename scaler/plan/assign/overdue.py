@@ -5,6 +5,7 @@ and after two deadlines by a third. The first ScaledJob keeps the build, and Azu
 whichever agent is online first. So a wrong choice costs one deadline and a spare Job.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from matchers import Needs
 from scaler.plan.assign.backlogs import Assigned, readers_by_cost
 from scaler.plan.assign.hand_out import Candidates, candidates
 from scaler.plan.assign.stopwatch import WaitTimes
-from scaler.plan.assign.wait_times import time_builds
+from scaler.plan.assign.wait_times import WaitStarts, time_builds
 from scaler.plan.backlog import Backlog, BacklogId, ItemClass, PoolId, Requirements, requirements_of
 from scaler.plan.fleet import Key
+from scaler.plan.job_counts import unable_jobs
 from scaler.plan.memory import Memory
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
@@ -32,6 +34,7 @@ class _Reader(NamedTuple):
     observation: Observation
     part: Assigned
     unused_jobs: int
+    missing_jobs: int
     free_places: int
 
 
@@ -62,59 +65,80 @@ def add_overdue(
             parts = [reader.part for reader in readers]
             timed = time_builds(snapshot, backlog, parts, memory.of_pool(backlog_id).wait_times)
             wait_times[backlog_id] = timed.remembered
-            counts_from = timed.running
+            wait_starts = timed.running
         else:
-            counts_from = [{Needs(): _message_times(reader)} for reader in readers]
+            readers = [_with_time_without_job(reader, backlog) for reader in readers]
+            wait_starts = [{Needs(): _message_times(reader)} for reader in readers]
 
-        new_parts = _move_on(snapshot, backlog, readers, counts_from)
+        new_parts = _move_on(snapshot, backlog, readers, wait_starts)
         for reader, part in zip(readers, new_parts, strict=True):
             key = reader.observation.fleet.key
-            assigned[key] = tuple(part if old is reader.part else old for old in assigned[key])
+            assigned[key] = tuple(
+                part if old.backlog == backlog_id else old for old in assigned[key]
+            )
     return assigned, wait_times
 
 
 def _reader(observation: Observation, parts: Sequence[Assigned], backlog_id: BacklogId) -> _Reader:
     needed = observation.workers.receivers + sum(part.jobs_needed for part in parts)
-    unable = {name for part in parts for name in part.unable_jobs}
+    unable = unable_jobs(parts)
     usable = observation.room.promised + sum(
         job.state in (State.STARTING, State.IDLE, State.BUSY) and job.job.name not in unable
         for job in observation.jobs
     )
     part = next(part for part in parts if part.backlog == backlog_id)
     free_places = usable + observation.room.jobs - needed
-    return _Reader(observation, part, max(0, usable - needed), free_places)
+    return _Reader(observation, part, max(0, usable - needed), max(0, needed - usable), free_places)
 
 
-def _message_times(reader: _Reader) -> list[float]:
-    """A message has no time of its own, so it has waited since the Job for it was created."""
-    starting = (each.job for each in reader.observation.jobs if each.state is State.STARTING)
-    per_job = reader.part.load.items_per_job
-    since = [job.created_at for job in starting for _ in range(per_job)]
-    return since[: reader.part.waiting]
+def _with_time_without_job(reader: _Reader, queue: Backlog) -> _Reader:
+    """A ScaledJob may create no Job for its messages, as when its budget is full."""
+    if not reader.missing_jobs:
+        return reader
+    since = reader.observation.before.without_job_since.get(queue.id, queue.at)
+    return reader._replace(part=replace(reader.part, without_job_since=since))
+
+
+def _message_times(reader: _Reader) -> Counter[float]:
+    """A message has no time of its own. It has waited since its Job was created, or was missing."""
+    starting = (job for job in reader.observation.jobs if job.state is State.STARTING)
+    jobs_by_time = [(observed.job.created_at, 1) for observed in starting]
+    if reader.part.without_job_since is not None:
+        jobs_by_time.append((reader.part.without_job_since, reader.missing_jobs))
+
+    messages: Counter[float] = Counter()
+    untimed = reader.part.waiting
+    for time, jobs in jobs_by_time:
+        if count := min(untimed, jobs * reader.part.load.items_per_job):
+            messages[time] += count
+            untimed -= count
+    return messages
 
 
 def _move_on(
     snapshot: Snapshot,
     backlog: Backlog,
     readers: Sequence[_Reader],
-    counts_from: Sequence[Mapping[Needs, Sequence[float]]],
+    wait_starts: Sequence[WaitStarts],
 ) -> Iterator[Assigned]:
-    """`counts_from` has, for each reader and class, the times from which its items have waited."""
+    """Yield each reader's part, with its Jobs for the overdue work of the others."""
     deadline = snapshot.policy.start_deadline
-    matching = _candidates_for_overdue(backlog, readers, counts_from, backlog.at - deadline)
+    matching = _candidates_for_overdue(backlog, readers, wait_starts, backlog.at - deadline)
 
     overdue: list[list[_Overdue]] = [[] for _ in readers]
-    for holder, classes in enumerate(counts_from):
-        for needs in classes.keys() & matching.keys():
+    for first_choice, classes in enumerate(wait_starts):
+        for needs, starts in classes.items():
+            rivals = _rivals(matching[needs], first_choice, readers) if needs in matching else []
             # The first rival joins in after one deadline, the second after two, and so on.
-            for deadlines, rival in enumerate(_rivals(matching[needs], holder, readers), start=1):
-                due_times = (start + deadlines * deadline for start in classes[needs])
-                passed = [due_at for due_at in due_times if due_at <= backlog.at]
-                if not passed:
+            for deadlines, rival in enumerate(rivals, start=1):
+                limit = deadlines * deadline
+                late = [start for start in starts if start + limit <= backlog.at]
+                if not late:
                     break
-                overdue[rival].append(_Overdue(requirements_of(needs), len(passed), min(passed)))
+                items = sum(starts[start] for start in late)
+                overdue[rival].append(_Overdue(requirements_of(needs), items, min(late) + limit))
 
-    for reader, classes, own_overdue in zip(readers, counts_from, overdue, strict=True):
+    for reader, classes, own_overdue in zip(readers, wait_starts, overdue, strict=True):
         waits = (backlog.at - start for starts in classes.values() for start in starts)
         next_deadlines = (backlog.at + deadline - wait % deadline for wait in waits)
         part = _with_overdue(reader, own_overdue) if own_overdue else reader.part
@@ -124,14 +148,14 @@ def _move_on(
 def _candidates_for_overdue(
     backlog: Backlog,
     readers: Sequence[_Reader],
-    counts_from: Sequence[Mapping[Needs, Sequence[float]]],
+    wait_starts: Sequence[WaitStarts],
     overdue_if_since: float,
 ) -> dict[Needs, Candidates]:
     classes = {
-        needs: ItemClass(needs, len(since))
-        for own in counts_from
-        for needs, since in own.items()
-        if any(start <= overdue_if_since for start in since)
+        needs: ItemClass(needs, starts.total())
+        for own in wait_starts
+        for needs, starts in own.items()
+        if any(start <= overdue_if_since for start in starts)
     }
     if not classes:
         return {}
@@ -140,19 +164,20 @@ def _candidates_for_overdue(
     return {found.items.needs: found for found in candidates(list(classes.values()), matchers)}
 
 
-def _rivals(matching: Candidates, holder: int, readers: Sequence[_Reader]) -> list[int]:
+def _rivals(matching: Candidates, first_choice: int, readers: Sequence[_Reader]) -> list[int]:
     """Return the other ScaledJobs that could serve the class, in the order in which they join in."""
     requirements = requirements_of(matching.items.needs)
     rivals = [
         number
         for number in matching.known + matching.guesses
-        if number != holder
+        if number != first_choice
         and readers[number].free_places > 0
         and requirements not in readers[number].part.unable
     ]
 
     def rank(number: int) -> tuple[bool, bool]:
-        # One that already has a Job to spare comes first, or each poll could pick another rival.
+        # A rival that has already started a Job for the work stays first. If the order changed from
+        # one poll to the next, several rivals would start a Job for the same deadline.
         reader = readers[number]
         has_job_coming = reader.unused_jobs > len(reader.part.idle_agents)
         return reader.observation.room.failing, not has_job_coming
@@ -173,14 +198,15 @@ def _with_overdue(reader: _Reader, overdue: Sequence[_Overdue]) -> Assigned:
         and not all(can_run.get(group.requirements, True) for group in overdue)
     ][: reader.unused_jobs]
 
-    # Azure gives the oldest build to any new agent, so every Job that was created since the work
-    # became overdue counts towards the limit.
+    # The limit is on the starting Jobs that its own work does not need. Its other work can come to
+    # use those, so every Job that was created since this work became overdue counts as well.
+    starting = [observed.job for observed in observation.jobs if observed.state is State.STARTING]
+    promised = observation.room.promised
     overdue_since = min(group.since for group in overdue)
-    starting = observation.room.promised + sum(
-        observed.state is State.STARTING and observed.job.created_at >= overdue_since
-        for observed in observation.jobs
-    )
-    allowed = reader.unused_jobs - len(unable) + max(0, MOST_STARTING - starting)
+    unused_starting = min(reader.unused_jobs, len(starting) + promised)
+    recent_starting = promised + sum(job.created_at >= overdue_since for job in starting)
+    extra_starting = max(unused_starting, recent_starting)
+    allowed = reader.unused_jobs - len(unable) + max(0, MOST_STARTING - extra_starting)
     return replace(
         part, overdue_jobs=min(wanted, allowed), unable_jobs=(*part.unable_jobs, *unable)
     )

@@ -4,20 +4,25 @@ A build that waits for one of the organization's parallel jobs, or beside an idl
 it, would not start sooner with another Job. Its stopwatch is stopped for that time.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from matchers import Needs
+from scaler.plan.assign.ability import classes_with_idle_agent
 from scaler.plan.assign.backlogs import Assigned
 from scaler.plan.assign.stopwatch import Stopwatch, WaitTimes
 from scaler.plan.backlog import Backlog, requirements_of
 from scaler.plan.parallel_jobs import are_used_up
 from scaler.plan.snapshot import Snapshot
 
+WaitStarts: TypeAlias = dict[Needs, Counter[float]]
+"""For each class of one ScaledJob's items, how many have been waiting since each time."""
+
 
 class TimedBuilds(NamedTuple):
-    running: list[dict[Needs, list[float]]]
-    """For each part and class, the times from which the running stopwatches count."""
+    running: list[WaitStarts]
+    """For each part, the builds whose stopwatches are running."""
     remembered: WaitTimes
 
 
@@ -25,19 +30,13 @@ def time_builds(
     snapshot: Snapshot, pool: Backlog, parts: Sequence[Assigned], previous: WaitTimes
 ) -> TimedBuilds:
     """`parts` are the shares of this pool that its ScaledJobs were given."""
-    has_idle_agent = {
-        requirements
-        for part in parts
-        for can_run in part.idle_agents.values()
-        for requirements, is_able in can_run.items()
-        if is_able
-    }
+    has_idle_agent = classes_with_idle_agent(part.idle_agents for part in parts)
     has_no_parallel_job = are_used_up(snapshot, pool)
 
     running = []
     remembered = {}
     for part in parts:
-        own: dict[Needs, list[float]] = {}
+        own: WaitStarts = defaultdict(Counter)
         for items in part.given_builds:
             is_beside_idle_agent = requirements_of(items.needs) in has_idle_agent
             for build in items.builds:
@@ -47,7 +46,7 @@ def time_builds(
                     stopwatch = stopwatch.stopped(pool.at)
                 else:
                     stopwatch = stopwatch.running(pool.at)
-                    own.setdefault(items.needs, []).append(stopwatch.counts_from)
+                    own[items.needs][stopwatch.counts_from] += 1
                 if stopwatch != (build.queued_at, None):
                     remembered[build.id] = stopwatch
         running.append(own)

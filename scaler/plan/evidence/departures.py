@@ -20,9 +20,9 @@ _KEPT_SECONDS = 1800
 class Exit(Enum):
     """What happened in the pool while a Job ran whose agent was never seen with a build."""
 
-    BUILD_LEFT = auto()
+    DEPARTURE = auto()
     """A build that the agent could run left the pool."""
-    NO_BUILD_LEFT = auto()
+    NO_DEPARTURE = auto()
     UNWATCHED = auto()
     """The Job was already running at the first reading, so we cannot tell."""
 
@@ -31,6 +31,7 @@ class Departure(NamedTuple):
     needs: Needs
     taken_by: float
     """The latest time at which an agent can have taken the build."""
+    noticed_at: float
 
 
 class Departures(Struct, frozen=True):
@@ -38,7 +39,7 @@ class Departures(Struct, frozen=True):
     reading: Backlog
     on_unknown_agents: tuple[Running, ...] = ()
     """The running builds whose agent is not known to belong to a particular Job."""
-    left: tuple[Departure, ...] = ()
+    departed: tuple[Departure, ...] = ()
 
 
 def follow_departures(
@@ -52,28 +53,28 @@ def follow_departures(
     if previous is None:
         return Departures(pool.at, pool, on_unknown_agents)
 
-    left = [build for build in previous.left if pool.at - build.taken_by < _KEPT_SECONDS]
+    departed = [build for build in previous.departed if pool.at - build.noticed_at < _KEPT_SECONDS]
     if (pool.waiting, pool.running) != (previous.reading.waiting, previous.reading.running):
         present = build_ids(pool)
-        left += [
-            Departure(build.needs, build.assigned_at)
+        departed += [
+            Departure(build.needs, build.assigned_at, pool.at)
             for build in previous.on_unknown_agents
             if build.id not in present
         ]
-        left += [
-            Departure(items.needs, pool.at)
+        departed += [
+            Departure(items.needs, pool.at, pool.at)
             for items in previous.reading.waiting
             if any(build.id not in present for build in items.builds)
         ]
-    return Departures(previous.watched_since, pool, on_unknown_agents, tuple(left))
+    return Departures(previous.watched_since, pool, on_unknown_agents, tuple(departed))
 
 
 def judge_exit(departures: Departures, started_at: float, can_run: Callable[[Needs], bool]) -> Exit:
     """Call this with the first reading after the exit, as later departures say nothing about it."""
+    recent = (build for build in reversed(departures.departed) if build.taken_by >= started_at)
+    if any(can_run(build.needs) for build in recent):
+        return Exit.DEPARTURE
     # Kubernetes gives its times in whole seconds.
     if started_at < int(departures.watched_since):
         return Exit.UNWATCHED
-    recent = (build for build in reversed(departures.left) if build.taken_by >= started_at)
-    if any(can_run(build.needs) for build in recent):
-        return Exit.BUILD_LEFT
-    return Exit.NO_BUILD_LEFT
+    return Exit.NO_DEPARTURE

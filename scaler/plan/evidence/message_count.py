@@ -16,6 +16,8 @@ class MessageCount(Struct, frozen=True, gc=False):
     read_at: float
     changed_at: float
     """The time of the first reading that showed this count."""
+    fell_at: float
+    """The time of the last reading that showed a lower count than the one before it."""
     new_messages: int = 0
     """How far the count has risen since the ScaledJob's newest Job was created."""
 
@@ -31,9 +33,10 @@ def follow_count(
     count = sum(queue.messages or sum(items.count for items in queue.waiting) for queue in queues)
     read_at = max(queue.at for queue in queues)
     if previous is None:
-        return MessageCount(count, read_at, changed_at=read_at)
+        return MessageCount(count, read_at, changed_at=read_at, fell_at=read_at)
 
     changed_at = previous.changed_at if count == previous.count else read_at
+    fell_at = read_at if count < previous.count else previous.fell_at
     new_messages = 0 if has_new_job else previous.new_messages
     new_messages += max(0, count - previous.count)
-    return MessageCount(count, read_at, changed_at, min(count, new_messages))
+    return MessageCount(count, read_at, changed_at, fell_at, min(count, new_messages))

@@ -69,7 +69,7 @@ def with_exit(observed: Observed, fleet: Fleet, pools: Sequence[PoolEvidence]) -
 
     exits = {_exit_in_pool(job, fleet, pool) for pool in pools}
     most_hopeful = next(
-        e for e in (Exit.BUILD_LEFT, Exit.UNWATCHED, Exit.NO_BUILD_LEFT) if e in exits
+        e for e in (Exit.DEPARTURE, Exit.UNWATCHED, Exit.NO_DEPARTURE) if e in exits
     )
     return replace(observed, exit=most_hopeful)
 

@@ -64,7 +64,7 @@ def start_times(observation: Observation, snapshot: Snapshot) -> Iterator[float]
 
 def _online_at(observed: Observed) -> float | None:
     """An agent that came and went between two polls was online shortly before it exited."""
-    if observed.online_since is None and observed.exit is Exit.BUILD_LEFT:
+    if observed.online_since is None and observed.exit is Exit.DEPARTURE:
         return observed.verdict.started_at
     return observed.online_since
 
