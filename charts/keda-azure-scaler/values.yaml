@@ -66,9 +66,13 @@ tls:
 networkPolicy:
   # Lets only KEDA's operator reach gRPC. The port believes whatever name a caller gives.
   enabled: true
-  # NetworkPolicy peers that may reach the HTTP port, whose /status names every ScaledJob.
+  # NetworkPolicy peers that may reach the HTTP port, whose /metrics names every ScaledJob.
   # Empty means any pod.
   httpFrom: []
+
+# Networks that may read /status, such as 10.244.0.0/16. It shows the pipelines, runs and demands of
+# every project. If empty, only kubectl exec and kubectl port-forward reach it.
+statusFrom: []
 
 monitoring:
   # Objects for the Prometheus operator, and the labels that your Prometheus selects them by.

@@ -8,6 +8,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
 from scaler.api import metrics
+from scaler.api.status_access import may_read_status
 from scaler.control.answer import Scaler
 from scaler.control.status import gather_status, gather_status_in_turns
 from scaler.turns import in_turns
@@ -26,6 +27,11 @@ def http_app(scaler: Scaler, registry: CollectorRegistry) -> web.Application:
         return web.Response(text=f"{text}\n", status=503 if problem else 200)
 
     async def show_status(request: web.Request) -> web.Response:
+        if not may_read_status(request.remote, scaler.settings.status_from):
+            raise web.HTTPForbidden(
+                text=f"/status does not answer {request.remote}. Use kubectl exec or kubectl "
+                "port-forward, or add that address to --status-from (the chart's statusFrom).\n"
+            )
         status = gather_status(scaler, request.query.get("build"))
         return web.Response(body=msgspec.json.encode(status), content_type="application/json")
 

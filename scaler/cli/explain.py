@@ -16,6 +16,7 @@ from scaler.text import printable, quoted
 
 WATCH_SECONDS = 2
 _MOST_FAILING = 5
+_IN_THE_POD = "kubectl -n keda-azure-scaler exec svc/keda-azure-scaler -- keda-azure-scaler explain"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,13 +80,20 @@ def _fetch(url: str, build: str | None) -> Status:
     try:
         query = {"build": build[:200]} if build else None
         reply = httpx.get(f"{base}/status", params=query, timeout=10, trust_env=False)
+        if reply.status_code == httpx.codes.FORBIDDEN:
+            raise Failure(
+                Cause.FORBIDDEN,
+                f"the server at {quoted(base)} refused to show its status, which by default it shows "
+                f"only on loopback. Run this in its pod:\n  {_IN_THE_POD}\n"
+                "Or use kubectl port-forward, or add your network to the server's --status-from "
+                "(the chart's statusFrom).",
+            )
         return msgspec.json.decode(reply.raise_for_status().content, type=Status)
     except (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError) as error:
         raise Failure(
             Cause.UNAVAILABLE,
             f"no status at {quoted(base)} ({type(error).__name__}); give the server's HTTP "
-            "port with --url, or run this in its pod: kubectl -n keda-azure-scaler exec "
-            "svc/keda-azure-scaler -- keda-azure-scaler explain",
+            f"port with --url, or run this in its pod: {_IN_THE_POD}",
         ) from None
 
 

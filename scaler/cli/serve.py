@@ -13,6 +13,7 @@ from typing import Any
 import structlog
 
 from scaler.api import logs
+from scaler.api.status_access import parse_networks
 from scaler.cli.signals import stop_event
 from scaler.clock import Clock
 from scaler.config.fields import entries, flag
@@ -32,6 +33,20 @@ _NEED_CLUSTER = (
 )
 
 
+class _Repeatable(argparse.Action):
+    """Collects the values of a repeated flag. They replace those of its environment variable."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, values if earlier is self.default else earlier + values)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         f"Each flag can be an environment variable: --http-listen is {ENV_PREFIX}HTTP_LISTEN."
@@ -39,7 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     defaults = vars(Settings()) | {"config": None, "alone": False, "log_level": "info"}
 
     def option(
-        name: str, metavar: str | None, parse: Callable[[str], object], meaning: str
+        name: str,
+        metavar: str | None,
+        parse: Callable[[str], object],
+        meaning: str,
+        action: str | type[argparse.Action] = "store",
     ) -> None:
         def checked(text: str) -> object:
             try:
@@ -51,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default = defaults[field]
         parser.add_argument(
             f"--{name}",
+            action=action,
             type=checked,
             default=os.environ.get(ENV_PREFIX + field.upper(), "").strip() or default,
             help=f"{meaning} (default: {default})" if default else meaning,
@@ -62,6 +82,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("listen", "HOST:PORT", _address, "the gRPC address")
     option(
         "http-listen", "HOST:PORT", _address, "the address of /livez, /readyz, /metrics and /status"
+    )
+    option(
+        "status-from",
+        "CIDR",
+        parse_networks,
+        "a network that may read /status, besides loopback; repeat it or use commas for several",
+        action=_Repeatable,
     )
     option(
         "config",

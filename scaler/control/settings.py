@@ -1,6 +1,7 @@
 """How one server is set up. The fields are the flags of `serve`."""
 
 from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
 from scaler.config.file import Config
@@ -10,6 +11,8 @@ from scaler.config.file import Config
 class Settings:
     listen: str = "127.0.0.1:9090"
     http_listen: str = "127.0.0.1:8080"
+    status_from: tuple[IPv4Network | IPv6Network, ...] = ()
+    """The networks that may read `/status`, besides loopback."""
     config: Config = field(default_factory=Config)
     refresh_seconds: float = 1
     max_stale_seconds: float = 30

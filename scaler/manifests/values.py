@@ -10,7 +10,7 @@ from scaler.text import printable
 
 _TOP = """global image imagePullSecrets replicaCount namespaces clusterName allowJobDeletion
 refreshSeconds maxStaleSeconds logLevel config secrets triggerAuthentication workloadIdentity keda tls
-networkPolicy monitoring resources env podAnnotations podLabels priorityClassName nodeSelector
+networkPolicy statusFrom monitoring resources env podAnnotations podLabels priorityClassName nodeSelector
 tolerations affinity podSecurityContext"""
 CHART_KEYS = {
     "": _TOP.split(),
@@ -77,6 +77,8 @@ def _mistakes(tree: Tree, path: str) -> Iterator[str]:
             meant = nearest(key, CHART_KEYS[path])
             hint = f"; did you mean {meant}?" if meant else ""
             yield f"{printable(whole)}: the chart has no such value{hint}"
-        elif whole in ("namespaces", "secrets") and not isinstance(value, list | None):
+        elif whole in ("namespaces", "secrets", "statusFrom") and not isinstance(
+            value, list | None
+        ):
             yield f"{whole}: must be a list"
         yield from _mistakes(value, whole)

@@ -72,6 +72,17 @@ def test_a_flag_wins_over_its_environment_variable(monkeypatch):
     ) == (2.5, 7, True, "[::]:1")
 
 
+def test_the_networks_for_the_status_can_be_listed_repeated_or_set_in_the_environment(monkeypatch):
+    def networks(*argv):
+        return [str(network) for network in settings(*argv).status_from]
+
+    assert networks() == []
+    monkeypatch.setenv("KEDA_AZURE_SCALER_STATUS_FROM", "192.0.2.0/24")
+    assert networks() == ["192.0.2.0/24"]
+    repeated = networks("--status-from", "10.0.0.0/8,fd00::/8", "--status-from", "192.0.2.7")
+    assert repeated == ["10.0.0.0/8", "fd00::/8", "192.0.2.7/32"]
+
+
 def test_no_kubeconfig_is_picked_up_unasked(monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
@@ -106,7 +117,13 @@ def test_a_bad_setup_stops_the_start_with_every_error(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "argv", [("--listen", "9090"), ("--refresh-seconds", "-1"), ("--alone", "perhaps")]
+    "argv",
+    [
+        ("--listen", "9090"),
+        ("--refresh-seconds", "-1"),
+        ("--alone", "perhaps"),
+        ("--status-from", "10.0.0.0/33"),
+    ],
 )
 def test_a_bad_value_is_named(argv, capsys):
     with pytest.raises(SystemExit):

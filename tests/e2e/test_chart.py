@@ -31,6 +31,7 @@ VARIANTS = {
             "labels": {"release": "p"},
         },
         "networkPolicy": {"httpFrom": [{"podSelector": {}}]},
+        "statusFrom": ["10.244.0.0/16", "fd00::/8"],
         "env": [{"name": "A", "value": "b"}],
         "nodeSelector": {"pool": "system"},
     },
@@ -106,6 +107,7 @@ async def test_by_default_it_has_few_rights_and_only_keda_reaches_grpc():
         ({"tls": {"mutual": True}}, "set tls.enabled"),
         ({"tls": {"enabled": True, "certManager": {"enabled": True}}}, "issuerRef.name"),
         ({"monitoring": {"alerts": True}}, "set monitoring.serviceMonitor"),
+        ({"statusFrom": ["everybody"]}, "statusFrom"),
         ({"replicas": 2}, "replicas"),
         ({"config": {"budget": {}}}, "budget"),
     ],
@@ -176,3 +178,14 @@ async def test_values_that_are_taken_away_still_give_a_pod_on_linux():
     )
     (pod,) = (item["spec"]["template"]["spec"] for item in items if item["kind"] == "Deployment")
     assert (pod["nodeSelector"], "affinity" in pod) == ({"kubernetes.io/os": "linux"}, False)
+
+
+async def test_the_status_is_opened_only_to_the_networks_that_are_listed():
+    async def status_flags(values):
+        items = await render("scaler", values)
+        (deployment,) = (item for item in items if item["kind"] == "Deployment")
+        (container,) = deployment["spec"]["template"]["spec"]["containers"]
+        return [flag for flag in container["args"] if flag.startswith("--status-from")]
+
+    assert await status_flags({}) == []
+    assert await status_flags(VARIANTS["everything"]) == ["--status-from=10.244.0.0/16,fd00::/8"]

@@ -90,6 +90,9 @@ spec:
             {{- with .Values.namespaces }}
             - --namespaces={{ join "," . }}
             {{- end }}
+            {{- with .Values.statusFrom }}
+            - {{ printf "--status-from=%s" (join "," .) | quote }}
+            {{- end }}
             {{- with .Values.clusterName }}
             - {{ printf "--cluster-name=%s" . | quote }}
             {{- end }}
