@@ -174,7 +174,12 @@ class Strategy(Wire, frozen=True):
     strategy: str = ""
 
 
+class ScaleTargetRef(Wire, frozen=True):
+    name: str = ""
+
+
 class ScaledSpec(Wire, frozen=True):
+    scale_target_ref: ScaleTargetRef = ScaleTargetRef()
     job_target_ref: JobSpec = JobSpec()
     env_source_container_name: str = ""
     polling_interval: int = 30
