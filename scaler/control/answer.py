@@ -17,6 +17,7 @@ from scaler.failure import Cause, Failure
 from scaler.plan.alone import decide_alone
 from scaler.plan.backlog import Backlog
 from scaler.plan.decision import Decision
+from scaler.plan.scale_target import ScaleTarget
 from scaler.sources.azure import Azure
 from scaler.sources.clients import Clients
 from scaler.sources.shared import Freshness
@@ -179,6 +180,7 @@ class Scaler:
                 else "needs a cluster view; run the server in a pod or with --kubeconfig"
             )
             raise Failure(Cause.UNFIT, "\n".join(f"{key}: {why}" for key in misplaced))
+        target = await self._scale_target(call)
         backlog, before = await self._read(call), call.alone
         if self.leader and self.leader.groups:
             self.leader.groups.record_alone(backlog)
@@ -186,11 +188,20 @@ class Scaler:
             return before[0]
         rule = trigger.source.rule
         decision = decide_alone(
-            call.key.name, rule, trigger.fleet, trigger.minimum, backlog, self.clock.now()
+            call.key.name, rule, trigger.fleet, trigger.minimum, backlog, self.clock.now(), target
         )
         log_decision(call.key, before[0] if before else None, decision)
         call.alone = (decision, backlog)
         return decision
+
+    async def _scale_target(self, call: Call) -> ScaleTarget | None:
+        """Return what a call that matches no ScaledJob scales, or None if it may still be a ScaledJob's."""
+        if self.leader is None or not self.leader.watched.covers(call.key.namespace):
+            return None
+        if call.trigger.source.rule.workers:
+            # Service Bus does not say who has a message, so the names of the pods are of no use.
+            return ScaleTarget(call.key.name)
+        return await self.leader.lookups.scale_target(call.key)
 
     async def _read(self, call: Call) -> Backlog:
         return await self.reader.read(call.id, call.trigger, call.caller)

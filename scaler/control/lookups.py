@@ -10,12 +10,14 @@ from scaler.config.keys import Signature
 from scaler.control.reader import TriggerId
 from scaler.failure import Cause, Failure
 from scaler.plan.fleet import Key
+from scaler.plan.scale_target import ScaleTarget
 from scaler.sources.shared import Freshness, Shared
 
 _NAME = "the Kubernetes API server"
 _FOR_EVER = float("inf")
 _ONCE = Freshness(refresh=_FOR_EVER, retry=1, max_stale=_FOR_EVER)
 _NOW_AND_THEN = Freshness(refresh=30, retry=1, max_stale=300, patience=1)
+_KEPT_THROUGH_FAILURES = Freshness(refresh=30, retry=30, max_stale=_FOR_EVER, patience=1)
 _CATCH_UP_STEPS = 40
 
 
@@ -27,6 +29,7 @@ class Lookups:
         self._keda_namespace = keda_namespace
         self._asked = Shared(clock, _ONCE, _NAME, self._wait_for_watch)
         self._scaled_objects = Shared(clock, _NOW_AND_THEN, _NAME, self._in_scaled_object)
+        self._target_names = Shared(clock, _KEPT_THROUGH_FAILURES, _NAME, self._target_name)
         self._grants = Shared(clock, _NOW_AND_THEN, _NAME, self._resolve)
 
     async def catch_up(self, caller: TriggerId) -> None:
@@ -51,12 +54,19 @@ class Lookups:
         ref = refs.pop() if refs else None
         return (await self._grants.get((caller.key.namespace, ref))).value if ref else Grant()
 
+    async def scale_target(self, key: Key) -> ScaleTarget:
+        """Return the workload that a ScaledObject scales. A failed read never fails the call."""
+        try:
+            return ScaleTarget((await self._target_names.get(key)).value)
+        except Failure as failure:
+            return ScaleTarget(None, unknown_because=failure.message)
+
     def sweep(self) -> None:
-        for shared in (self._asked, self._scaled_objects, self._grants):
+        for shared in (self._asked, self._scaled_objects, self._target_names, self._grants):
             shared.sweep()
 
     async def close(self) -> None:
-        for shared in (self._asked, self._scaled_objects, self._grants):
+        for shared in (self._asked, self._scaled_objects, self._target_names, self._grants):
             await shared.close()
 
     def _may_exist(self, key: Key) -> bool:
@@ -87,6 +97,13 @@ class Lookups:
 
     async def _in_scaled_object(self, caller: TriggerId) -> list[Declared]:
         return await self._live(SCALED_OBJECTS, *caller)
+
+    async def _target_name(self, key: Key) -> str:
+        """If there is no such ScaledObject, its own name is the best guess."""
+        if not self._may_exist(key):
+            return key.name
+        found = await self._kube.get(SCALED_OBJECTS.path(*key), wire.Scaled)
+        return found.spec.scale_target_ref.name if found else key.name
 
     async def _resolve(self, asked: tuple[str, wire.AuthenticationRef]) -> Grant:
         return await authentication.resolve(self._kube, asked[1], asked[0], self._keda_namespace)

@@ -1,44 +1,63 @@
-"""The decision for a trigger whose Jobs and siblings cannot be seen."""
+"""Sizes a trigger from its pool or queue only, when the scaler cannot see the caller's pods.
+
+A call does not say which kind of object it comes from, and KEDA uses the metric in two ways:
+
+- For a ScaledJob it adds `minReplicaCount`, and a low number only means that no Job starts.
+- For a ScaledObject the metric is the number of replicas, and a low number removes pods, busy or not.
+
+So a caller that is known to be a ScaledObject gets at least one replica for each busy agent. Any other
+caller may be a ScaledJob, and gets a ScaledJob's arithmetic.
+"""
 
 import math
+from collections.abc import Iterator
 
 from scaler.plan.backlog import Backlog, Running
 from scaler.plan.decision import Decision
 from scaler.plan.evidence.ties import ANY_POD, pods_of
 from scaler.plan.reasons import within_threshold
 from scaler.plan.rules import FleetRule, Load, Rule
+from scaler.plan.scale_target import ScaleTarget
 from scaler.plan.want import Have, want
 
 
 def decide_alone(
-    name: str, rule: Rule, fleet: FleetRule, minimum: int, backlog: Backlog, now: float
+    name: str,
+    rule: Rule,
+    fleet: FleetRule,
+    minimum: int,
+    backlog: Backlog,
+    now: float,
+    target: ScaleTarget | None = None,
 ) -> Decision:
+    """`target` is given if the caller is known to be a ScaledObject."""
     rule = rule.for_reading(backlog)
+    notes = [*backlog.notes, *_notes_on_keys(rule, fleet, minimum, target)]
+    if target:
+        # KEDA does not add minReplicaCount to a ScaledObject's metric, so we must not subtract it.
+        minimum = 0
+
     matched = [items for items in backlog.waiting if rule.matcher.fit(items.needs)]
     waiting = sum(items.count for items in matched)
-    in_progress = sum(_counts_here(build, name, rule) for build in backlog.running)
-    items, is_warm = in_progress + waiting, bool(minimum or fleet.warm_jobs_at(now))
-    has_work = items > rule.load.threshold
-    # The HPA sizes a ScaledObject that has replicas by the metric, so 0 would remove busy ones. Warm
-    # Jobs make the trigger active, and then only the metric can keep work under the threshold waiting.
-    load = rule.load if is_warm else Load(rule.load.items_per_job)
-    wants = want(load.jobs_for(items), Have(), fleet, minimum, math.inf, now=now)
-    notes = list(backlog.notes)
-    if rule.receive_and_delete:
-        notes.append("receiveAndDelete needs a cluster view to count the busy Jobs")
-    ignored = {
-        "idleTimeoutSeconds": fleet.idle_timeout_seconds,
-        "targetWaitSeconds": fleet.target_wait_seconds,
-        "manageAgents": rule.manage_agents,
-        "cost": rule.shares_queue,
-    }
-    notes += [
-        f"{key}: has no effect on a call that is answered alone"
-        for key, on in ignored.items()
-        if on
-    ]
+    in_progress = sum(_counts_here(build, name, rule, target) for build in backlog.running)
+    is_warm = bool(minimum or fleet.warm_jobs_at(now))
+    without_threshold = Load(rule.load.items_per_job)
+
+    if target and in_progress:
+        # Each busy agent keeps its replica. With 3 builds per replica, 4 busy agents and 4 waiting
+        # builds need 4 + 2. The trigger must also stay active, or KEDA would scale to zero.
+        has_work = True
+        jobs = in_progress + without_threshold.jobs_for(waiting)
+    else:
+        # As in KEDA, the threshold decides only whether the trigger is active. Warm Jobs make it
+        # active anyway, and then only a lower metric can keep work under the threshold waiting.
+        has_work = in_progress + waiting > rule.load.threshold
+        load = rule.load if is_warm else without_threshold
+        jobs = load.jobs_for(in_progress + waiting)
+
     if waiting and not has_work:
         notes.append(within_threshold(rule.load))
+    wants = want(jobs, Have(), fleet, minimum, math.inf, now=now)
     return Decision(
         wanted=wants.wanted,
         level=wants.level,
@@ -54,9 +73,39 @@ def decide_alone(
     )
 
 
-def _counts_here(build: Running, name: str, rule: Rule) -> bool:
+def _counts_here(build: Running, name: str, rule: Rule, target: ScaleTarget | None) -> bool:
+    """Return whether the build's agent is the caller's, or may be."""
+    if target and target.runs(build):
+        return True
     if rule.is_our_agent:
         return rule.is_our_agent(build.agent)
     if pods_of(name).fullmatch(build.agent):
         return True
     return not ANY_POD.fullmatch(build.agent) and rule.matcher.could_match_running(build.needs)
+
+
+def _notes_on_keys(
+    rule: Rule, fleet: FleetRule, minimum: int, target: ScaleTarget | None
+) -> Iterator[str]:
+    if rule.receive_and_delete and target:
+        yield "receiveAndDelete: a ScaledObject's busy workers cannot be counted, and may be removed"
+    elif rule.receive_and_delete:
+        yield "receiveAndDelete needs a cluster view to count the busy Jobs"
+
+    ignored = {
+        "idleTimeoutSeconds": fleet.idle_timeout_seconds,
+        "targetWaitSeconds": fleet.target_wait_seconds,
+        "manageAgents": rule.manage_agents,
+        "cost": rule.shares_queue,
+        "minReplicaCount": minimum if target else None,
+    }
+    where = "in a ScaledObject's trigger" if target else "on a call that is answered alone"
+    for key, value in ignored.items():
+        if value:
+            yield f"{key}: has no effect {where}"
+
+    if target and target.unknown_because:
+        yield (
+            "builds on the pods of any Deployment or StatefulSet count, because its scaleTargetRef "
+            f"cannot be read: {target.unknown_because}"
+        )

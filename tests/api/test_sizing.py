@@ -86,6 +86,8 @@ async def test_a_build_counts_for_the_scaled_job_whose_agent_runs_it(client, poo
         ("build-linux-agent", {"demands": "helm", "agentNamePattern": "Build-.*"}, 1),
         ("build-linux-agent", {"agentNamePattern": "build"}, 0),
         ("agents-bcdfg-hjklm", {"agentNamePattern": "k8s-.*"}, 0),
+        # The caller may be a ScaledJob, and then a StatefulSet of the same name is somebody else.
+        ("agents-0", {"demands": "helm"}, 0),
     ],
 )
 async def test_a_build_on_another_agent_counts_if_it_could_match(
@@ -162,7 +164,7 @@ async def test_a_schedule_works_alone_across_midnight(client, pool, bus, clock, 
     assert metrics == [1, 3, 3, 1]
 
 
-async def test_a_threshold_takes_no_replica_from_under_a_running_build(client, pool):
+async def test_a_threshold_decides_only_whether_the_trigger_is_active(client, pool):
     for number in range(4):
         pool.start(pool.queue(), pool.register(f"deployed-{number}"))
     assert (await client.poll(client.agents(activationTargetPipelinesQueueLength=5)))[:2] == (

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from scaler.demo.pipelines import TOKENS
 from tests.rig.site import QUIET_SECONDS
 from tests.support.waiting import until
 
@@ -117,3 +118,16 @@ async def test_each_session_gets_one_job(site, amqp):
     site.bus.queues["orders"].sessions = {"a": 30, "b": 10}
     await site.add("workers", trigger)
     await site.settles(workers=2)
+
+
+async def test_a_scaled_object_counts_the_pods_of_its_target_with_the_default_rights(site):
+    await site.install()
+    trigger = site.agents(demands="gpu", demandsMatch="exact", targetPipelinesQueueLength=5)
+    spec = {"scaleTargetRef": {"name": "kiln"}, "triggers": [trigger]}
+    await site.api.apply(site.manifest("scaler", trigger) | {"kind": "ScaledObject", "spec": spec})
+    for pod in ("kiln-7d9f8c6b5d-x2k4p", "kiln-7d9f8c6b5d-9fz4m", "other-7d9f8c6b5d-x2k4p"):
+        site.pool.start(site.pool.queue(), site.pool.register(pod))
+
+    metric = await site.ask("scaler", trigger, personalAccessTokenFromEnv=TOKENS["read"])
+
+    assert metric == 2

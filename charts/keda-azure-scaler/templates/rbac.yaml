@@ -11,11 +11,13 @@
 
 {{- define "scaler.rules.watch" -}}
 - {apiGroups: [keda.sh], resources: [scaledjobs], verbs: [get, list, watch]}
+# A ScaledObject names the workload whose pods are its agents.
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch{{ if .Values.allowJobDeletion }}, delete{{ end }}]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if .Values.triggerAuthentication.enabled }}
-- {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: [get]}
+- {apiGroups: [keda.sh], resources: [triggerauthentications], verbs: [get]}
 {{ include "scaler.rules.secrets" . }}
 {{- end }}
 {{- end -}}
