@@ -81,6 +81,9 @@ monitoring:
   labels: {}
   # How long a build may wait before an alert.
   buildWaitSeconds: 900
+  # How long a Service Bus backlog may go without shrinking. The alert fires 5 minutes later. A locked
+  # message counts too, so set this above the time that a worker needs for one message.
+  backlogSeconds: 900
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
 

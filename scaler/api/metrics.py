@@ -14,6 +14,7 @@ from scaler.api.series import OF_DECISION, OF_REPORT, OF_SPARES, OF_TALLY
 from scaler.control.report import Report, Status
 from scaler.plan.account.tally import WAIT_BOUNDS, Tally
 from scaler.plan.policy import ONE
+from scaler.plan.scaled_object_waits import BuildWaits
 
 _PREFIX = "keda_azure_scaler_"
 _ESCAPES = {ord("\\"): r"\\", ord('"'): r"\"", ord("\n"): r"\n"}
@@ -61,11 +62,8 @@ def lines(status: Status) -> Iterator[str]:
         "1 while a namespace cannot be watched.",
         ((_labels(scaledjob_namespace=name), 1) for name in status.namespace_problems),
     )
-    # With a cluster view, nothing tells when an object that is answered alone is deleted.
     reports = {
-        _labels(scaledjob=r.name, scaledjob_namespace=r.namespace): r
-        for r in status.scaled_jobs
-        if r.alone != status.cluster_view
+        _labels(scaledjob=r.name, scaledjob_namespace=r.namespace): r for r in status.scaled_jobs
     }
     yield from _scaled_jobs(reports, status.now)
     yield from _shares(status)
@@ -111,7 +109,8 @@ def _scaled_jobs(reports: dict[str, Report], now: float) -> Iterator[str]:
         "Time that Jobs have spent, by state.",
         _by_state((k, t.job_seconds) for k, t in tallies.items()),
     )
-    yield from _waits(of_builds)
+    of_scaled_objects = {labels: r.build_waits for labels, r in reports.items() if r.build_waits}
+    yield from _waits({**of_builds, **of_scaled_objects})
 
 
 def _table(
@@ -127,7 +126,7 @@ def _by_state(rows: Iterable[tuple[str, Mapping[Any, float]]]) -> Samples:
     )
 
 
-def _waits(tallies: dict[str, Tally]) -> Iterator[str]:
+def _waits(tallies: Mapping[str, Tally | BuildWaits]) -> Iterator[str]:
     yield from _heading("build_wait_seconds", "From being queued to having an agent.", "histogram")
     name, bounds = f"{_PREFIX}build_wait_seconds", [*map(float, WAIT_BOUNDS), "+Inf"]
     for labels, tally in tallies.items():

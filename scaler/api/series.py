@@ -11,6 +11,10 @@ OF_REPORT: dict[str, tuple[str, Callable[[Report], float | None]]] = {
     "failing": ("1 while a trigger is answered with an error.", lambda r: bool(r.errors)),
     "reading_age_seconds": ("Age of the oldest reading in use.", lambda r: r.reading_age),
     "silent": ("1 while KEDA has missed three polls.", lambda r: r.silent),
+    "backlog_messages": (
+        "Active messages in its Service Bus entities that are above their activation threshold.",
+        lambda r: r.backlog_messages,
+    ),
     "priority": ("Priority within its share.", lambda r: r.priority),
     "wait_seconds": (
         "Time waited for room in its budget.",

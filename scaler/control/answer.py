@@ -187,6 +187,9 @@ class Scaler:
         if before and before[1] is backlog and not trigger.fleet.schedule:
             return before[0]
         rule = trigger.source.rule
+        if target and not rule.workers:
+            call.waits = self.calls.waits_of(call.key)
+            call.waits.count(backlog, target, rule)
         decision = decide_alone(
             call.key.name, rule, trigger.fleet, trigger.minimum, backlog, self.clock.now(), target
         )

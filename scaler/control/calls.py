@@ -1,6 +1,6 @@
 """Calls, parsed once for as long as KEDA keeps making them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,13 +13,17 @@ from scaler.config.keys import Signature, check_size, signature
 from scaler.config.trigger import Trigger, parse_without_wrong_extras
 from scaler.control.reader import TriggerId
 from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Backlog
+from scaler.plan.backlog import Backlog, BacklogId
 from scaler.plan.decision import Decision
 from scaler.plan.fleet import Key
+from scaler.plan.rules import Rule
+from scaler.plan.scale_target import ScaleTarget
+from scaler.plan.scaled_object_waits import BuildWaits, count_new_builds
 from scaler.recent import Recent
 from scaler.sources.shared import LATE_REPLY_SECONDS, Caller
 
 _LONGEST_NAME = 253
+_LEFT_BEHIND_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -30,12 +34,32 @@ class Answer(NamedTuple):
 
 
 @dataclass(slots=True)
+class ObjectWaits:
+    """The waits of one ScaledObject's builds. Its triggers share this, so each build counts once."""
+
+    totals: BuildWaits | None = None
+    last_readings: dict[BacklogId, Backlog] = field(default_factory=dict)
+
+    def count(self, pool: Backlog, target: ScaleTarget, rule: Rule) -> None:
+        previous = self.last_readings.get(pool.id, pool)
+        # Triggers with different credentials read a pool apart, so readings can come out of order.
+        if pool.at >= previous.at:
+            self.totals = count_new_builds(
+                self.totals or BuildWaits(), previous, pool, target, rule
+            )
+            self.last_readings[pool.id] = pool
+
+
+@dataclass(slots=True)
 class Call:
     """One trigger of one object, with what was last said to it."""
 
     id: TriggerId = field(repr=False)
     metadata: Mapping[str, str] = field(repr=False)
     parsed: Trigger | Failure
+    first_heard_at: float = 0
+    waits: ObjectWaits | None = None
+    """Set for a ScaledObject's trigger that reads a pool."""
     unconfirmed: tuple[Answer, float] | None = None
     """The answer to `GetMetrics`, and its time, until `IsActive` has followed."""
     alone: tuple[Decision, Backlog] | None = None
@@ -74,13 +98,18 @@ class Calls:
         self._clock = clock
         self._config = config
         self._calls: Recent[tuple[str, str, Signature], Call] = Recent(clock)
+        self._waits: Recent[Key, ObjectWaits] = Recent(clock)
 
     def of(self, namespace: str, name: str, metadata: Mapping[str, str]) -> Call:
         # Protobuf's `items` is written in Python, and is slower than this.
         items = frozenset([(key, metadata[key]) for key in metadata])
         return self._calls.use((namespace, name, items), self._parse)
 
+    def waits_of(self, key: Key) -> ObjectWaits:
+        return self._waits.use(key, lambda _: ObjectWaits())
+
     def sweep(self) -> None:
+        self._waits.sweep()
         oldest = self._clock.now() - LATE_REPLY_SECONDS
         self._calls.sweep(lambda call: call.in_cluster and (call.caller.gave_up_on or 0) > oldest)
 
@@ -98,7 +127,21 @@ class Calls:
         parsed = admitted(metadata, namespace, self._config, resolved=True)
         if isinstance(parsed, Trigger) and parsed.unknown_keys:
             log.warning("ignoring unknown keys", scaled_job=str(key), keys=parsed.unknown_keys)
-        return Call(TriggerId(key, signature(metadata)), metadata, parsed)
+        return Call(TriggerId(key, signature(metadata)), metadata, parsed, self._clock.now())
+
+
+def current_calls(calls: Sequence[Call]) -> list[Call]:
+    """Of one object's calls, in the order of their first arrival, those of the triggers it still has.
+
+    An edited trigger leaves its old call behind for a few minutes. KEDA never makes that call again,
+    whereas it goes on calling for the object's other triggers.
+    """
+    *earlier, newest = calls
+    since_the_edit = [call for call in earlier if call.heard_at > newest.first_heard_at] + [newest]
+
+    # When an edit is reverted or a trigger is removed, no new call shows it. The others just go on.
+    last_heard_at = max(call.heard_at for call in since_the_edit)
+    return [call for call in since_the_edit if last_heard_at - call.heard_at < _LEFT_BEHIND_SECONDS]
 
 
 def log_decision(key: Key, before: Decision | None, decision: Decision) -> None:

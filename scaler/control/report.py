@@ -5,6 +5,7 @@ from msgspec import Struct
 from scaler.plan.account.tally import Tally
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.decision import Decision
+from scaler.plan.scaled_object_waits import BuildWaits
 
 
 class BuildReport(Struct, frozen=True, rename="camel"):
@@ -51,6 +52,10 @@ class Report(Struct, frozen=True, kw_only=True, rename="camel"):
     unregistered: int = 0
     """Its pods that have run, or ended, without an agent coming online."""
     tally: Tally | None = None
+    build_waits: BuildWaits | None = None
+    """Of a ScaledObject. Those of a ScaledJob are in its `tally`."""
+    backlog_messages: int | None = None
+    """In its Service Bus entities that are above their activation threshold. None if it reads none."""
 
 
 class Unmatched(Struct, frozen=True, rename="camel"):

@@ -1,13 +1,15 @@
 """Gathers the status from the groups and from the calls that are answered alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from msgspec.structs import replace
 
+from scaler.config.trigger import Trigger
 from scaler.control import causes
 from scaler.control.answer import Scaler
-from scaler.control.calls import Call
+from scaler.control.calls import Call, current_calls
 from scaler.control.groups import Groups
 from scaler.control.registry import KnownScaledJob
 from scaler.control.report import Report, Status, Unmatched
@@ -43,15 +45,16 @@ def unmatched_builds(scaler: Scaler) -> Iterator[tuple[BacklogId, list[Unmatched
 def _reports(scaler: Scaler, now: Callable[[], float]) -> Iterator[Report]:
     leader, policy = scaler.leader, scaler.settings.config.policy
     groups, (known, calls) = leader.groups if leader else None, _callers(scaler)
-    # An edited trigger leaves its old call behind for a while. The later one speaks for the object.
-    latest = {call.key: call for call in sorted(calls, key=lambda call: call.heard_at)}
+    calls_by_object: dict[Key, list[Call]] = defaultdict(list)
+    for call in calls:
+        calls_by_object[call.key].append(call)
     for each in known:
-        latest.pop(key := each.spec.key, None)
+        calls_by_object.pop(key := each.spec.key, None)
         if groups and groups.registry.scaled_jobs.get(key) is each:
             yield _in_cluster(groups, each, policy, now())
-    for key, call in latest.items():
+    for key, its_calls in calls_by_object.items():
         unwatched = bool(leader and not leader.watched.covers(key.namespace))
-        yield _alone(call, now(), unwatched=unwatched)
+        yield _alone(current_calls(its_calls), now(), unwatched=unwatched)
 
 
 def _status(
@@ -101,14 +104,40 @@ def _report(key: Key, readings: Sequence[Backlog], now: float) -> Report:
     )
 
 
-def _alone(call: Call, now: float, *, unwatched: bool) -> Report:
+def _alone(calls: Sequence[Call], now: float, *, unwatched: bool) -> Report:
+    """One report for all triggers of an object, so that a healthy one cannot hide another's trouble."""
+    answered = [(call.trigger, *call.alone) for call in calls if call.alone and not call.failure]
+    decisions = [decision for _, decision, _ in answered]
+
+    # The HPA follows the trigger that asks for most, and so does a ScaledJob by default.
+    decision = max(decisions, key=lambda decision: decision.level, default=None)
+    if decision:
+        queued_at = [d.oldest_queued_at for d in decisions if d.oldest_queued_at is not None]
+        notes = dict.fromkeys(note for d in decisions for note in d.notes)
+        decision = replace(
+            decision, oldest_queued_at=min(queued_at, default=None), notes=tuple(notes)
+        )
+
     return replace(
-        _report(call.key, [call.alone[1]] if call.alone else [], now),
+        _report(calls[0].key, [call.alone[1] for call in calls if call.alone], now),
         alone=True,
         unwatched=unwatched,
-        decision=call.alone[0] if call.alone and not call.failure else None,
-        errors=(call.failure.message,) if call.failure else (),
+        decision=decision,
+        errors=tuple(dict.fromkeys(call.failure.message for call in calls if call.failure)),
+        build_waits=next((call.waits.totals for call in calls if call.waits), None),
+        backlog_messages=_backlog_messages((trigger, reading) for trigger, _, reading in answered),
     )
+
+
+def _backlog_messages(readings: Iterable[tuple[Trigger, Backlog]]) -> int | None:
+    """Messages that workers have locked count too, because a worker that hangs looks busy."""
+    counts: dict[BacklogId, int] = {}
+    for trigger, reading in readings:
+        if not isinstance(reading.id, PoolId):
+            messages = reading.messages or sum(items.count for items in reading.waiting)
+            # Messages at or under the threshold are meant to wait.
+            counts[reading.id] = messages if messages > trigger.source.rule.load.threshold else 0
+    return sum(counts.values()) if counts else None
 
 
 def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: float) -> Report:
@@ -122,6 +151,9 @@ def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: floa
     incidents = causes.incidents(groups, key)
     recent = (each for each in incidents if each.state or now - each.since < _ENDED_SECONDS)
     failures = sum(each.reason in WITHOUT_AGENT for each in recent)
+    # A ScaledJob that is paused or not polled keeps its last readings, which soon say nothing.
+    polled = known.triggers if known.readings(now) else []
+    current = [(t.parsed, t.reading) for t in polled if t.parsed and t.reading and not t.failure]
     return replace(
         _report(key, [trigger.reading for trigger in known.triggers if trigger.reading], now),
         decision=outcome.decision if outcome else None,
@@ -134,6 +166,7 @@ def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: floa
         next_trial_at=outcome.next_retry_at if outcome else None,
         unregistered=0 if outcome and outcome.decision.estimated else failures,
         tally=ledger.tally_at(now) if ledger else None,
+        backlog_messages=_backlog_messages(current),
     )
 
 

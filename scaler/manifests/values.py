@@ -22,7 +22,14 @@ CHART_KEYS = {
     "tls.certManager": ["enabled", "clientDuration", "issuerRef"],
     "tls.certManager.issuerRef": ["name", "kind", "group"],
     "networkPolicy": ["enabled", "httpFrom"],
-    "monitoring": ["serviceMonitor", "alerts", "labels", "buildWaitSeconds", "dashboard"],
+    "monitoring": [
+        "serviceMonitor",
+        "alerts",
+        "labels",
+        "buildWaitSeconds",
+        "backlogSeconds",
+        "dashboard",
+    ],
 }
 """By the path of their parent, as in the chart's schema."""
 

@@ -18,6 +18,8 @@ from scaler.sim.workload import Program, ScaledJob
 from tests.rig.control_plane import free_port
 from tests.rig.release import render
 from tests.support.commands import run
+from tests.support.scaled_objects import ScaledObject
+from tests.support.simulations import Observed
 from tests.support.waiting import until
 
 MONITORING = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True}}
@@ -31,6 +33,7 @@ TROUBLE = {
     "TriggerFailing": ("failing", "0x10 1 1 0x17 1x30"),
     "BuildWaiting": ("oldest_item_age_seconds", "0+28x60"),
     "BuildUnmatched": ("unmatched_jobs", "0x30 2x30"),
+    "BacklogStays": ("backlog_messages", "0x25 8+1x35"),
     "JobsNotStarting": ("strikes", "0x30 1x30"),
     "BuildLost": ("lost_builds_total", "3x40 4x20"),
     "AgentsNotRegistering": ("unregistered_pods", "0x10 1 1 0x17 1x30"),
@@ -75,6 +78,105 @@ async def test_each_alert_is_quiet_and_then_fires(tmp_path, client):
     )
     await run("promtool", "check", "rules", tmp_path / "rules.yaml")
     assert "SUCCESS" in await run("promtool", "test", "rules", tmp_path / "tests.yaml")
+
+
+async def check_alerts(values_by_series, expected, tmp_path):
+    """Have promtool check that just the expected alerts ever fire, given a value for each minute."""
+    rules = (await rendered("PrometheusRule"))["spec"]
+    case = {
+        "interval": "1m",
+        "input_series": [
+            {"series": series, "values": " ".join(map(str, values))}
+            for series, values in values_by_series.items()
+        ],
+        "promql_expr_test": [
+            {
+                "expr": 'group by (alertname) (count_over_time(ALERTS{alertstate="firing",scaledjob!=""}[1h]))',
+                "eval_time": "45m",
+                "exp_samples": [
+                    {"labels": f'{{alertname="KedaAzureScaler{name}"}}', "value": 1}
+                    for name in expected
+                ],
+            }
+        ],
+    }
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    tests = {"rule_files": ["rules.yaml"], "tests": [case]}
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
+    return await run("promtool", "test", "rules", tmp_path / "tests.yaml")
+
+
+BACKLOGS = {
+    "it does not move": (["4x45"], ["BacklogStays"]),
+    "it grows, although some messages are taken": ([10, 30, 25, 50, 45, "70+5x40"], ["BacklogStays"]),
+    "it shrinks slowly": (["900-10x45"], []),
+    "it is empty now and then": ([6, 6, 7, 9, 0] * 9, []),
+    "it is busy and keeps up": ([5, 9, 3, 8, 4, 12, 6] * 7, []),
+    "its ScaledJob is deleted": (["4x16", "stale"], []),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("values", "expected"), BACKLOGS.values(), ids=BACKLOGS)
+async def test_a_backlog_raises_an_alert_only_if_it_stays(tmp_path, values, expected):
+    series = f'keda_azure_scaler_backlog_messages{{{OURS},scaledjob="workers"}}'
+    assert "SUCCESS" in await check_alerts({series: values}, expected, tmp_path)
+
+
+def hung_workers(sim):
+    sim.send(sim.scaled_jobs[0], 2)
+    return lambda: sim.run(15)
+
+
+def scaled_object_with_a_waiting_build(sim):
+    sim.queue()
+    return ScaledObject(sim).poll
+
+
+def scaled_object_with_a_missing_pool(sim):
+    return ScaledObject(sim, {"poolName": ""}).poll
+
+
+def scaled_object_with_a_backlog(sim):
+    sim.azure.queues["orders"].send(20)
+    return ScaledObject(sim, queue="orders").poll
+
+
+def scraped_each_minute(story):
+    """`story` sets the trouble up, and returns a function that lets 15 s pass."""
+    workers = ScaledJob("workers", {}, Program(fault="hang"), queue="invoices")
+    values_by_series = {}
+    with Observed([workers], Settings(cluster_view=True)) as sim:
+        step = story(sim)
+        for _ in range(25):
+            for _ in range(4):
+                step()
+            scrape = "".join(metrics.lines(sim.status()))
+            for name, labels, value in re.findall(r"^(\w+)\{(.*)\} (.*)", scrape, re.M):
+                values_by_series.setdefault(f"{name}{{{OURS},{labels}}}", []).append(value)
+    return values_by_series
+
+
+@pytest.mark.parametrize(
+    ("story", "alert"),
+    [
+        (hung_workers, "BacklogStays"),
+        (scaled_object_with_a_backlog, "BacklogStays"),
+        (scaled_object_with_a_waiting_build, "BuildWaiting"),
+        (scaled_object_with_a_missing_pool, "TriggerFailing"),
+    ],
+)
+async def test_the_servers_own_series_raise_just_the_right_alert(tmp_path, story, alert):
+    values_by_series = await asyncio.to_thread(scraped_each_minute, story)
+    assert "SUCCESS" in await check_alerts(values_by_series, [alert], tmp_path)
+
+
+async def test_the_backlog_alert_has_a_default_after_an_upgrade_that_reuses_old_values():
+    async def rules(seconds):
+        values = {"monitoring": MONITORING["monitoring"] | {"backlogSeconds": seconds}}
+        return json.dumps(await render("scaler", values))
+
+    assert "offset 900s" in await rules(None)
+    assert "offset 7200s" in await rules(7200)
 
 
 def simulated_hours():

@@ -30,6 +30,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Builds in the pool {{ $labels.pool }} match no ScaledJob. explain gives the demand."
+      - alert: KedaAzureScalerBacklogStays
+        # There are messages, and at no time in the period were there fewer than at its start.
+        expr: >-
+          keda_azure_scaler_backlog_messages{OURS} > 0
+          and min_over_time(keda_azure_scaler_backlog_messages{OURS}[BACKLOG_PERIOD])
+          >= (keda_azure_scaler_backlog_messages{OURS} offset BACKLOG_PERIOD > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Service Bus backlog of {{ $labels.scaledjob_namespace }}/{{ $labels.scaledjob }} does not shrink, and has {{ $value }} messages. Its workers may hang, be unable to receive, or be too few. Run explain, and read a worker's log."
       - alert: KedaAzureScalerJobsNotStarting
         expr: keda_azure_scaler_strikes{OURS} > 0 or ignoring (state) keda_azure_scaler_jobs{OURS,state="stuck"} > 0
         for: 10m

@@ -35,6 +35,8 @@ spec:
 {{- end }}
 {{- $ours := printf "namespace=%q,service=\"%s-metrics\"" .Release.Namespace $name }}
 {{- $wait := .Values.monitoring.buildWaitSeconds | int | toString }}
+{{- /* helm upgrade --reuse-values does not bring in the defaults of new values. */}}
+{{- $backlog := .Values.monitoring.backlogSeconds | default 900 | int | printf "%ds" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -44,7 +46,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace "OURS" $ours | replace "BUILD_WAIT" $wait | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | replace "OURS" $ours | replace "BUILD_WAIT" $wait | replace "BACKLOG_PERIOD" $backlog | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
