@@ -34,6 +34,7 @@ from scaler.manifests.objects import (
     text_at,
     trigger_metadata,
 )
+from scaler.manifests.scaled_objects import unsafe_keys
 from scaler.plan.budget.allot import misfit
 from scaler.plan.policy import Resources, budget_of
 from scaler.text import quoted
@@ -128,6 +129,7 @@ def _trigger(checked: Checked, config: Config | None) -> Iterator[Finding]:
             for key in (*CLUSTER_KEYS, "idleTimeoutSeconds", "targetWaitSeconds", "manageAgents")
             if key in trigger.keys
         )
+        yield from unsafe_keys(checked)
     if config:
         refusals = entry_refusals(trigger, scaled.namespace, config)
         try:

@@ -14,6 +14,7 @@ from scaler.manifests.leftovers import RENDER, unfit_leftovers
 from scaler.manifests.needs import Need, needs, reference
 from scaler.manifests.objects import Object, misspellings
 from scaler.manifests.rivals import cost_ties
+from scaler.manifests.scaled_objects import unrecognised_agents
 from scaler.manifests.values import Installation
 from scaler.text import listed
 
@@ -71,6 +72,10 @@ def review(objects: Sequence[Object], files: Sequence[File], installation: Insta
                     result.needs.append(need)
                 elif finding := unmet(need, values):
                     result.findings.append(finding)
-            result.findings += misfits(entry, ref, values) if values else ()
+            if values:
+                result.findings += misfits(entry, ref, values)
+            else:
+                # The chart always gives the server access to the cluster. Another setup may not.
+                result.findings += unrecognised_agents(entry)
     result.findings += cost_ties(result.checked)
     return result
