@@ -10,6 +10,10 @@ from scaler.plan.rules import Load, Rule
 from scaler.text import quoted
 
 MAX_DEMANDS = 256
+COMMA_ADVICE = (
+    "A value cannot hold a comma: use one without, here and in the pipeline, or replace the list by "
+    "parent, with the name of a registered agent that has this capability"
+)
 
 
 class PipelinesSource(Struct, frozen=True):
@@ -81,5 +85,5 @@ def _capabilities(text: str) -> frozenset[Capability]:
     except EntryError as error:
         raise ValueError(
             f"{quoted(error.entry)} is not NAME, NAME=VALUE, NAME -equals VALUE or "
-            "NAME -gtVersion VERSION; commas separate entries"
+            f"NAME -gtVersion VERSION; commas separate entries. {COMMA_ADVICE}"
         ) from None

@@ -24,6 +24,7 @@ from scaler.config.trigger import Trigger
 from scaler.failure import Failure
 from scaler.manifests import cron
 from scaler.manifests.blanks import has_blank, parse_around_blanks, unjudged_keys
+from scaler.manifests.commas import cut_values
 from scaler.manifests.findings import Checked, Finding, skipped, warning
 from scaler.manifests.objects import (
     SCALER_ADDRESS,
@@ -123,6 +124,8 @@ def _trigger(checked: Checked, config: Config | None) -> Iterator[Finding]:
     where, scaled, trigger = checked.where, checked.scaled, checked.trigger
     for key in trigger.unknown_keys:
         yield warning(where, f"{key}: unknown key, which is ignored")
+    for problem in cut_values(trigger_metadata(checked.node)):
+        yield warning(where, problem)
     if not scaled.is_job:
         yield from (
             Finding(where, f"{key}: works only in a ScaledJob")
