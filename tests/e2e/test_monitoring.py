@@ -83,6 +83,7 @@ async def test_each_alert_is_quiet_and_then_fires(tmp_path, client):
 async def check_alerts(values_by_series, expected, tmp_path):
     """Have promtool check that just the expected alerts ever fire, given a value for each minute."""
     rules = (await rendered("PrometheusRule"))["spec"]
+    firing = 'ALERTS{alertstate="firing",scaledjob!=""}'
     case = {
         "interval": "1m",
         "input_series": [
@@ -91,7 +92,7 @@ async def check_alerts(values_by_series, expected, tmp_path):
         ],
         "promql_expr_test": [
             {
-                "expr": 'group by (alertname) (count_over_time(ALERTS{alertstate="firing",scaledjob!=""}[1h]))',
+                "expr": f"group by (alertname) (count_over_time({firing}[1h]))",
                 "eval_time": "45m",
                 "exp_samples": [
                     {"labels": f'{{alertname="KedaAzureScaler{name}"}}', "value": 1}
@@ -132,7 +133,7 @@ def scaled_object_with_a_waiting_build(sim):
     return ScaledObject(sim).poll
 
 
-def scaled_object_with_a_missing_pool(sim):
+def scaled_object_with_a_wrong_trigger(sim):
     return ScaledObject(sim, {"poolName": ""}).poll
 
 
@@ -162,7 +163,7 @@ def scraped_each_minute(story):
         (hung_workers, "BacklogStays"),
         (scaled_object_with_a_backlog, "BacklogStays"),
         (scaled_object_with_a_waiting_build, "BuildWaiting"),
-        (scaled_object_with_a_missing_pool, "TriggerFailing"),
+        (scaled_object_with_a_wrong_trigger, "TriggerFailing"),
     ],
 )
 async def test_the_servers_own_series_raise_just_the_right_alert(tmp_path, story, alert):
