@@ -111,7 +111,7 @@ BACKLOGS = {
     "it does not move": (["4x45"], ["BacklogStays"]),
     "it grows, although some messages are taken": ([10, 30, 25, 50, 45, "70+5x40"], ["BacklogStays"]),
     "it shrinks slowly": (["900-10x45"], []),
-    "it is empty now and then": ([6, 6, 7, 9, 0] * 9, []),
+    "it is empty now and then": (([6] * 13 + [0] * 2) * 3, []),
     "it is busy and keeps up": ([5, 9, 3, 8, 4, 12, 6] * 7, []),
     "its ScaledJob is deleted": (["4x16", "stale"], []),
 }  # fmt: skip
