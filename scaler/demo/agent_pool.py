@@ -20,6 +20,13 @@ class Agent:
     once: bool = True
     request: "Request | None" = None
     offline_at: float | None = None
+    max_parallelism: int = 1
+    """A write that leaves this out sets it to 0, as was reported of Azure DevOps Server 2019."""
+
+    @property
+    def is_free(self) -> bool:
+        """Whether Azure would give it a build now."""
+        return self.online and self.enabled and self.max_parallelism > 0 and not self.request
 
     @property
     def status_since(self) -> float:
@@ -99,7 +106,7 @@ class AgentPool:
 
     def offer(self, agent: Agent) -> Request | None:
         """Give the agent the oldest job that it can run, if it is free."""
-        if not agent.online or not agent.enabled or agent.request or agent.id not in self.agents:
+        if not agent.is_free or agent.id not in self.agents:
             return None
         request = next(
             (request for request in self.waiting if agent.can_run(request.demands)), None

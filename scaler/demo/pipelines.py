@@ -157,6 +157,7 @@ class Pipelines(StandIn):
         def full(agent: Agent) -> dict[str, Any]:
             times = {"createdOn": agent.created_at, "statusChangedOn": agent.status_since}
             row = _brief(agent) | {name: azure_time(at) for name, at in times.items()}
+            row["maxParallelism"] = agent.max_parallelism
             if request.query.get("includeCapabilities") == "true":
                 own = {"Agent.ComputerName": agent.host, "AZP_TOKEN": AGENT_SECRET}
                 row["systemCapabilities"] = own | dict(agent.capabilities or {})
@@ -170,7 +171,9 @@ class Pipelines(StandIn):
                 return _problem(409, "The pool already has an agent with this name.")
             if len(new["name"]) > 64 or not new.get("version"):
                 return _problem(400, "The agent's name or version is not valid.")
-            return _json(full(pool.register(new["name"], new["systemCapabilities"], online=False)))
+            added = pool.register(new["name"], new["systemCapabilities"], online=False)
+            added.max_parallelism = new.get("maxParallelism", 0)
+            return _json(full(added))
         if number is None:
             name = request.query.get("agentName", "").lower()
             return _collection(
@@ -186,6 +189,8 @@ class Pipelines(StandIn):
             del pool.agents[agent.id]
             return web.Response(status=204)
         agent.enabled = change.get("enabled", agent.enabled)
+        if request.method == "PATCH":
+            agent.max_parallelism = change.get("maxParallelism", 0)
         return _json(full(agent))
 
 

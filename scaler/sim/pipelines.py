@@ -78,7 +78,7 @@ class Organization:
 
     def dispatch(self) -> None:
         """Give the oldest builds to free agents, while parallel jobs are left."""
-        free = [a for a in self._asking if a.online and a.enabled and not a.request]
+        free = [agent for agent in self._asking if agent.is_free]
         if not free:
             return
         free.sort(key=lambda agent: agent.id)

@@ -58,6 +58,8 @@ _HEADERS = {
 }
 _TIMEOUTS = {"timeout": httpx.Timeout(REQUEST_SECONDS).as_dict()}
 _IN_FULL = {"include_capabilities": True, "include_assigned_request": True}
+_MAX_PARALLELISM = 1
+"""Sent with every write to an agent. Without it a server may store 0, and give the agent no builds."""
 
 _parsed = lru_cache(maxsize=1024)(httpx.URL)
 
@@ -156,6 +158,7 @@ class Pools:
             version=VERSION,
             os_description="A placeholder of keda-azure-scaler",
             enabled=True,
+            max_parallelism=_MAX_PARALLELISM,
             status="offline",
             provisioning_state="Provisioned",
             system_capabilities=dict(placeholder.capabilities),
@@ -164,7 +167,7 @@ class Pools:
 
     async def set_enabled(self, pool: int, agent: int, *, enabled: bool) -> None:
         """An agent that is gone needs no enabling, but cannot count as disabled."""
-        change = TaskAgent(id=agent, enabled=enabled)
+        change = TaskAgent(id=agent, enabled=enabled, max_parallelism=_MAX_PARALLELISM)
         await self._call(
             lambda: self._sdk.update_agent(change, pool, agent), if_missing=() if enabled else None
         )

@@ -60,6 +60,18 @@ async def test_the_devops_sdk_works_unchanged(pipelines, pool):
     assert agent.id not in pool.agents
 
 
+async def test_an_agent_takes_no_builds_after_a_write_without_max_parallelism(pipelines, pool):
+    agent = pool.register("vm")
+    sdk = TaskAgentClient(pipelines.url, BasicAuthentication("", TOKENS["manage"]))
+
+    change = TaskAgent(id=agent.id, enabled=True)
+    changed = await asyncio.to_thread(sdk.update_agent, change, pool.id, agent.id)
+
+    build = pool.queue()
+    pool.offer(agent)
+    assert (changed.max_parallelism, build.agent) == (0, None)
+
+
 @pytest.fixture
 async def get(pipelines):
     base = f"{pipelines.url}/_apis/distributedtask/pools/"
