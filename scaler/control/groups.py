@@ -107,6 +107,11 @@ class Groups:
             self._invalidate([] if failed else [key])
             return
         trigger.reading = read
+        # This is noted here and not by the plan, because an unchanged reading causes no new plan.
+        is_evidence = scaled_job.learns and isinstance(read.id, PoolId)
+        interval = scaled_job.spec.polling_interval
+        if is_evidence and self.memories.note_reading(key, read.at, interval):
+            self._invalidate([key])
         planned = self.planned(key) if key in self._last else {}
         if before is None or (before.id, before.name) != (read.id, read.name):
             scaled_job.review()

@@ -17,6 +17,7 @@ from scaler.cluster.store import Store
 from scaler.cluster.watched import Watched
 from scaler.control.calls import Calls
 from scaler.control.duties import events, housekeeping
+from scaler.control.duties.history_keeper import HistoryKeeper
 from scaler.control.duties.registrations import Registrations
 from scaler.control.duties.removals import Removals
 from scaler.control.duties.remover import Remover
@@ -46,7 +47,9 @@ class Leader:
         self.watched = Watched(kube, clock, settings.namespaces)
         self.lookups = Lookups(clock, kube, self.watched, settings.keda_namespace)
         self.store = Store(kube, self._key)
-        self._histories = Histories(kube, self._key)
+        history_key = Key(self._key.namespace, f"{self._key.name}-history")
+        histories = Histories(kube.only_while(lambda: self._lease.held), history_key)
+        self._history_keeper = HistoryKeeper(clock, histories)
         self.groups: Groups | None = None
         """Made anew each time that the Lease is taken, from the view and the stored state."""
 
@@ -103,6 +106,8 @@ class Leader:
                 log.info("holding the Lease", lease=str(self._key))
                 leading = tasks.create_task(self._lead(reader, calls))
                 await self._lease.keep()
+                if self.groups:
+                    self._history_keeper.carry_over_from(self.groups)
                 self.groups = None
                 leading.cancel()
                 log.warning("lost the Lease", lease=str(self._key))
@@ -114,8 +119,7 @@ class Leader:
                 await self.store.update(groups.stored)
             except Failure as failure:
                 log.warning("the state was not saved at the stop", why=failure.message)
-            with suppress(Failure):
-                await self._histories.save(groups.histories())
+            await self._history_keeper.save(groups)
         if self._lease.held:
             await self._lease.release()
         await self.lookups.close()
@@ -135,16 +139,14 @@ class Leader:
         self.store = store = Store(kube, self._key)
         # If it cannot be read the scaling goes on, and every attempt to save tries again.
         await store.load()
-        self._histories = Histories(kube, Key(self._key.namespace, f"{self._key.name}-history"))
         groups = Groups(clock, settings, self.watched, store, took_over=self._lease.had_holder)
+        self._history_keeper.carry_over_to(groups)
         self.groups = groups
         remover = Remover(clock, kube, store, may_delete=settings.allow_job_deletion)
         duties: dict[str, Callable[[], Awaitable[None]]] = {
             "replan": partial(housekeeping.replan, clock, groups, self.problem),
             "save the state": partial(housekeeping.save_state, clock, groups, store),
-            "keep the histories": partial(
-                housekeeping.keep_histories, clock, groups, self._histories
-            ),
+            "keep the histories": partial(self._history_keeper.run, groups),
             "post events": partial(events.post, clock, groups, kube),
             "tell lasting causes": partial(events.tell_lasting_causes, clock, groups, calls),
             "look after the pools": Registrations(

@@ -11,7 +11,6 @@ from scaler.plan.backlog import BacklogId
 from scaler.plan.fleet import Key
 from scaler.plan.memory import FleetMemory, Memory, PoolMemory
 from scaler.plan.warm.history import History
-from scaler.plan.warm.schedule import WEEK
 from scaler.plan.warm.warmth import Warmth
 
 
@@ -40,9 +39,25 @@ class Memories:
         self._claim_history(key)
 
     def adopt(self, histories: Mapping[str, History]) -> None:
-        self._unclaimed |= histories
+        """Merge these histories into the ones in memory."""
+        for name, history in histories.items():
+            known = self._unclaimed.get(name)
+            self._unclaimed[name] = known.merged_with(history) if known else history
         for key in self.fleets:
             self._claim_history(key)
+
+    def note_reading(self, key: Key, at: float, polling_interval: int) -> bool:
+        """Note that a poll has read the ScaledJob's pool. Return whether that ended an outage."""
+        memory = self.fleets[key]
+        before = memory.warmth.history
+        if before is None:
+            return False
+        history = before.with_reading(at, polling_interval)
+        ends_outage = history.packed_unobserved != before.packed_unobserved
+        # A forecast that was made without knowing of the outage is dropped.
+        warmth = Warmth(history) if ends_outage else replace(memory.warmth, history=history)
+        self.fleets[key] = replace(memory, warmth=warmth)
+        return ends_outage
 
     def end(self, key: Key) -> None:
         """A ScaledJob that is deleted and made again, as some tools do to change one, keeps its history."""
@@ -53,7 +68,9 @@ class Memories:
 
     def histories(self, now: float) -> dict[str, History]:
         self._unclaimed = {
-            k: each for k, each in self._unclaimed.items() if now - each.newest < WEEK
+            name: history
+            for name, history in self._unclaimed.items()
+            if not history.is_expired(now)
         }
         claimed = {str(k): m.warmth.history for k, m in self.fleets.items() if m.warmth.history}
         return self._unclaimed | claimed
@@ -84,7 +101,8 @@ class Memories:
     def _claim_history(self, key: Key) -> None:
         if stored := self._unclaimed.pop(str(key), None):
             memory = self.fleets[key]
-            history = memory.warmth.history.after(stored) if memory.warmth.history else stored
+            known = memory.warmth.history
+            history = known.merged_with(stored) if known else stored
             self.fleets[key] = replace(memory, warmth=Warmth(history))
 
     def _restore(self, key: Key) -> None:

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from scaler.api import metrics
 from scaler.cli.explain import render
-from scaler.cluster import histories
+from scaler.cluster import history_format
 from scaler.cluster.kube import KubeError
 from scaler.plan.warm.history import MOST_ARRIVALS, History, pack
 from scaler.sim.workload import Program, ScaledJob
@@ -128,7 +128,7 @@ def test_each_cluster_learns_only_its_own_builds(simulate):
 
 
 @pytest.mark.parametrize("crash", [False, True])
-def test_the_history_survives_a_handover_and_is_written_once_an_hour(simulate, crash):
+def test_the_history_survives_a_handover_and_is_written_every_ten_minutes(simulate, crash):
     agents, writes = ScaledJob("a", LEARNS, SLOW), []
     sim = simulate(agents).run(5)
     sim.api.delay = lambda method, path: (
@@ -136,31 +136,11 @@ def test_the_history_survives_a_handover_and_is_written_once_an_hour(simulate, c
     )
     count = len(steady(sim, 2 * HOUR - 400, every=80))
     before = sim.run(2 * HOUR + 100 - sim.elapsed).decision(agents).spares
-    assert (STORED in sim.api.objects["configmaps"], len(writes)) == (True, 1)
+    # The first of the twelve saves creates the ConfigMap.
+    assert (STORED in sim.api.objects["configmaps"], len(writes)) == (True, 11)
     sim.restart(crash=crash)
     assert len(history_of(sim.run(60), agents).arrivals) == count
     assert abs(sim.decision(agents).spares.count - before.count) <= 1 < before.count
-
-
-@pytest.mark.parametrize(
-    ("text", "cause", "is_kept"),
-    [
-        ("{", "is damaged", False),
-        ('{"format": 1, "scaledJobs": {"ci/a": [1, 1, [], "AAAA"]}}', "is damaged", False),
-        ('{"format": 2}', "has format 2", True),
-    ],
-)
-def test_a_damaged_history_costs_the_forecast_and_a_warning(simulate, log, text, cause, is_kept):
-    sim = simulate(ScaledJob("a", LEARNS, SLOW))
-    meta = dict(zip(("namespace", "name"), STORED, strict=True))
-    sim.api.put("configmaps", {"metadata": meta, "data": {"history.json": text}})
-    build = sim.run(5).queue()
-    sim.run(HOUR + 400)
-    assert (build.result, [cause in line["why"] for line in log("stored history")]) == (
-        "succeeded",
-        [True],
-    )
-    assert (sim.api.objects["configmaps"][STORED]["data"]["history.json"] == text) is is_kept
 
 
 def test_a_scaled_job_that_is_deleted_and_made_again_keeps_its_history(simulate):
@@ -209,15 +189,17 @@ def test_the_histories_of_a_thousand_scaled_jobs_fit_and_the_small_ones_stay_who
 
     def history(builds):
         arrivals = sorted(now - draw.randrange(21 * 86_400) for _ in range(builds))
-        return History(now - 21 * 86_400, pack(arrivals), arrivals[-1], (90,) * 32)
+        since = now - 21 * 86_400
+        nights = [at for at in range(since, now, 900) if at % 86_400 < 8 * HOUR]
+        return History(since, pack(arrivals), arrivals[-1], (90,) * 32, now, pack(nights))
 
     small, large, largest = history(50), history(1000), history(MOST_ARRIVALS)
     given = {f"{'n' * 30}/{'a' * 30}{n}": (small, large)[n % 2] for n in range(999)} | {
         "x/y": largest
     }
-    text = histories.encode(given)
-    read = histories.decode(text)
-    assert (len(text) <= histories.MAX_BYTES, json.loads(text)["format"], len(read)) == (
+    text = history_format.encode(given)
+    read = history_format.decode(text).histories
+    assert (len(text) <= history_format.MAX_BYTES, json.loads(text)["format"], len(read)) == (
         True,
         1,
         1000,

@@ -7,7 +7,6 @@ import structlog
 
 from scaler.clock import Clock
 from scaler.cluster import actions
-from scaler.cluster.histories import Histories
 from scaler.cluster.kube import Kube
 from scaler.cluster.store import Store
 from scaler.control.groups import Groups
@@ -16,7 +15,6 @@ from scaler.plan.fleet import Key
 from scaler.turns import all_in_turns
 
 REPLAN_SECONDS = 10
-HISTORY_SECONDS = 3600
 _LABEL_CHECK_SECONDS = 30
 
 log = structlog.get_logger()
@@ -44,23 +42,6 @@ async def save_state(clock: Clock, groups: Groups, store: Store) -> None:
         with suppress(Failure):
             await store.update(groups.stored)
         await groups.plan_after(plans, at_most=REPLAN_SECONDS * 2)
-        await clock.sleep(1)
-
-
-async def keep_histories(clock: Clock, groups: Groups, histories: Histories) -> None:
-    """Where nothing learns, the ConfigMap is neither read nor made."""
-    saved_at = clock.now()
-    while True:
-        plans = groups.plans
-        if histories.stored is None and any(k.learns for k in groups.registry.scaled_jobs.values()):
-            await histories.load()
-            if histories.stored:
-                groups.adopt(histories.stored)
-        if clock.now() - saved_at >= HISTORY_SECONDS:
-            saved_at = clock.now()
-            with suppress(Failure):
-                await histories.save(groups.histories())
-        await groups.plan_after(plans, at_most=HISTORY_SECONDS)
         await clock.sleep(1)
 
 

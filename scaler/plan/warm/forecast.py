@@ -8,16 +8,15 @@ demand is k or more, and for just that long one build waits without it.
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise, zip_longest
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from scaler.plan.warm.history import History
-from scaler.plan.warm.schedule import DAY, WEEK, Zone
+from scaler.plan.warm.schedule import DAY, QUARTER, WEEK, Zone
 
-QUARTER = 900
 MOST_SPARES = 1000
 _AROUND = range(-2, 3)
 """The quarters of an hour that are taken together with one."""
@@ -53,13 +52,16 @@ class Model(Struct, frozen=True):
     """A spare is kept if its chance of use is at least this. One number for all hours is cheapest."""
     least_wait: float | None
     longest_gap: float
+    """The longest observed time between two builds, if that is over a quarter of an hour."""
 
 
 def fit(history: History, zone: Zone, lead: int, target: float, most: int, now: float) -> Model:
     """Learn the week's pattern, then find the chance that would have given the target wait."""
     first, end = int(history.since // QUARTER), int(now // QUARTER)
+    unobserved = _unobserved_quarters(history)
+    slots = {n: _slot(zone, n) for n in range(first, end) if n not in unobserved}
     seen = _chances_by_quarter(history.arrivals, lead, history.since, end * QUARTER)
-    slots = {n: _slot(zone, n) for n in range(first, end)}
+    seen = {n: chances for n, chances in seen.items() if n in slots}
     around: dict[int, list[float]] = defaultdict(list)
     sums: dict[int, list[float]] = defaultdict(list)
     days = Counter(slots.values())
@@ -84,11 +86,15 @@ def fit(history: History, zone: Zone, lead: int, target: float, most: int, now: 
     waits = []
     for n, chances in seen.items():
         weight = 0.5 ** ((end - n) * QUARTER / WEEK)
-        forecast = _mixed(usual(slots[n], around[n]), _recent(seen, n, first))
+        forecast = _forecast(usual(slots[n], around[n]), seen, n, first, unobserved)
         for k, (used, chance) in enumerate(zip(chances, forecast, strict=False)):
             waits.append((chance if k < most else 0, used * weight))
     least_chance, least_wait = _least_chance(sorted(waits), target / lead)
-    gaps = (later - earlier for earlier, later in pairwise(history.arrivals))
+    gaps = (
+        history.observed_seconds(earlier, later)
+        for earlier, later in pairwise(history.arrivals)
+        if later - earlier > QUARTER
+    )
     return Model(
         made_at=now,
         lead=lead,
@@ -105,17 +111,15 @@ def spares(model: Model, history: History, zone: Zone, now: float) -> Spares:
     """For the quarter of an hour that `now` is in."""
     n = int(now // QUARTER)
     # The work has stopped, if it has never paused for half as long.
-    if not history.packed or now - history.newest > max(DAY, 2 * model.longest_gap):
+    quiet_seconds = history.observed_seconds(history.newest, now)
+    if not history.packed or quiet_seconds > max(DAY, 2 * model.longest_gap):
         return Spares(0, 0, model.lead, model.lead)
     seen = _chances_by_quarter(
         history.arrivals, model.lead, (n - len(_RECENT)) * QUARTER, n * QUARTER
     )
-    chances = list(
-        _mixed(
-            iter(model.usual.get(_slot(zone, n), model.all_hours)),
-            _recent(seen, n, int(history.since // QUARTER)),
-        )
-    )
+    usual = model.usual.get(_slot(zone, n), model.all_hours)
+    first = int(history.since // QUARTER)
+    chances = list(_forecast(usual, seen, n, first, _unobserved_quarters(history)))
     count = min(model.most, sum(chance >= model.least_chance for chance in chances))
     builds = sum(chances)
     wait = model.lead * sum(chances[count:]) / builds if builds else model.lead
@@ -162,20 +166,29 @@ def _chances_by_quarter(
     }
 
 
-def _recent(seen: dict[int, Chances], n: int, first: int) -> Chances:
-    """`first` is the first quarter that was watched."""
-    chances: list[float] = []
+def _unobserved_quarters(history: History) -> set[int]:
+    return {start // QUARTER for start in history.unobserved}
+
+
+def _forecast(
+    usual: Iterable[float], seen: dict[int, Chances], n: int, first: int, unobserved: Container[int]
+) -> Iterator[float]:
+    """Mix the usual chances for quarter `n` with those of the last four hours.
+
+    `first` is the first quarter of the history. The weight of an unobserved quarter goes to the
+    usual chances, so that an outage neither lowers nor raises the forecast.
+    """
+    recent: list[float] = []
+    usual_weight = 1 - _RECENT_WEIGHT
     ages = _RECENT[: max(0, n - first)]
     total = sum(1 / age for age in ages)
     for age in ages:
-        if n - age in seen:
-            _add(chances, seen[n - age], 1 / age / total)
-    return chances
-
-
-def _mixed(usual: Iterator[float], recent: Chances) -> Iterator[float]:
-    for then, now in zip_longest(usual, recent, fillvalue=0.0):
-        yield (1 - _RECENT_WEIGHT) * then + _RECENT_WEIGHT * now
+        if n - age in unobserved:
+            usual_weight += _RECENT_WEIGHT / age / total
+        elif n - age in seen:
+            _add(recent, seen[n - age], 1 / age / total)
+    for usual_chance, recent_chance in zip_longest(usual, recent, fillvalue=0.0):
+        yield usual_weight * usual_chance + _RECENT_WEIGHT * recent_chance
 
 
 def _slot(zone: Zone, n: int) -> int:

@@ -10,9 +10,9 @@ from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Observed
 from scaler.plan.warm.arrivals import new_arrivals
-from scaler.plan.warm.forecast import MOST_SPARES, QUARTER, Model, fit, spares
+from scaler.plan.warm.forecast import MOST_SPARES, Model, fit, spares
 from scaler.plan.warm.history import History
-from scaler.plan.warm.schedule import DAY
+from scaler.plan.warm.schedule import DAY, QUARTER
 from scaler.plan.warm.warmth import Warmth
 
 ASSUMED_START_SECONDS = 60
@@ -28,13 +28,17 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
     for seen in observations:
         fleet, before = seen.fleet, seen.before.warmth
         if not fleet.rule.target_wait_seconds:
-            # A trigger that fails for a while must not cost the ScaledJob its history.
-            warmths[fleet.key] = Warmth(before.history) if fleet.in_error else _NONE
+            # The key may be missing only because of a typo, so age alone ends a history.
+            is_kept = before.history is not None and not before.history.is_expired(now)
+            warmths[fleet.key] = Warmth(before.history) if is_kept else _NONE
             continue
         starts = list(start_times(seen, snapshot))
         history = (before.history or History(now)).adding(arrivals.get(fleet.key, ()), starts, now)
         warmth, model = replace(before, history=history), before.model
         if now >= before.until:
+            if not _is_being_read(fleet):
+                # An outage enters the history when it ends. The forecast must allow for it now.
+                history = history.with_reading(now, fleet.polling_interval)
             lead, is_put_off = _lead(history, fleet), False
             if _is_outdated(model, history, lead, now):
                 is_put_off, fits = fits >= _FITS_IN_A_CYCLE, fits + 1
@@ -44,6 +48,10 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
             warmth = replace(warmth, model=model, spares=count, until=until)
         warmths[fleet.key] = warmth
     return warmths
+
+
+def _is_being_read(fleet: Fleet) -> bool:
+    return bool(fleet.rules) and not (fleet.paused or fleet.silent or fleet.in_error)
 
 
 def start_times(observation: Observation, snapshot: Snapshot) -> Iterator[float]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+QUARTER = 900
 DAY = 86_400
 WEEK = 7 * DAY
 _FIRST_MONDAY = 4 * DAY
@@ -39,4 +40,4 @@ def next_change(windows: Sequence[Window], zone: Zone, now: float) -> float:
     """When a window next opens or closes, or the next quarter of an hour, when the clocks may be changed."""
     at = zone.in_week(now)
     edges = (edge for w in windows for edge in (w.start, w.start + w.seconds))
-    return now + min([900 - now % 900, *((edge - at) % WEEK or WEEK for edge in edges)])
+    return now + min([QUARTER - now % QUARTER, *((edge - at) % WEEK or WEEK for edge in edges)])
