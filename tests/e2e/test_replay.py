@@ -3,7 +3,7 @@ from statistics import mean
 
 import pytest
 
-from scaler.cluster import histories
+from scaler.cluster import history_format
 from scaler.sim.replay.builds import Build
 from scaler.sim.replay.engine import replay
 from scaler.sim.replay.setups import Assumed, Kind, Setup
@@ -36,7 +36,7 @@ async def test_a_short_trace_agrees_with_its_replay_and_the_history_is_stored(si
     (await site.scaler.selected())[0].process.terminate()
     await until(lambda: site.scaler.log().count("holding the Lease"), 2)
     stored = await site.api.get("ConfigMap", site.scaler.namespace, f"{NAME}-history")
-    (history,) = histories.decode(stored["data"]["history.json"]).values()
+    (history,) = history_format.decode(stored["data"]["history.json"]).histories.values()
     assert len(history.arrivals) == len(GAPS)
     assert "stored history" not in site.scaler.log()
 
