@@ -183,6 +183,15 @@ class Groups:
     def oldest_without_build(self, pool: Backlog) -> float | None:
         return self.registry.oldest_without_build(self._links.sharing(pool_links(pool)), pool)
 
+    def learns_from(self, pool: Backlog) -> bool:
+        """Return whether some ScaledJob learns its spares from the builds of this pool."""
+        for key in self._links.sharing(pool_links(pool)):
+            known = self.registry.scaled_jobs[key]
+            is_learning = known.learns and not known.spec.paused
+            if is_learning and any(known.reads(trigger, pool) for trigger in known.triggers):
+                return True
+        return False
+
     def stored(self, state: State) -> State:
         if self.memories.catch_up():
             self._invalidate(self._last)

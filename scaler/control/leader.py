@@ -82,6 +82,9 @@ class Leader:
     def oldest_without_build(self, pool: Backlog) -> float | None:
         return self.groups.oldest_without_build(pool) if self.groups else None
 
+    def needs_finished_builds(self, pool: Backlog) -> bool:
+        return self.groups is not None and self.groups.learns_from(pool)
+
     def has_pod(self, name: str) -> bool:
         return self.watched.view.has_pod(name)
 

@@ -68,6 +68,17 @@ class Running(Struct, frozen=True, gc=False):
     public: bool = False
 
 
+class FinishedBuild(Struct, frozen=True, gc=False):
+    """A build that has ended. One that was cancelled while it waited never had an agent."""
+
+    id: int
+    needs: Needs
+    queued_at: float
+    finished_at: float
+    assigned_at: float | None = None
+    agent: str = ""
+
+
 class Agent(Struct, frozen=True, gc=False):
     id: int
     name: str
@@ -97,6 +108,9 @@ class Backlog(Struct, frozen=True):
     stale_because: str | None = None
     messages: int = 0
     """Where the items are sessions, the messages in them."""
+    finished: tuple[FinishedBuild, ...] = ()
+    """The latest finished builds, in pools that learn. The list is older than the rest of the
+    reading and may be incomplete, so a build that is missing from it proves nothing."""
 
 
 def build_label(build: Waiting | Running) -> str:

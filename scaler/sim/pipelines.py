@@ -10,7 +10,7 @@ from matchers import Needs, parse_agent_version, parse_demands
 from scaler.demo import agent_pool
 from scaler.demo.agent_pool import AgentPool, Request
 from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Running, Waiting, classify
+from scaler.plan.backlog import FinishedBuild, Running, Waiting, classify
 from scaler.sim.clock import SimClock
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import REQUEST_SECONDS
@@ -143,6 +143,19 @@ class Organization:
                 (known[build.demands], Waiting(build.queued_at, build.id, name, build.public))
             )
         return Builds(classify(waiting), tuple(running))
+
+    def finished_builds(self, pool: AgentPool, count: int) -> tuple[FinishedBuild, ...]:
+        return tuple(
+            FinishedBuild(
+                id=build.id,
+                needs=_needs_of(build),
+                queued_at=build.queued_at,
+                finished_at=build.finished_at,
+                assigned_at=build.assigned_at,
+                agent=build.agent.name.lower() if build.agent else "",
+            )
+            for build in pool.history[-count:]
+        )
 
 
 def _needs_of(build: Request) -> Needs:

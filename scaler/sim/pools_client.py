@@ -6,7 +6,7 @@ from typing import TypeVar
 from scaler.demo import agent_pool
 from scaler.demo.agent_pool import AgentPool
 from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Agent
+from scaler.plan.backlog import Agent, FinishedBuild
 from scaler.plan.upkeep.registrations import Placeholder
 from scaler.sim.pipelines import Organization
 from scaler.sources.job_requests import Builds, check_status
@@ -30,6 +30,11 @@ class PoolsClient:
 
     async def builds(self, pool: int) -> Builds:
         return await self._ask("builds", lambda: self._organization.builds(self._pool(pool)))
+
+    async def finished_builds(self, pool: int, count: int) -> tuple[FinishedBuild, ...]:
+        return await self._ask(
+            "finished builds", lambda: self._organization.finished_builds(self._pool(pool), count)
+        )
 
     async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
         agents = self._pool(pool).agents.values()

@@ -35,6 +35,9 @@ class Pods(Protocol):
     def oldest_without_build(self, pool: Backlog) -> float | None:
         """When the oldest Job of the pool was created that runs without a build."""
 
+    def needs_finished_builds(self, pool: Backlog) -> bool:
+        """Whether some ScaledJob learns from the pool's builds."""
+
     def has_pod(self, name: str) -> bool: ...
 
     def runs_pod(self, name: str) -> bool: ...

@@ -7,7 +7,7 @@ from typing import Protocol
 from scaler.clock import Clock
 from scaler.config.access import BusAccess, PipelinesAccess
 from scaler.config.bus_trigger import Entities
-from scaler.plan.backlog import Agent
+from scaler.plan.backlog import Agent, FinishedBuild
 from scaler.plan.upkeep.registrations import Placeholder
 from scaler.sources.atom import Entity
 from scaler.sources.bodies import LARGE_AT_ONCE
@@ -28,6 +28,8 @@ class PoolsClient(Client, Protocol):
     async def find(self, pool: str | int) -> tuple[int, str]: ...
 
     async def builds(self, pool: int) -> Builds: ...
+
+    async def finished_builds(self, pool: int, count: int) -> tuple[FinishedBuild, ...]: ...
 
     async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
         """Without their `host`. Only `with_builds` do they say whether they are `busy`."""

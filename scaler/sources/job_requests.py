@@ -1,6 +1,7 @@
 """The replies of Azure Pipelines: what each status means, and the list of job requests."""
 
 import sys
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import Cause, Failure
-from scaler.plan.backlog import ItemClass, Running, Waiting, classify
+from scaler.plan.backlog import FinishedBuild, ItemClass, Running, Waiting, classify
 
 _NEEDED = "the token needs the scope Agent Pools: Read, or Read & manage to change agents"
 _LONGEST_NAME = 100
@@ -44,6 +45,7 @@ class _Request(Struct, rename="camel", gc=False):
     request_id: int
     queue_time: datetime
     assign_time: datetime | None = None
+    finish_time: datetime | None = None
     demands: tuple[str, ...] | None = None
     matched_agents: tuple[_Agent, ...] | None = None
     matches_all_agents_in_pool: bool = False
@@ -88,10 +90,7 @@ def cut_off() -> Failure:
 
 
 def parse_job_requests(body: bytes | bytearray) -> Builds:
-    try:
-        rows = _decode(body).value
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise cut_off() from None
+    rows = _rows(body)
     known: dict[Needs, Needs] = {}
     waiting, running, skipped = [], [], 0
     for row in rows:
@@ -133,6 +132,35 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
     if skipped == len(rows) > 1:
         raise cut_off()
     return Builds(classify(waiting), tuple(running), skipped)
+
+
+def parse_finished_builds(body: bytes | bytearray) -> tuple[FinishedBuild, ...]:
+    """Rows of unfinished builds, and rows that cannot be read, are left out."""
+    builds = []
+    for row in _rows(body):
+        with suppress(msgspec.DecodeError, ValueError):
+            request = _decode_row(row)
+            if request.finish_time is None:
+                continue
+            lines = request.demands or ()
+            build = FinishedBuild(
+                id=request.request_id,
+                needs=Needs(_demands(lines), agent_version=_version(lines)),
+                queued_at=request.queue_time.timestamp(),
+                finished_at=request.finish_time.timestamp(),
+                assigned_at=request.assign_time.timestamp() if request.assign_time else None,
+                agent=request.reserved_agent.name.casefold() if request.reserved_agent else "",
+            )
+            builds.append(build)
+    # Azure promises no order, and a reading that only looks different would cause a new plan.
+    return tuple(sorted(builds, key=lambda build: build.id))
+
+
+def _rows(body: bytes | bytearray) -> list[msgspec.Raw]:
+    try:
+        return _decode(body).value
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise cut_off() from None
 
 
 _demands = lru_cache(maxsize=4096)(parse_demands)

@@ -5,6 +5,7 @@ from scaler.plan.backlog import Agent, Backlog, PoolId
 from scaler.sources.agents import Agents, Pods
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import NAME
+from scaler.sources.recently_finished import RecentlyFinished
 from scaler.sources.shared import Caller, Freshness, Reading, Shared
 from scaler.text import counted
 
@@ -23,6 +24,8 @@ class Organization:
         self._ids = Shared(clock, rarely, NAME, client.find)
         self.readings = Shared(clock, freshness, NAME, self._fetch)
         self._agents = Agents(client, clock, pods) if pods else None
+        self._pods = pods
+        self._finished = RecentlyFinished(client, clock)
 
     async def find(self, pool: str | int) -> PoolId:
         return PoolId(self._name, (await self._ids.get(pool)).value[0])
@@ -35,18 +38,20 @@ class Organization:
 
     @property
     def is_awaited(self) -> bool:
-        return self._ids.is_awaited or self.readings.is_awaited
+        return self._ids.is_awaited or self.readings.is_awaited or self._finished.is_awaited
 
     def sweep(self) -> None:
         if not self.readings.is_awaited:
             self._ids.sweep()
         self.readings.sweep()
+        self._finished.sweep()
         if self._agents:
             self._agents.sweep()
 
     async def close(self) -> None:
         await self._ids.close()
         await self.readings.close()
+        await self._finished.close()
         if self._agents:
             await self._agents.close()
         await self.client.close()
@@ -58,4 +63,6 @@ class Organization:
             (f"{counted(skipped, 'row')} of the pool's builds cannot be read",) if skipped else ()
         )
         backlog = Backlog(PoolId(self._name, number), at, waiting, running, name=name, notes=notes)
+        if self._pods and self._pods.needs_finished_builds(backlog):
+            backlog = self._finished.add_to(backlog, number)
         return await self._agents.add_to(backlog, number) if self._agents else backlog

@@ -23,14 +23,20 @@ from msrest.exceptions import ClientException, ClientRequestError
 from scaler.clock import Clock
 from scaler.config.access import Identity, PipelinesAccess
 from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Agent
+from scaler.plan.backlog import Agent, FinishedBuild
 from scaler.plan.upkeep.registrations import VERSION, Placeholder
 from scaler.proxy import proxy_for
 from scaler.sources.agent_list import parse_agents
-from scaler.sources.bodies import Bodies
+from scaler.sources.bodies import LARGE_BYTES, Bodies
 from scaler.sources.finished import Run, parse_runs
 from scaler.sources.identity import Tokens
-from scaler.sources.job_requests import Builds, check_status, cut_off, parse_job_requests
+from scaler.sources.job_requests import (
+    Builds,
+    check_status,
+    cut_off,
+    parse_finished_builds,
+    parse_job_requests,
+)
 from scaler.sources.upstream import Traffic, Upstream
 from scaler.text import quoted
 
@@ -78,6 +84,8 @@ class Pools:
         self._url, given = access.url, access.credential
         self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
         self._upstream = Upstream(NAME, clock, traffic)
+        # A Retry-After on a request that the scaling can do without holds back only such requests.
+        self._optional_upstream = Upstream(NAME, clock, traffic)
         # httpx's client would add only cookies and redirects, and costs CPU.
         self._http = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy_for(access.url))
         self._bodies = Bodies(self._upstream, large)
@@ -119,6 +127,16 @@ class Pools:
     async def runs(self, pool: int, finished: int) -> list[Run]:
         """The builds in progress, and up to so many that have finished."""
         return await self._get(f"{pool}/jobrequests?completedRequestCount={finished}", parse_runs)
+
+    async def finished_builds(self, pool: int, count: int) -> tuple[FinishedBuild, ...]:
+        self._upstream.check_not_throttled()
+        return await self._get(
+            f"{pool}/jobrequests?completedRequestCount={count}",
+            parse_finished_builds,
+            upstream=self._optional_upstream,
+            # Only a few larger replies are read at a time, and a reading must not wait for this one.
+            max_bytes=LARGE_BYTES,
+        )
 
     async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
         more = "&includeAssignedRequest=true" if with_builds else ""
@@ -186,15 +204,24 @@ class Pools:
             return await self._credential.header()
         return f"Basic {base64.b64encode(f':{self._credential.value}'.encode()).decode()}"
 
-    async def _get(self, path: str, parse: Callable[[bytearray], T]) -> T:
+    async def _get(
+        self,
+        path: str,
+        parse: Callable[[bytearray], T],
+        *,
+        upstream: Upstream | None = None,
+        max_bytes: int | None = None,
+    ) -> T:
+        upstream = upstream or self._upstream
+        max_bytes = max_bytes or MAX_REPLY_BYTES
         url = _parsed(f"{self._url}/_apis/distributedtask/pools/{path}")
         headers = _HEADERS | {"Authorization": await self._authorization()}
         request = httpx.Request("GET", url, headers=headers, extensions=_TIMEOUTS)
-        with self._upstream.exchange(httpx.HTTPError):
+        with upstream.exchange(httpx.HTTPError):
             async with aclosing(await self._http.handle_async_request(request)) as reply:
-                self._upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
+                upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
                 check_status(reply.status_code, reply.headers.get("Content-Type", ""))
-                return await self._bodies.parse(path, reply.aiter_bytes(), MAX_REPLY_BYTES, parse)
+                return await self._bodies.parse(path, reply.aiter_bytes(), max_bytes, parse)
 
     async def _call(self, call: Callable[[], T], if_missing: T | None = None) -> T:
         self._header.value = await self._authorization()

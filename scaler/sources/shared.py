@@ -89,8 +89,7 @@ class Shared(Generic[K, T]):
         is_good = slot.last is not None and slot.failure is None
         early = _JITTER * self._freshness.refresh if is_good else 0
         if slot.fetching is None and now >= slot.due - early:
-            slot.started = now
-            slot.fetching = asyncio.create_task(self._refresh(key, slot))
+            self._start_fetch(key, slot)
         late = False
         if slot.fetching is not None and (repeats or not is_good or now >= slot.due):
             caller.gave_up_on = slot.started if missed is None else missed
@@ -103,6 +102,15 @@ class Shared(Generic[K, T]):
             raise (failure or self._silence).again()
         caller.had, caller.gave_up_on = reading.at, slot.started if late else None
         return Reading(reading.value, reading.at, failure.message) if failure else reading
+
+    def get_without_waiting(self, key: K) -> tuple[T | None, Failure | None]:
+        """Return the last value and why the last fetch failed. Start the next fetch if it is due."""
+        slot = self._slots.use(key, lambda _: _Slot())
+        if slot.fetching is None and self._clock.now() >= slot.due:
+            self._start_fetch(key, slot)
+            # The reply must be kept until the next call, even if that is many minutes away.
+            slot.missed_at = slot.started
+        return slot.last.value if slot.last else None, slot.failure
 
     def forget(self, key: K) -> None:
         self._slots.drop(key)
@@ -123,6 +131,10 @@ class Shared(Generic[K, T]):
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _start_fetch(self, key: K, slot: _Slot[T]) -> None:
+        slot.started = self._clock.now()
+        slot.fetching = asyncio.create_task(self._refresh(key, slot))
 
     def _is_awaited(self, slot: _Slot[T]) -> bool:
         return slot.failure is None and self._clock.now() - slot.missed_at < LATE_REPLY_SECONDS

@@ -41,13 +41,16 @@ class Upstream:
     def throttled(self) -> bool:
         return self._clock.now() < self._not_before
 
-    @contextmanager
-    def exchange(self, *transport_errors: type[Exception]) -> Iterator[None]:
-        """Wrap a request and its parsing. A library's message can hold a header, so none is kept."""
+    def check_not_throttled(self) -> None:
         if self.throttled:
             raise Failure(
                 Cause.THROTTLED, f"{self.name} is throttling; waiting for its Retry-After"
             )
+
+    @contextmanager
+    def exchange(self, *transport_errors: type[Exception]) -> Iterator[None]:
+        """Wrap a request and its parsing. A library's message can hold a header, so none is kept."""
+        self.check_not_throttled()
         self._traffic.requests.labels(self._label).inc()
         expected: tuple[type[Exception], ...] = (Failure, *transport_errors)
         try:

@@ -1,13 +1,16 @@
 """What a ScaledJob has learnt survives mistakes and outages, and only real evidence is learnt."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from scaler.cluster.kube import KubeError
+from scaler.failure import Cause, Failure
 from scaler.plan.warm.forecast import fit, spares
 from scaler.plan.warm.history import History
 from scaler.plan.warm.schedule import UTC
+from scaler.sim.clock import START
 from scaler.sim.workload import Program, ScaledJob
 from tests.released import stored
 
@@ -371,3 +374,128 @@ def test_quiet_hours_are_learnt_although_they_need_few_plans(simulate, interval)
 
     assert sim.decision(agents).spares.builds < before.builds / 2
     assert list(sim.scaler.leader.groups.histories()["ci/a"].unobserved) == []
+
+
+# Builds that no poll sees
+
+
+def build_between_polls(sim, *demands):
+    """Run a build on an idle agent, from 5 s to 10 s after one of the polls, which are 30 s apart."""
+    sim.run(35 - sim.elapsed % 30)
+    build = sim.queue(*demands)
+    sim.run(10)
+    assert build.result == "succeeded"
+    return build
+
+
+def test_builds_between_two_polls_are_learnt_once_each(simulate):
+    agents = ScaledJob("a", LEARNS | {"warmJobs": 3}, QUICK)
+    sim = simulate(agents).run(2 * MINUTE)
+    builds = []
+    for _ in range(3):
+        # The long build is seen first, and is later among the finished ones too.
+        builds.append(build_between_polls(sim))
+        builds.append(sim.queue(seconds=100))
+        sim.run(MINUTE)
+
+    sim.run(5 * MINUTE)
+    assert learnt(sim, agents) == queue_times(builds)
+
+    sim.restart()
+    sim.run(2 * HOUR)
+    assert learnt(sim, agents) == queue_times(builds)
+
+
+def test_a_build_between_two_polls_that_are_ten_minutes_apart_is_learnt(simulate):
+    agents = ScaledJob("a", LEARNS | {"warmJobs": 1}, QUICK, interval=10 * MINUTE)
+    sim = simulate(agents).run(2 * MINUTE)
+
+    build = build_between_polls(sim)
+    sim.run(20 * MINUTE)
+
+    assert learnt(sim, agents) == queue_times([build])
+
+
+def test_a_typo_during_a_restart_does_not_count_finished_builds_again(simulate):
+    gpu = ScaledJob("gpu", LEARNS | {"demands": "gpu"}, replace(QUICK, has=["gpu"]))
+    sim = simulate(gpu, ScaledJob("plain", LEARNS)).run(5)
+    build = sim.queue("gpu")
+    correct_keys = gpu.keys
+    sim.run(2 * MINUTE).edit(gpu, keys=correct_keys | {"maxWarmJobs": "1O"})
+
+    sim.organization.delay = lambda request: HOUR if request == "finished builds" else 0
+    sim.restart()
+    sim.run(MINUTE).edit(gpu, keys=correct_keys)
+    sim.organization.delay = lambda _: 0
+    sim.run(10 * MINUTE)
+
+    assert learnt(sim, gpu) == queue_times([build])
+
+
+def test_a_build_between_two_polls_counts_for_the_scaled_job_that_would_get_it(simulate):
+    gpu = ScaledJob("gpu", LEARNS | {"demands": "gpu", "warmJobs": 2}, replace(QUICK, has=["gpu"]))
+    plain = ScaledJob("plain", LEARNS, QUICK)
+    sim = simulate(gpu, plain).run(2 * MINUTE)
+
+    gpu_build = build_between_polls(sim, "gpu")
+    plain_build = build_between_polls(sim)
+    sim.run(3 * MINUTE)
+
+    assert learnt(sim, gpu) == queue_times([gpu_build])
+    assert learnt(sim, plain) == queue_times([plain_build])
+
+
+def test_a_build_between_two_polls_counts_for_the_parent_trigger_whose_agent_ran_it(simulate):
+    keys = LEARNS | {"parent": "placeholder", "warmJobs": 1}
+    agents = ScaledJob("a", keys, replace(QUICK, has=["go"]))
+    sim = simulate(agents).run(2 * MINUTE)
+
+    build = build_between_polls(sim, "go")
+    sim.run(3 * MINUTE)
+
+    assert learnt(sim, agents) == queue_times([build])
+
+
+def test_finished_builds_are_read_once_a_minute_and_only_in_pools_that_learn(simulate):
+    learning = ScaledJob("a", LEARNS | {"poolName": "other"}, interval=5)
+    sim = simulate(learning, ScaledJob("b", interval=5))
+
+    sim.run(10 * MINUTE)
+    requests = sim.organization.requests["finished builds"]
+    assert 10 <= requests <= 11
+
+    sim.edit(learning, keys={"poolName": "other"})
+    sim.run(10 * MINUTE)
+    assert sim.organization.requests["finished builds"] == requests
+
+
+@pytest.mark.parametrize("trouble", ["slow", "hangs", "fails"])
+def test_trouble_with_finished_builds_delays_no_job(simulate, log, trouble):
+    def delay(request):
+        if request != "finished builds":
+            return 0
+        if trouble == "fails":
+            raise Failure(Cause.UNAVAILABLE, "Azure Pipelines is failing (HTTP 500)")
+        return 30 if trouble == "slow" else HOUR
+
+    agents = ScaledJob("a", LEARNS | {"maxWarmJobs": 0})
+    sim = simulate(agents)
+    sim.organization.delay = delay
+
+    builds = steady_builds(sim, 10 * MINUTE)
+
+    # Each build is queued half a second before a poll.
+    next_polls = [build.queued_at - START + 0.5 for build in builds]
+    assert sim.created(agents) == pytest.approx(next_polls, abs=0.1)
+    # The first build is older than the history, which begins with the first poll.
+    assert learnt(sim, agents) == queue_times(builds[1:])
+    assert len(log("cannot read the finished builds")) == (0 if trouble == "slow" else 1)
+
+
+def test_requests_for_finished_builds_that_hang_hold_only_four_connections(simulate):
+    sim = simulate(*(ScaledJob(f"a{n}", LEARNS | {"poolName": f"pool{n}"}) for n in range(10)))
+    sim.organization.delay = lambda request: HOUR if request == "finished builds" else 0
+
+    sim.run(35)
+
+    assert sim.organization.requests["finished builds"] == 4

@@ -1,60 +1,101 @@
-"""Which ScaledJob's history each build goes into.
+"""Decides which builds of a reading are new, and into which ScaledJob's history each one goes.
 
-It is the one that would get the build by its demands, and not the one whose agent took it. Otherwise
-warm GPU agents would take plain builds, and so breed more of themselves.
+A build may be shown as waiting, as running and as finished, and a short one only as finished, after
+younger builds. So builds are told apart by their ids, and each is counted when it is first shown.
+
+It counts for the ScaledJob that would get it by its demands, and not for the one whose agent took it.
+Otherwise warm GPU agents would take plain builds, and the GPU ScaledJob would keep ever more of them.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from matchers import Fit, MatcherIndex, Mode, Needs
 from scaler.plan.assign.clusters import ranking
-from scaler.plan.backlog import Backlog, requirements_of
+from scaler.plan.backlog import Backlog, BacklogId, FinishedBuild, Running, requirements_of
 from scaler.plan.fleet import Key
 from scaler.plan.observe import Observation
 from scaler.plan.snapshot import Snapshot
+from scaler.plan.warm.warmth import CountedBuilds, Warmth
+
+_REMEMBERED_SECONDS = 3600
+"""The id of a build is kept for this long. A build that is first shown later is not counted."""
 
 
-def new_arrivals(snapshot: Snapshot, observations: Sequence[Observation]) -> dict[Key, list[float]]:
-    """When the builds were queued that the learning ScaledJobs have not recorded yet."""
-    arrivals: dict[Key, list[float]] = defaultdict(list)
-    learning = [seen for seen in observations if seen.fleet.rule.target_wait_seconds]
-    for pool in {pool for seen in learning for pool in seen.fleet.rules}:
-        histories = (seen.before.warmth.history for seen in learning if pool in seen.fleet.rules)
-        after = min(max(h.since, h.newest) if h else snapshot.now for h in histories)
-        readers = [s for s in observations if pool in s.fleet.rules and not s.fleet.paused]
-        for key, at in _of_pool(
-            snapshot.backlogs[pool], after, readers, snapshot.policy.cluster_name
-        ):
-            arrivals[key].append(at)
+class Arrivals(NamedTuple):
+    queue_times: dict[Key, list[float]]
+    """By ScaledJob, when its new builds were queued."""
+    counted: dict[BacklogId, CountedBuilds]
+
+
+class _Build(NamedTuple):
+    queued_at: float
+    needs: Needs
+
+
+def new_arrivals(snapshot: Snapshot, observations: Sequence[Observation]) -> Arrivals:
+    fleets = (observation.fleet for observation in observations)
+    learning_pools = {pool for f in fleets if f.rule.target_wait_seconds for pool in f.rules}
+
+    arrivals = Arrivals(defaultdict(list), {})
+    for pool_id in learning_pools:
+        pool = snapshot.backlogs[pool_id]
+        warmths = [o.before.warmth for o in observations if pool_id in o.fleet.rules]
+        counted = _counted_before(pool_id, warmths, snapshot.now)
+        since = max(counted.since, snapshot.now - _REMEMBERED_SECONDS)
+        if builds := _new_builds(pool, since, counted.queue_times):
+            queue_times = {number: at for number, at in counted.queue_times.items() if at > since}
+            queue_times |= {number: build.queued_at for number, build in builds.items()}
+            counted = CountedBuilds(since, queue_times)
+            for key, at in _owners(pool, builds, observations, snapshot.policy.cluster_name):
+                arrivals.queue_times[key].append(at)
+        arrivals.counted[pool_id] = counted
     return arrivals
 
 
-def _of_pool(
-    pool: Backlog, after: float, readers: list[Observation], cluster: str | None
+def _counted_before(pool: BacklogId, warmths: Sequence[Warmth], now: float) -> CountedBuilds:
+    for warmth in warmths:
+        if pool in warmth.counted:
+            return warmth.counted[pool]
+    # Ids are not stored. After a restart, only builds after the last one in a history are surely new.
+    histories = [warmth.history for warmth in warmths if warmth.history]
+    return CountedBuilds(max((max(h.since, h.newest) for h in histories), default=now))
+
+
+def _new_builds(pool: Backlog, since: float, counted: Mapping[int, float]) -> dict[int, _Build]:
+    others: tuple[Running | FinishedBuild, ...] = (*pool.finished, *pool.running)
+    builds = {
+        build.id: _Build(build.queued_at, build.needs)
+        for build in others
+        if build.queued_at > since and build.id not in counted
+    }
+    for items in pool.waiting:
+        for build in items.builds:
+            if build.queued_at > since and build.id not in counted:
+                builds[build.id] = _Build(build.queued_at, items.needs)
+    return builds
+
+
+def _owners(
+    pool: Backlog,
+    builds: Mapping[int, _Build],
+    observations: Sequence[Observation],
+    cluster: str | None,
 ) -> Iterator[tuple[Key, float]]:
-    builds = [(b.id, b.queued_at, b.needs) for b in pool.running if b.queued_at > after]
-    builds += [
-        (build.id, build.queued_at, items.needs)
-        for items in pool.waiting
-        if items.builds and items.builds[-1].queued_at > after
-        for build in items.builds
-        if build.queued_at > after
-    ]
-    if not builds:
-        return
-    readers.sort(key=lambda seen: min(rule.cost for rule in seen.fleet.rules[pool.id]))
+    """Yield the ScaledJob and the queue time of each build that this cluster would get."""
+    readers = [o for o in observations if pool.id in o.fleet.rules and not o.fleet.paused]
+    readers.sort(key=lambda reader: min(rule.cost for rule in reader.fleet.rules[pool.id]))
     rules = [(rule, who) for who, seen in enumerate(readers) for rule in seen.fleet.rules[pool.id]]
     index = MatcherIndex((rule.matcher, who) for rule, who in rules)
-    # Azure drops the list of able agents from a running build, so `parent` knows only those that it runs.
+    # Azure lists the agents that can run a build only while it waits. After that, a trigger with
+    # `parent` knows only the builds that its own agents took.
     on_parents = {
-        build.id: who
+        number: who
         for rule, who in rules
         if rule.matcher.mode is Mode.PARENT
-        for job in readers[who].jobs
-        if pool.id in job.ties
-        for build in job.ties[pool.id].builds
+        for number in _builds_taken_by(readers[who], pool)
     }
 
     @cache
@@ -64,9 +105,18 @@ def _of_pool(
         able = (w for w in fits if requirements not in readers[w].before.unable.get(pool.id, ()))
         return min(able, key=lambda who: (-fits[who], who), default=None)
 
-    for number, queued_at, needs in builds:
-        if (who := first_choice(needs, on_parents.get(number))) is not None:
+    for number, build in builds.items():
+        if (who := first_choice(build.needs, on_parents.get(number))) is not None:
             fleet = readers[who].fleet
             clusters = fleet.rules[pool.id][0].clusters
             if not clusters or ranking(clusters, number)[0] == cluster:
-                yield fleet.key, queued_at
+                yield fleet.key, build.queued_at
+
+
+def _builds_taken_by(observation: Observation, pool: Backlog) -> Iterator[int]:
+    for observed in observation.jobs:
+        if pool.id in observed.ties:
+            yield from (build.id for build in observed.ties[pool.id].builds)
+    jobs = observation.fleet.jobs + observation.fleet.finished
+    pods = {pod for job in jobs for pod in job.pods + job.ended_pods}
+    yield from (build.id for build in pool.finished if build.agent in pods)

@@ -61,10 +61,14 @@ class History(Struct, frozen=True, gc=False):
         return end - start - quarters * QUARTER
 
     def adding(self, arrivals: Sequence[float], starts: Sequence[float], now: float) -> "History":
-        new = sorted(at for at in arrivals if at > max(self.newest, self.since))
+        """Add new builds and start times, and drop what is too old."""
+        new = [at for at in arrivals if at > self.since]
         history = replace(self, starts=(*self.starts, *starts)[-MOST_STARTS:]) if starts else self
         if new:
-            history = replace(history, packed=self.packed + pack(new), newest=new[-1])
+            # A build that was first seen when it had finished belongs before younger ones.
+            first = bisect_left(self.arrivals, min(new))
+            packed = self.packed[: first * _ITEM] + pack(sorted([*self.arrivals[first:], *new]))
+            history = replace(history, packed=packed, newest=max(self.newest, *new))
         if now - self.since > KEPT_SECONDS + DAY:
             history = history.from_time(now - KEPT_SECONDS)
         return history._within_limit()

@@ -23,7 +23,8 @@ _NONE = Warmth()
 
 
 def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Key, Warmth]:
-    arrivals, now = new_arrivals(snapshot, observations), snapshot.now
+    now = snapshot.now
+    arrivals = new_arrivals(snapshot, observations)
     warmths, fits = {}, 0
     for seen in observations:
         fleet, before = seen.fleet, seen.before.warmth
@@ -33,8 +34,11 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
             warmths[fleet.key] = Warmth(before.history) if is_kept else _NONE
             continue
         starts = list(start_times(seen, snapshot))
-        history = (before.history or History(now)).adding(arrivals.get(fleet.key, ()), starts, now)
-        warmth, model = replace(before, history=history), before.model
+        queue_times = arrivals.queue_times.get(fleet.key, ())
+        history = (before.history or History(now)).adding(queue_times, starts, now)
+        counted = {pool: arrivals.counted[pool] for pool in fleet.rules}
+        warmth = replace(before, history=history, counted=counted)
+        model = before.model
         if now >= before.until:
             if not _is_being_read(fleet):
                 # An outage enters the history when it ends. The forecast must allow for it now.
