@@ -154,6 +154,7 @@ class _Ours:
             running=tuple([runner.build for runner in runners if runner.build]),
             agents=tuple([runner.agent for runner in runners if runner.agent and not runner.build]),
             agents_at=world.now,
+            finished=world.take_finished(),
         )
         fleets = tuple(
             replace(fleet, jobs=tuple([runner.job for runner in own.values()]))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from matchers import Needs
-from scaler.plan.backlog import Agent, Running, Waiting
+from scaler.plan.backlog import Agent, FinishedBuild, Running, Waiting
 from scaler.plan.fleet import Job
 from scaler.sim.replay.setups import Assumed
 
@@ -49,6 +49,7 @@ class World:
         self._events: list[tuple[float, int, Runner]] = []
         self._numbers = itertools.count(1)
         self._idle: list[Runner] = []
+        self._finished: list[FinishedBuild] = []
         self.now = arrivals[0].queued
         self.waiting: dict[Needs, deque[Waiting]] = {}
         self.runners: list[dict[str, Runner]] = [{} for _ in range(kinds)]
@@ -86,6 +87,12 @@ class World:
     def remove(self, kind: int, name: str) -> None:
         self._stop_idling(self.runners[kind].pop(name))
 
+    def take_finished(self) -> tuple[FinishedBuild, ...]:
+        """Return the builds that have finished since the last call."""
+        finished = tuple(self._finished)
+        self._finished.clear()
+        return finished
+
     def close(self) -> None:
         self.idle_spells += [(runner.idle_since, self.now) for runner in self._idle]
 
@@ -100,6 +107,12 @@ class World:
 
     def _become_free(self, runner: Runner) -> None:
         name = runner.job.name
+        if build := runner.build:
+            self._finished.append(
+                FinishedBuild(
+                    build.id, build.needs, build.queued_at, self.now, build.assigned_at, name
+                )
+            )
         if runner.agent is None:
             runner.agent = Agent(int(name), name, status_since=self.now)
             runner.job = Job(
