@@ -456,6 +456,19 @@ def test_a_build_between_two_polls_counts_for_the_parent_trigger_whose_agent_ran
     assert learnt(sim, agents) == queue_times([build])
 
 
+def test_a_finished_build_with_an_absurd_time_does_not_stop_the_scaling(simulate):
+    agents = ScaledJob("a", LEARNS)
+    sim = simulate(agents).run(5)
+    absurd = sim.queue()
+    sim.organization.finish(absurd, "canceled")
+    absurd.queued_at += 1000 * 365 * DAY
+
+    build = sim.run(3 * MINUTE).queue()
+    sim.run(2 * MINUTE)
+
+    assert (build.result, learnt(sim, agents)) == ("succeeded", queue_times([build]))
+
+
 def test_finished_builds_are_read_once_a_minute_and_only_in_pools_that_learn(simulate):
     learning = ScaledJob("a", LEARNS | {"poolName": "other"}, interval=5)
     sim = simulate(learning, ScaledJob("b", interval=5))

@@ -62,7 +62,8 @@ class History(Struct, frozen=True, gc=False):
 
     def adding(self, arrivals: Sequence[float], starts: Sequence[float], now: float) -> "History":
         """Add new builds and start times, and drop what is too old."""
-        new = [at for at in arrivals if at > self.since]
+        # Azure's clock may be a little ahead. A time far in the future is wrong, and may not fit.
+        new = [at for at in arrivals if self.since < at < now + DAY]
         history = replace(self, starts=(*self.starts, *starts)[-MOST_STARTS:]) if starts else self
         if new:
             # A build that was first seen when it had finished belongs before younger ones.
