@@ -261,6 +261,7 @@ def test_a_busy_job_stays_when_its_trigger_comes_to_read_another_pool(simulate, 
 
     assert sim.deletions == []
     assert "never seen in this pool" in sim.explain()
+    assert sum(each.requests["finished builds"] for each in sim.azure.organizations.values()) == 1
     sim.run(3600)
     assert build.result == "succeeded"
 

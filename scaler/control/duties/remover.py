@@ -5,6 +5,7 @@ deleted only if a read after that shows no build. Each write is stored as an int
 sent, so that whoever holds the Lease next can finish or undo it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
@@ -22,6 +23,7 @@ from scaler.plan.upkeep.intents import Next, Step, what_next
 from scaler.plan.upkeep.removable import Removable, has_no_work, is_unchanged, own_agents
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pipelines import Organization
+from scaler.sources.recently_finished import COUNT
 
 SETTLE_SECONDS = 2
 """For an assignment that Azure had begun before the agent was disabled."""
@@ -41,6 +43,8 @@ class Remover:
         self._kube = kube
         self._store = store
         self._may_delete = may_delete
+        self._never_seen: dict[tuple[str, PoolId], set[str]] = defaultdict(set)
+        """The uids of Jobs of whose agents Azure has no record. They stay, so we ask only once."""
 
     def unsettled(self) -> set[tuple[str, PoolId]]:
         """The namespaces and pools that have stored intents."""
@@ -93,8 +97,16 @@ class Remover:
         self, namespace: str, pool: PoolId, azure: Organization, removables: Removables
     ) -> list[Removable]:
         """Begin new removals. Returns those that have no agent left to disable."""
-        entries = [entry for uid, entry in removables().items() if not self._intents_of(uid)]
+        candidates = removables()
+        never_seen = self._never_seen[namespace, pool] & candidates.keys()
+        self._never_seen[namespace, pool] = never_seen
+        entries = [
+            entry
+            for uid, entry in candidates.items()
+            if not self._intents_of(uid) and (entry.was_seen or uid not in never_seen)
+        ]
         agents = await azure.agents_now(pool) if entries else []
+        entries = await self._with_finished_builds(entries, agents, azure.client, pool, never_seen)
         without_agent = []
         for entry in entries:
             job, own, now = entry.job, own_agents(entry.job, agents), self._clock.now()
@@ -113,6 +125,35 @@ class Remover:
                         await self._replace([intent], [])
                     raise
         return without_agent
+
+    async def _with_finished_builds(
+        self,
+        entries: Sequence[Removable],
+        agents: Sequence[Agent],
+        client: PoolsClient,
+        pool: PoolId,
+        never_seen: set[str],
+    ) -> list[Removable]:
+        """Look among the finished builds for the agents that no reading and no list has shown."""
+        unseen = [
+            entry for entry in entries if not entry.was_seen and not own_agents(entry.job, agents)
+        ]
+        if not unseen:
+            return list(entries)
+        known = [entry for entry in entries if entry not in unseen]
+        try:
+            names = {build.agent for build in await client.finished_builds(pool.number, COUNT)}
+        except Failure as failure:
+            log.warning(
+                "cannot read the finished builds", pool=str(pool.number), why=failure.message
+            )
+            return known
+        for entry in unseen:
+            if names.isdisjoint(entry.job.pods):
+                never_seen.add(entry.job.uid)
+            else:
+                known.append(replace(entry, was_seen=True))
+        return known
 
     async def _settle(
         self, namespace: str, pool: PoolId, client: PoolsClient, removables: Removables
