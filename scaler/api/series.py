@@ -8,7 +8,7 @@ from scaler.plan.decision import Decision
 from scaler.plan.warm.forecast import Spares
 
 OF_REPORT: dict[str, tuple[str, Callable[[Report], float | None]]] = {
-    "failing": ("1 while a trigger is answered with an error.", lambda r: bool(r.errors)),
+    "failing": ("1 while a trigger has an error.", lambda r: bool(r.errors)),
     "reading_age_seconds": ("Age of the oldest reading in use.", lambda r: r.reading_age),
     "silent": ("1 while KEDA has missed three polls.", lambda r: r.silent),
     "backlog_messages": (
@@ -21,7 +21,7 @@ OF_REPORT: dict[str, tuple[str, Callable[[Report], float | None]]] = {
         lambda r: (r.wait or 0) if r.share else None,
     ),
     "strikes": ("Rounds of Jobs that failed to start.", lambda r: r.strikes),
-    "next_trial_timestamp_seconds": ("When the next trial Job is due.", lambda r: r.next_trial_at),
+    "next_trial_timestamp_seconds": ("When the next retry is due.", lambda r: r.next_trial_at),
     "unregistered_pods": (
         "Pods that have run without an agent coming online.",
         lambda r: r.unregistered if r.pools and not r.alone else None,
@@ -30,6 +30,10 @@ OF_REPORT: dict[str, tuple[str, Callable[[Report], float | None]]] = {
 OF_DECISION: dict[str, tuple[str, Callable[[Decision], float]]] = {
     "jobs_wanted": ("Jobs that the work and the warm spares need.", lambda d: d.wanted),
     "jobs_held_back": ("Wanted Jobs that a budget or backoff refuses.", lambda d: d.held_back),
+    "jobs_out_of_date": (
+        "Idle Jobs of an older spec, or past half of their activeDeadlineSeconds.",
+        lambda d: d.out_of_date,
+    ),
     "jobs_warm": ("Warm Jobs by minReplicaCount, warmJobs or warmSchedule.", lambda d: d.warm),
 }
 OF_SPARES: dict[str, tuple[str, Callable[[Spares], float]]] = {

@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--url", default="http://127.0.0.1:8080", help="the server's HTTP port (%(default)s)"
     )
     parser.add_argument(
-        "--build", metavar="TEXT", help="only the builds with this request id, pipeline or run"
+        "--build",
+        metavar="TEXT",
+        help="only the builds with this id (from the run's URL, or the request's), pipeline or run",
     )
     parser.add_argument("--json", action="store_true", help="print the status as JSON, on one line")
     parser.add_argument("--watch", action="store_true", help="print again whenever it changes")
@@ -34,15 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     build = arguments.build
     if build is not None and not build.strip(" #"):
-        raise Failure(Cause.INVALID, "--build: give a request id, or a part of a pipeline or run")
+        raise Failure(Cause.INVALID, "--build: give an id, or a part of a pipeline or run")
 
     def output() -> str:
         status = _select(_fetch(arguments.url, build), arguments.name)
-        if build and not status.builds and not status.not_answering:
+        if build and not status.builds_found and not status.not_answering:
             raise Failure(Cause.NOT_FOUND, _not_found(build, status))
         if arguments.json:
             return msgspec.json.encode(status).decode()
-        return "\n".join(render_found(status) if status.builds else render(status))
+        return "\n".join(render_found(status) if status.builds_found else render(status))
 
     if not arguments.watch:
         print(output())
@@ -69,7 +71,7 @@ def _not_found(build: str, status: Status) -> str:
         if report.errors
     ]
     elsewhere = (
-        f"no build that waits or runs has the request id, pipeline or run {quoted(build)}; it may have "
+        f"no build that waits or runs has the id, pipeline or run {quoted(build)}; it may have "
         "finished, wait for an approval or an earlier stage, or be in a pool that no trigger reads"
     )
     return "\n".join([*failing[:_MOST_FAILING], elsewhere])

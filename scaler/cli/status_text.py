@@ -62,7 +62,7 @@ def render_found(status: Status) -> Iterator[str]:
             detail = failed.get(build.scaled_job or "", "")
         yield printable(owner + _build(build, status.now, with_pod=True) + detail)
     if more := status.builds_found - len(status.builds):
-        yield f"and {more} more; give a request id or a run"
+        yield f"the list is cut short, and {more} more fit the search; give an id or a run"
 
 
 def _build(build: BuildReport, now: float, *, with_pod: bool) -> str:

@@ -37,6 +37,8 @@ class ScaledJob(Struct, frozen=True):
     size: Resources = {}
     triggers: tuple[Declared, ...] = ()
     has_built_in_trigger: bool = False
+    built_in_pipelines: tuple[tuple[tuple[str, str], ...], ...] = ()
+    """The metadata of its `azure-pipelines` triggers."""
     windows: bool = False
     main_container: str = ""
 
@@ -116,6 +118,11 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
         size=job_size(pod_requests(pod), pods_at_once(spec.job_target_ref)),
         triggers=external,
         has_built_in_trigger=len(external) < len(spec.triggers),
+        built_in_pipelines=tuple(
+            tuple(trigger.metadata.items())
+            for trigger in spec.triggers
+            if trigger.type == "azure-pipelines"
+        ),
         windows="windows" in (pod.os and pod.os.name, pod.node_selector and pod.node_selector.os),
         main_container=spec.env_source_container_name or first_container,
     )

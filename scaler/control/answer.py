@@ -122,6 +122,8 @@ class Scaler:
         groups.hear(scaled_job, trigger, call)
         try:
             await self._read_triggers(groups, scaled_job, trigger, call)
+            if trigger.failure and not scaled_job.keeps_warm_through(trigger):
+                raise trigger.failure.again()
             if seconds := groups.rest(call.key):
                 await self.clock.sleep(seconds)
             # Nothing is awaited from here on, so no other poll comes between a plan and its promise.
@@ -132,6 +134,10 @@ class Scaler:
             outcome = groups.outcome(call.key)
             if outcome.error:
                 raise Failure(Cause.UNFIT, outcome.error)
+            # While Azure is unavailable, only a call that can start a missing warm Job is answered.
+            # All others fail, so that KEDA goes on reporting the outage.
+            if trigger.failure and outcome.decision.level <= len(outcome.seen.jobs):
+                raise trigger.failure.again()
         except Failure:
             trigger.answered_at = None
             raise
@@ -165,8 +171,6 @@ class Scaler:
             await asyncio.gather(read(caller, call), *(read(*other) for other in others))
         else:
             await read(caller, call)
-        if caller.failure:
-            raise caller.failure.again()
 
     async def _decide_alone(self, call: Call) -> Decision:
         trigger = call.trigger

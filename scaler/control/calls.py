@@ -1,6 +1,7 @@
 """Calls, parsed once for as long as KEDA keeps making them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -130,7 +131,15 @@ class Calls:
         return Call(TriggerId(key, signature(metadata)), metadata, parsed, self._clock.now())
 
 
-def current_calls(calls: Sequence[Call]) -> list[Call]:
+def current_calls(calls: Iterable[Call]) -> dict[Key, list[Call]]:
+    """Group the calls by their object, and leave out those of triggers that it no longer has."""
+    by_object: dict[Key, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_object[call.key].append(call)
+    return {key: _current_of_object(its_calls) for key, its_calls in by_object.items()}
+
+
+def _current_of_object(calls: Sequence[Call]) -> list[Call]:
     """Of one object's calls, in the order of their first arrival, those of the triggers it still has.
 
     An edited trigger leaves its old call behind for a few minutes. KEDA never makes that call again,

@@ -1,19 +1,16 @@
 """Why builds wait and what is wrong with pods, for `explain` and for events."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from matchers import Matcher
-from scaler.config.trigger import Trigger
-from scaler.control.calls import Call
 from scaler.control.groups import Groups
-from scaler.control.registry import KnownScaledJob, newest
+from scaler.control.pool_triggers import PoolTrigger
 from scaler.control.report import BuildReport, PodReport, Unmatched
 from scaler.plan.account import waits
 from scaler.plan.account.incidents import Incident
 from scaler.plan.account.waits import Why
 from scaler.plan.assign.unmatched import unmatched
-from scaler.plan.backlog import Backlog, BacklogId, PoolId, Waiting, build_label
+from scaler.plan.backlog import Backlog, BacklogId, Waiting, build_label
 from scaler.plan.fleet import Key
 
 MOST_LINES = 5
@@ -57,28 +54,17 @@ def troubled_pods(found: Sequence[Incident]) -> tuple[PodReport, ...]:
 
 
 def unmatched_builds(
-    known: Sequence[KnownScaledJob], calls: Iterable[Call], now: float
+    pools: Iterable[tuple[Backlog, Sequence[PoolTrigger]]],
 ) -> Iterator[tuple[BacklogId, list[Unmatched]]]:
-    """For one pool after another."""
-    alone = [(call.trigger, call.alone[1]) for call in calls if call.alone]
-    triggers: list[tuple[Trigger, Backlog]] = [
-        (t.parsed, t.reading) for each in known for t in each.triggers if t.parsed and t.reading
-    ]
-    matchers: dict[BacklogId, list[Matcher]] = defaultdict(list)
-    for trigger, reading in triggers + alone:
-        matchers[reading.id].append(trigger.source.rule.matcher)
-    readings = [reading for each in known for reading in each.readings(now)]
-    for pool in newest([*readings, *(reading for _, reading in alone)]).values():
-        if isinstance(pool.id, PoolId):
-            yield (
-                pool.id,
-                [
-                    Unmatched(
-                        pool.name,
-                        tuple(b.id for b in items.builds),
-                        why,
-                        build_label(items.builds[0]),
-                    )
-                    for items, why in unmatched(pool, matchers[pool.id])
-                ],
+    """Yield, for one pool after another, the waiting builds that none of its triggers matches."""
+    for pool, triggers in pools:
+        entries = [
+            Unmatched(
+                pool=pool.name,
+                jobs=tuple(build.id for build in items.builds),
+                why=why,
+                label=build_label(items.builds[0]),
             )
+            for items, why in unmatched(pool, [trigger.rule.matcher for trigger in triggers])
+        ]
+        yield pool.id, entries

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from scaler.config.scaled_job import (
     removal_warning,
     stated_backlog,
 )
-from scaler.config.trigger import Trigger, charged_share
+from scaler.config.trigger import Trigger, charged_share, parse_trigger
 from scaler.control.calls import Call, admitted
 from scaler.control.settings import Settings
 from scaler.failure import Failure
@@ -165,10 +166,9 @@ class KnownScaledJob:
             return trigger.reading is not None and trigger.reading.id == backlog.id
         connection = self._settings.config.connections.get(trigger.parsed.connection or "")
         match trigger.parsed.source, backlog.id:
-            case PipelinesSource() as source, PoolId(organization, number):
+            case PipelinesSource() as source, PoolId():
                 url = source.url or (connection.url if connection else None)
-                is_named = source.pool in (number, backlog.name.casefold())
-                return is_named and (url is None or organization_of(url) == organization)
+                return names_pool(source, url, backlog)
             case BusSource() as bus, QueueId(host, items, None) if bus.rule.shares_queue:
                 stated = (bus.access or connection or bus).host
                 return bus.items == items and stated in (None, host)
@@ -187,8 +187,30 @@ class KnownScaledJob:
     def all_fail(self) -> bool:
         return bool(self.conflicts) or all(each.failure for each in self.triggers if each.parsed)
 
+    @property
+    def is_waiting_for_azure(self) -> bool:
+        """Whether all its triggers fail for a reason that may pass, such as an outage."""
+        failures = [trigger.failure for trigger in self.triggers if trigger.parsed]
+        are_passing = all(failure and failure.cause.passing for failure in failures)
+        return bool(failures) and are_passing and not self.conflicts
+
+    def keeps_warm_through(self, trigger: KnownTrigger) -> bool:
+        """Whether this failing trigger may ask for warm Jobs. Only one does, as KEDA may add them up."""
+        first = next((each for each in self.triggers if each.parsed and each.has_called), None)
+        return self.is_waiting_for_azure and trigger is first
+
     def _silent(self, since: float, now: float) -> bool:
         return now > silent_after(since, self.spec.polling_interval)
+
+
+@lru_cache(maxsize=1024)
+def _built_in_source(metadata: tuple[tuple[str, str], ...]) -> PipelinesSource | None:
+    """Our trigger takes the keys of the built-in one, so our parser can read its metadata."""
+    try:
+        source = parse_trigger(dict(metadata), resolved=False).source
+    except Failure:
+        return None
+    return source if isinstance(source, PipelinesSource) else None
 
 
 class Registry:
@@ -196,12 +218,18 @@ class Registry:
         self._settings = settings
         self._view = view
         self.scaled_jobs: dict[Key, KnownScaledJob] = {}
+        self.built_in_triggers: dict[Key, tuple[PipelinesSource, ...]] = {}
+        """The `azure-pipelines` triggers of the ScaledJobs that KEDA polls."""
 
     def follow(self, key: Key, now: float) -> bool:
         """Take in the view's ScaledJob. Returns whether it has changed."""
         spec, known = self._view.scaled_jobs.get(key), self.scaled_jobs.get(key)
         if known and spec is known.spec:
             return False
+        self.built_in_triggers.pop(key, None)
+        if spec and spec.built_in_pipelines and not spec.paused:
+            sources = map(_built_in_source, spec.built_in_pipelines)
+            self.built_in_triggers[key] = tuple(source for source in sources if source)
         if spec is None or not spec.triggers:
             return self.scaled_jobs.pop(key, None) is not None
         if known and known.spec.uid == spec.uid:
@@ -264,6 +292,7 @@ class Registry:
             created=self._view.created[key],
             paused=spec.paused,
             in_error=in_error,
+            is_waiting_for_azure=is_seen and known.is_waiting_for_azure,
             silent=known.is_silent(now),
             has_called=known.has_called and is_seen,
             may_remove=known.may_remove,
@@ -283,6 +312,14 @@ class Registry:
                 if lacks_build and any(known.reads(each, pool) for each in known.triggers):
                     oldest = job.created_at
         return None if math.isinf(oldest) else oldest
+
+
+def names_pool(source: PipelinesSource, url: str | None, pool: Backlog) -> bool:
+    """Return whether a trigger's keys fit the pool. An organization that is not known fits any."""
+    if not isinstance(pool.id, PoolId):
+        return False
+    is_named = source.pool in (pool.id.number, pool.name.casefold())
+    return is_named and (url is None or organization_of(url) == pool.id.organization)
 
 
 def newest(readings: Iterable[Backlog]) -> dict[BacklogId, Backlog]:

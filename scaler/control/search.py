@@ -1,67 +1,91 @@
 """Finds builds for `explain --build`, each with why it waits or where it runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from scaler.control.calls import Call
+from matchers import Needs
 from scaler.control.groups import Groups
-from scaler.control.registry import KnownScaledJob, newest
+from scaler.control.pool_triggers import PoolTrigger
 from scaler.control.report import BuildReport, Unmatched
 from scaler.plan.account import waits
 from scaler.plan.account.waits import Why
-from scaler.plan.backlog import Backlog, BacklogId, PoolId, Running, Waiting
+from scaler.plan.backlog import Backlog, BacklogId, Running, Waiting
 from scaler.plan.fleet import Key
 
 MOST_FOUND = 20
 
 
+class _Found(NamedTuple):
+    pool: Backlog
+    triggers: Sequence[PoolTrigger]
+    build: Waiting | Running
+    needs: Needs
+
+
 def find_builds(
     text: str,
     groups: Groups | None,
-    callers: tuple[Sequence[KnownScaledJob], Sequence[Call]],
+    pools: Sequence[tuple[Backlog, Sequence[PoolTrigger]]],
     unmatched: Mapping[BacklogId, Sequence[Unmatched]],
-    now: float,
 ) -> tuple[tuple[BuildReport, ...], int]:
-    """Those with this id or, if there is none, with this in their names; and how many there are."""
-    known, calls = callers
-    alone = [(call.key, call.trigger, call.alone[1]) for call in calls if call.alone]
-    readings = [reading for each in known for reading in each.readings(now)]
-    pools = newest([*readings, *(reading for _, _, reading in alone)]).values()
-    found = _search(text, [pool for pool in pools if isinstance(pool.id, PoolId)])
-    refusals = {(pool, n): e.why for pool, own in unmatched.items() for e in own for n in e.jobs}
-    said: dict[tuple[BacklogId, int], tuple[Key, Why]] = {}
-    wanted = {pool.id for pool, _ in found[:MOST_FOUND]}
-    for key, trigger, pool in alone:
-        for items in pool.waiting if pool.id in wanted else ():
-            if trigger.source.rule.matcher.fit(items.needs):
-                why = Why("it counts towards the replicas, and no agent has taken it yet")
-                said.update(((pool.id, build.id), (key, why)) for build in items.builds)
-    if groups:
-        said.update(_said_in_cluster(groups, wanted))
+    """Return reports on the first builds that fit the text, and how many fit it in all."""
+    found = _search(text, pools)
+    shown = found[:MOST_FOUND]
+    planned = dict(_from_the_plan(groups, {entry.pool.id for entry in shown})) if groups else {}
 
-    def report(pool: Backlog, build: Waiting | Running) -> BuildReport:
-        key, why = said.get((pool.id, build.id), (None, _fallback(pool, build, refusals)))
-        since = build.assigned_at if isinstance(build, Running) else None
-        owner = str(key) if key else None
-        return BuildReport(build.id, build.name, build.queued_at, why.text, since, owner, why.pod)
+    reports = []
+    for entry in shown:
+        build = entry.build
+        from_plan = planned.get((entry.pool.id, build.id))
+        if isinstance(build, Running):
+            offline = ", which is offline" if build.agent_offline else ""
+            owner, why = from_plan or (None, Why(f"it runs on {build.agent}{offline}"))
+        else:
+            owner, why = _why_it_waits(entry, from_plan, unmatched.get(entry.pool.id, ()))
+        reports.append(
+            BuildReport(
+                id=build.id,
+                name=build.name,
+                queued_at=build.queued_at,
+                why=why.text,
+                assigned_at=build.assigned_at if isinstance(build, Running) else None,
+                scaled_job=str(owner) if owner else None,
+                pod=why.pod,
+            )
+        )
+    return tuple(reports), len(found)
 
-    return tuple(report(*each) for each in found[:MOST_FOUND]), len(found)
 
-
-def _search(text: str, pools: Sequence[Backlog]) -> list[tuple[Backlog, Waiting | Running]]:
-    def folded(name: str) -> str:
-        return " ".join(name.replace("#", " ").casefold().split())
-
-    builds: list[tuple[Backlog, Waiting | Running]] = [
-        (pool, build) for pool in pools for items in pool.waiting for build in items.builds
+def _search(text: str, pools: Sequence[tuple[Backlog, Sequence[PoolTrigger]]]) -> list[_Found]:
+    """Look for a request id or the id in a run's URL. If none fits, look in the builds' names."""
+    builds = [
+        _Found(pool, triggers, build, items.needs)
+        for pool, triggers in pools
+        for items in pool.waiting
+        for build in items.builds
     ]
-    builds.sort(key=lambda pair: pair[1].queued_at)
-    builds += [(pool, build) for pool in pools for build in pool.running]
-    wanted = folded(text)
-    by_id = [pair for pair in builds if wanted in (str(pair[1].id), f"build {pair[1].id}")]
-    return by_id or [pair for pair in builds if wanted in folded(pair[1].name)]
+    builds.sort(key=lambda entry: entry.build.queued_at)
+    builds += [
+        _Found(pool, triggers, build, build.needs)
+        for pool, triggers in pools
+        for build in pool.running
+    ]
+
+    wanted = _folded(text)
+    number = wanted.removeprefix("build ")
+    by_id = [entry for entry in builds if number in _ids(entry.build)]
+    return by_id or [entry for entry in builds if wanted in _folded(entry.build.name)]
 
 
-def _said_in_cluster(
+def _folded(name: str) -> str:
+    return " ".join(name.replace("#", " ").casefold().split())
+
+
+def _ids(build: Waiting | Running) -> list[str]:
+    return [str(number) for number in (build.id, build.run_id) if number]
+
+
+def _from_the_plan(
     groups: Groups, pools: set[BacklogId]
 ) -> Iterator[tuple[tuple[BacklogId, int], tuple[Key, Why]]]:
     for key, outcome in groups.outcomes.items():
@@ -81,11 +105,31 @@ def _said_in_cluster(
                 yield (pool.id, number), (key, Why(f"it {incident.text}", incident.pod))
 
 
-def _fallback(
-    pool: Backlog, build: Waiting | Running, refusals: dict[tuple[BacklogId, int], str]
-) -> Why:
-    if isinstance(build, Running):
-        return Why(f"it runs on {build.agent}" + ", which is offline" * build.agent_offline)
-    if refusal := refusals.get((pool.id, build.id)):
-        return Why(f"it matches no ScaledJob: {refusal}")
-    return Why("it is left to another cluster, or its ScaledJob has not been planned since it came")
+def _why_it_waits(
+    found: _Found, from_plan: tuple[Key, Why] | None, unmatched: Sequence[Unmatched]
+) -> tuple[Key | None, Why]:
+    matching = [trigger for trigger in found.triggers if trigger.rule.matcher.fit(found.needs)]
+    if from_plan:
+        owner, why = from_plan
+        failure = next((t.failure for t in matching if t.owner == owner and t.failure), None)
+        if failure:
+            why = why._replace(text=f"{why.text}; the pool cannot be read: {failure.message}")
+        return owner, why
+
+    if not matching:
+        refusal = next((entry.why for entry in unmatched if found.build.id in entry.jobs), "")
+        return None, Why(f"it matches no ScaledJob: {refusal}")
+
+    # A trigger that works may still serve the build, so it says more than one that fails.
+    trigger = min(matching, key=lambda trigger: trigger.failure is not None)
+    if trigger.failure:
+        text = f"the pool cannot be read: {trigger.failure.message}"
+    elif trigger.is_built_in:
+        text = "it is left to KEDA's built-in trigger, and no agent has taken it yet"
+    elif trigger.is_alone:
+        text = "it counts towards the replicas, and no agent has taken it yet"
+    elif trigger.rule.clusters:
+        text = "it is left to another cluster for now"
+    else:
+        text = "it has only just been seen, and the next poll will count it"
+    return trigger.owner, Why(text)

@@ -1,6 +1,5 @@
 """Gathers the status from the groups and from the calls that are answered alone."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -11,6 +10,7 @@ from scaler.control import causes
 from scaler.control.answer import Scaler
 from scaler.control.calls import Call, current_calls
 from scaler.control.groups import Groups
+from scaler.control.pool_triggers import PoolTrigger, pools_with_triggers
 from scaler.control.registry import KnownScaledJob
 from scaler.control.report import Report, Status, Unmatched
 from scaler.control.search import find_builds
@@ -21,7 +21,7 @@ from scaler.plan.policy import Policy
 from scaler.turns import all_in_turns
 
 _ENDED_SECONDS = 900
-"""For so long a pod that has ended counts as unregistered. Trials can be ten minutes apart."""
+"""For so long a pod that has ended counts as unregistered. Retries can be ten minutes apart."""
 
 
 def gather_status(scaler: Scaler, build: str | None = None) -> Status:
@@ -39,22 +39,26 @@ async def gather_status_in_turns(scaler: Scaler) -> Status:
 
 
 def unmatched_builds(scaler: Scaler) -> Iterator[tuple[BacklogId, list[Unmatched]]]:
-    return causes.unmatched_builds(*_callers(scaler), scaler.clock.now())
+    return causes.unmatched_builds(_pools(scaler))
+
+
+def _pools(scaler: Scaler) -> Iterator[tuple[Backlog, list[PoolTrigger]]]:
+    groups = scaler.leader.groups if scaler.leader else None
+    _, calls = _callers(scaler)
+    return pools_with_triggers(groups.registry if groups else None, calls, scaler.clock.now())
 
 
 def _reports(scaler: Scaler, now: Callable[[], float]) -> Iterator[Report]:
     leader, policy = scaler.leader, scaler.settings.config.policy
     groups, (known, calls) = leader.groups if leader else None, _callers(scaler)
-    calls_by_object: dict[Key, list[Call]] = defaultdict(list)
-    for call in calls:
-        calls_by_object[call.key].append(call)
+    calls_by_object = current_calls(calls)
     for each in known:
         calls_by_object.pop(key := each.spec.key, None)
         if groups and groups.registry.scaled_jobs.get(key) is each:
             yield _in_cluster(groups, each, policy, now())
     for key, its_calls in calls_by_object.items():
         unwatched = bool(leader and not leader.watched.covers(key.namespace))
-        yield _alone(current_calls(its_calls), now(), unwatched=unwatched)
+        yield _alone(its_calls, now(), unwatched=unwatched)
 
 
 def _status(
@@ -66,7 +70,7 @@ def _status(
 ) -> Status:
     leader = scaler.leader
     groups = leader.groups if leader else None
-    builds, found = find_builds(build, groups, _callers(scaler), refused, now) if build else ((), 0)
+    builds, found = find_builds(build, groups, list(_pools(scaler)), refused) if build else ((), 0)
     return Status(
         now=now,
         cluster_view=leader is not None,

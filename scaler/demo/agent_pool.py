@@ -58,6 +58,7 @@ class Request:
     finished_at: float = 0
     pipeline: str = ""
     run: str = ""
+    run_id: int = 0
     public: bool = False
 
 
@@ -88,13 +89,19 @@ class AgentPool:
         return agent
 
     def queue(
-        self, *demands: str, pipeline: str = "", run: str = "", public: bool = False
+        self,
+        *demands: str,
+        pipeline: str = "",
+        run: str = "",
+        run_id: int = 0,
+        public: bool = False,
     ) -> Request:
         """A job that no registered agent matches fails instead of waiting."""
         request = Request(
             next(self._ids), (*demands, "Agent.Version -gtVersion 2.182.1"), self.clock.now()
         )
         request.pipeline, request.run, request.public = pipeline, run, public
+        request.run_id = run_id
         self.requests[request.id] = request
         if not any(agent.can_run(request.demands) for agent in self.agents.values()):
             self.finish(request, "failed")

@@ -133,7 +133,10 @@ class Pipelines(StandIn):
             "poolId": pool.id,
         }
         if request.pipeline:
-            row |= {"definition": {"name": request.pipeline}, "owner": {"name": request.run}}
+            row |= {
+                "definition": {"name": request.pipeline},
+                "owner": {"id": request.run_id, "name": request.run},
+            }
         row["data"] = {"ParallelismTag": "Public" if request.public else "Private"}
         if request.demands:
             row["demands"] = request.demands

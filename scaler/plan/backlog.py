@@ -41,6 +41,8 @@ class Waiting(NamedTuple):
     """Its pipeline and run."""
     public: bool = False
     """It is of a public project, and needs no parallel job."""
+    run_id: int = 0
+    """The `buildId` in the URL of its run."""
 
 
 class ItemClass(Struct, frozen=True, gc=False):
@@ -66,6 +68,7 @@ class Running(Struct, frozen=True, gc=False):
     agent_offline: bool = False
     name: str = ""
     public: bool = False
+    run_id: int = 0
 
 
 class FinishedBuild(Struct, frozen=True, gc=False):

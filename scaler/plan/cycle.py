@@ -20,6 +20,7 @@ from scaler.plan.observe import Observation, observe
 from scaler.plan.parallel_jobs import Claimant, defer, measure_durations
 from scaler.plan.policy import budget_of
 from scaler.plan.snapshot import Snapshot
+from scaler.plan.states import Cause
 from scaler.plan.upkeep.candidates import Keep, find_candidates
 from scaler.plan.upkeep.out_of_date import find_out_of_date
 from scaler.plan.upkeep.removable import Removable
@@ -126,6 +127,9 @@ def _want(seen: Observation, assigned: Sequence[Assigned], warmth: Warmth, now: 
     fleet = seen.fleet
     have = count_jobs(seen, assigned, now)
     needed = sum(part.jobs_needed for part in assigned)
+    if fleet.keeps_only_warm_jobs:
+        # No reading shows the builds in progress, but the Jobs that had one are no warm Jobs.
+        needed = sum(job.cause is Cause.BUILD for job in seen.jobs)
     per_job = min((part.load.items_per_job for part in assigned), default=1)
     spares = -(-warmth.spares.count // per_job) if warmth.spares else 0
     return want(needed, have, fleet.rule, fleet.minimum, fleet.maximum, now=now, spares=spares)
@@ -167,6 +171,7 @@ def _decide(
         held_back_by=reason if held_back else None,
         notes=tuple(reasons.notes(seen, assigned, wants, warmth.spares, out_of_date, snapshot)),
         spares=warmth.spares,
+        out_of_date=out_of_date.jobs,
         estimated=fleet.workers,
     )
 
@@ -177,6 +182,7 @@ def _decide(
         jobs=max(keep, fleet.minimum),
         unable=unable_jobs(assigned),
         out_of_date=out_of_date.to_replace,
+        has_waiting_items=decision.waiting > 0,
         has_no_room=could_start and wants.missing > 0 and level <= seen.count,
     )
     removable, unneeded_since = find_candidates(seen, to_keep, snapshot)

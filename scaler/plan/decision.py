@@ -33,6 +33,8 @@ class Decision(Struct, frozen=True, kw_only=True, rename="camel"):
     held_back_by: str | None = None
     notes: tuple[str, ...] = ()
     spares: Spares | None = None
+    out_of_date: int = 0
+    """Its idle Jobs that are of an older spec, or past half of their deadline."""
     dormant: bool = False
     """It is answered alone, and its work is within the activation threshold."""
     estimated: bool = False

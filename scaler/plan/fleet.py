@@ -150,6 +150,8 @@ class Fleet(Struct, frozen=True, gc=False):
     paused: bool = False
     in_error: bool = False
     """None of its triggers gets an answer, or its namespace cannot be watched."""
+    is_waiting_for_azure: bool = False
+    """It is in error only because Azure is unavailable, so its warm Jobs are still kept up."""
     silent: bool = False
     has_called: bool = True
     """Since this replica began to answer."""
@@ -162,6 +164,10 @@ class Fleet(Struct, frozen=True, gc=False):
     @property
     def removes_idle_jobs(self) -> bool:
         return self.may_remove and self.rule.idle_timeout_seconds is not None
+
+    @property
+    def keeps_only_warm_jobs(self) -> bool:
+        return self.is_waiting_for_azure and not self.paused and not self.silent
 
     def is_current(self, job: Job) -> bool:
         """Whether the Job is of the present spec."""

@@ -32,6 +32,8 @@ def notes(
     yield from fleet.warnings
     if room.why_none:
         yield f"takes no new work: {room.why_none}"
+    if fleet.keeps_only_warm_jobs and want.goal > want.need:
+        yield "Azure is unavailable, so only its warm Jobs are kept up"
     if (jobs := scheduled_jobs(fleet.rule.schedule, fleet.rule.zone, snapshot.now)) is not None:
         yield f"a window of warmSchedule is open, for {counted(jobs, 'warm Job')}"
     if spares:

@@ -38,7 +38,11 @@ def verdict_of_agent(
         return started
 
     if cause in (Cause.ENDING, Cause.EXITED, Cause.EXITED_UNSEEN):
-        return previous if previous.has_started else _verdict_after_exit(observed, now)
+        if previous.has_started:
+            return previous
+        if fleet.is_waiting_for_azure and previous.is_open and observed.exit is None:
+            return _verdict_without_azure(job, fleet.rule.startup_seconds, now)
+        return _verdict_after_exit(observed, now)
     if cause is Cause.NOT_REGISTERED:
         return failed
     if previous.has_started:
@@ -74,6 +78,15 @@ def _verdict_after_exit(observed: Observed, now: float) -> Verdict:
     if job.exited_with_zero and observed.exit is Exit.DEPARTURE:
         return Verdict(started_at=job.ended_at)
     return Verdict(failed_at=observed.verdict.failed_at or now)
+
+
+def _verdict_without_azure(job: Job, startup_seconds: int, now: float) -> Verdict:
+    """The Job has ended, and no reading will say what it did. Only an early crash is a failure."""
+    if job.ended_at is None:
+        return Verdict()
+    if job.crash is not None and job.crash.ran < startup_seconds:
+        return Verdict(failed_at=now)
+    return Verdict(started_at=job.ended_at)
 
 
 def verdict_of_worker(

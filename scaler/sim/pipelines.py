@@ -129,6 +129,7 @@ class Organization:
                         agent_offline=not build.agent.online,
                         name=name,
                         public=build.public,
+                        run_id=build.run_id,
                     )
                 )
                 continue
@@ -140,7 +141,10 @@ class Organization:
                 else:
                     known[build.demands] = needs._replace(agents=frozenset(able))
             waiting.append(
-                (known[build.demands], Waiting(build.queued_at, build.id, name, build.public))
+                (
+                    known[build.demands],
+                    Waiting(build.queued_at, build.id, name, build.public, build.run_id),
+                )
             )
         return Builds(classify(waiting), tuple(running))
 

@@ -34,6 +34,7 @@ class _Reserved(_Agent, frozen=True):
 
 
 class _Named(Struct, gc=False):
+    id: int | None = None
     name: str | None = None
 
 
@@ -112,6 +113,7 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
         parts = (each.name for each in (request.definition, request.owner) if each and each.name)
         name = " #".join(part[:_LONGEST_NAME] for part in parts)
         public = request.data is not None and request.data.parallelism_tag == "Public"
+        run_id = (request.owner.id if request.owner else None) or 0
         if agent := request.reserved_agent:
             running.append(
                 Running(
@@ -124,10 +126,11 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
                     agent_offline=agent.status == "offline",
                     name=name,
                     public=public,
+                    run_id=run_id,
                 )
             )
         else:
-            waiting.append((needs, Waiting(queued_at, number, name, public)))
+            waiting.append((needs, Waiting(queued_at, number, name, public, run_id)))
     # That would be a new format, and must not pass for a pool without builds.
     if skipped == len(rows) > 1:
         raise cut_off()

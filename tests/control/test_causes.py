@@ -213,7 +213,9 @@ def test_a_build_is_found_by_id_pipeline_or_run_and_output_stays_short(simulate)
         )
     assert sim.explain("r2998x").endswith("2 min: its ScaledJob is at its maxReplicaCount of 1")
     assert sim.explain("3001").endswith('it matches no ScaledJob: it demands "tool2999"')
-    assert sim.explain("pr").splitlines()[20:] == ["and 2980 more; give a request id or a run"]
+    assert sim.explain("pr").splitlines()[20:] == [
+        "the list is cut short, and 2980 more fit the search; give an id or a run"
+    ]
     assert len(sim.explain().splitlines()) <= 15
 
 

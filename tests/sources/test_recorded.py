@@ -53,6 +53,8 @@ async def test_builds_are_found_by_their_pipelines_and_runs(client, pipelines, p
         "Other Build CI #20220928.11",
         "base - main #20220928.2",
     ]
+    by_id_in_url = (await client.get("/status?build=673584")).json()["builds"]
+    assert [build["name"] for build in by_id_in_url] == ["base - main #20220928.2"]
 
 
 async def test_finished_requests_of_an_on_premises_server(pools_client, pipelines, pool, recorded):

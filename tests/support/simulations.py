@@ -5,6 +5,7 @@ import math
 from scaler.cli.status_text import render, render_found
 from scaler.demo import keda
 from scaler.sim.simulation import Simulation
+from scaler.sim.workload import ScaledJob
 
 
 def waits(builds):
@@ -53,6 +54,12 @@ class Observed(Simulation):
 
     def events(self, reason):
         return [e["message"] for e in self.api.objects["events"].values() if e["reason"] == reason]
+
+    def apply_built_in(self, name, paused=False, **metadata):
+        """Add a ScaledJob with KEDA's own trigger, which the scaler only sees and never answers."""
+        manifest = ScaledJob(name, paused=paused).manifest()
+        manifest["spec"]["triggers"] = [{"type": "azure-pipelines", "metadata": metadata}]
+        self.api.put("scaledjobs", manifest)
 
     def stored(self):
         return self.scaler.leader.store.state

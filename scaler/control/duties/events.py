@@ -11,6 +11,7 @@ from scaler.control import causes
 from scaler.control.calls import Calls
 from scaler.control.groups import Groups
 from scaler.control.news import Event
+from scaler.control.pool_triggers import pools_with_triggers
 from scaler.control.registry import KnownScaledJob
 from scaler.control.report import Unmatched
 from scaler.failure import Failure
@@ -53,7 +54,8 @@ async def tell_lasting_causes(clock: Clock, groups: Groups, calls: Calls) -> Non
         told = {cause: at for cause, at in told.items() if now - at < FORGOTTEN_SECONDS}
         ours = [known for known in groups.registry.scaled_jobs.values() if known.has_called]
         alone = (call for call in calls if not call.in_cluster)
-        refused = dict(await all_in_turns(clock, causes.unmatched_builds(ours, alone, now)))
+        pools = pools_with_triggers(groups.registry, alone, now)
+        refused = dict(await all_in_turns(clock, causes.unmatched_builds(pools)))
         found = ((known.spec, list(_causes(groups, known, refused))) for known in ours)
         for spec, own in await all_in_turns(clock, found):
             for reason, message in own:

@@ -80,6 +80,8 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
     if room.why_none or room.misfit:
         for_items = wanted = seen.count
     most = seen.count + min(room.jobs, MOST_AT_ONCE)
+    if fleet.keeps_only_warm_jobs and not room.misfit:
+        wanted = most = max(seen.count, min(want.level, seen.count + MOST_AT_ONCE))
     backing_off = None
     if room.backoff:
         most = min(most, max(seen.count, want.level))

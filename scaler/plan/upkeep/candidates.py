@@ -24,6 +24,7 @@ class Keep(NamedTuple):
     unable: Container[str]
     """The idle Jobs that cannot run the waiting builds."""
     out_of_date: Container[str]
+    has_waiting_items: bool
     has_no_room: bool
     """It wants another Job, and its maximum or its budget leaves no room for one."""
 
@@ -110,6 +111,9 @@ def _unneeded(observation: Observation, keep: Keep) -> tuple[list[Observed], int
         if observed.job.name not in keep.unable and observed.job.name not in keep.out_of_date
     ]
     pending = [observed for observed in up_to_date if _has_never_run(observed)]
+    if keep.has_waiting_items:
+        # A Job that has timed out may still get its node before its retry does.
+        pending = [observed for observed in pending if observed.state is not State.STUCK]
     pending.sort(key=lambda observed: (observed.state is not State.STUCK, -observed.job.created_at))
     others = sum(
         observed.state not in (State.SPENT, State.STUCK) and not _has_never_run(observed)
