@@ -43,13 +43,13 @@ def _continues(value: str, part: str) -> bool:
         # "subject -equals CN=build,O=acme", but not "java=21,node=22".
         return "=" in value
 
-    # The name of a capability has several letters and is no path, unlike "b", "8.0", "h100" or "/opt".
-    has_letters = len(re.findall(r"[^\W\d]", part)) >= 2
-    if not has_letters or "/" in part or "\\" in part:
+    # No capability is called "b", "8.0", "2.0-beta", "-Xms1g" or "/opt".
+    has_letter = re.search(r"[^\W\d]", part) is not None
+    if len(part) == 1 or not has_letter or re.match(r"\d+\.|[-/]", part) or "\\" in part:
         return True
-    # "net6.0,net8.0"
-    return _without_digits(part) == _without_digits(value)
+    # "a100,h100" and "net6.0,net8.0"
+    return re.search(r"\d", part) is not None and _shape(part) == _shape(value)
 
 
-def _without_digits(text: str) -> str:
-    return re.sub(r"\d", "", text.casefold())
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]", "a", text))

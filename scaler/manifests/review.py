@@ -14,7 +14,7 @@ from scaler.manifests.leftovers import RENDER, unfit_leftovers
 from scaler.manifests.needs import Need, needs, reference
 from scaler.manifests.objects import Object, misspellings
 from scaler.manifests.rivals import cost_ties
-from scaler.manifests.scaled_objects import unrecognised_agents
+from scaler.manifests.scaled_objects import taken_for_scaled_jobs, unrecognised_agents
 from scaler.manifests.values import Installation
 from scaler.text import listed
 
@@ -75,7 +75,8 @@ def review(objects: Sequence[Object], files: Sequence[File], installation: Insta
             if values:
                 result.findings += misfits(entry, ref, values)
             else:
-                # The chart always gives the server access to the cluster. Another setup may not.
+                # Without the chart's values, nothing says that the server watches this namespace.
                 result.findings += unrecognised_agents(entry)
     result.findings += cost_ties(result.checked)
+    result.findings += taken_for_scaled_jobs(result.checked)
     return result

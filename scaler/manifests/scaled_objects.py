@@ -5,10 +5,13 @@ must answer as for a ScaledJob. With some keys that answer is lower than the num
 `check` sees the kind in the manifest, so it is the place to catch them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from matchers import Mode
+from scaler.config import yaml_text
+from scaler.config.keys import signature
 from scaler.manifests.findings import Checked, Finding, warning
+from scaler.manifests.objects import child
 
 _WHEN = "on a server that does not watch this namespace"
 
@@ -38,6 +41,28 @@ def unsafe_keys(checked: Checked) -> Iterator[Finding]:
             f"targetPipelinesQueueLength: gives fewer replicas than there are busy agents {_WHEN}; "
             "remove this key, or use a ScaledJob",
         )
+
+
+def taken_for_scaled_jobs(checked: Sequence[Checked]) -> Iterator[Finding]:
+    """A call has only a namespace, a name and metadata, so the server cannot tell such twins apart."""
+
+    def identity(entry: Checked) -> object:
+        metadata = yaml_text.plain(child(entry.node, "metadata") or entry.node)
+        keys = (
+            {key: str(value) for key, value in metadata.items()}
+            if isinstance(metadata, dict)
+            else {}
+        )
+        return entry.scaled.stated_namespace, entry.scaled.name, signature(keys)
+
+    of_scaled_jobs = {identity(entry) for entry in checked if entry.scaled.is_job}
+    for entry in checked:
+        if not entry.scaled.is_job and identity(entry) in of_scaled_jobs:
+            yield Finding(
+                entry.where,
+                "a ScaledJob has the same name and trigger, so this ScaledObject would get that "
+                "one's metric and could lose its busy pods; give the ScaledJob another name",
+            )
 
 
 def unrecognised_agents(checked: Checked) -> Iterator[Finding]:

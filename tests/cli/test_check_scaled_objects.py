@@ -78,3 +78,13 @@ def test_demands_need_an_agent_name_pattern_unless_the_server_is_known_to_see_th
     assert finding.startswith("warning: 0.yaml: ScaledObject agents: triggers[0]: agentNamePattern")
     assert with_a_pattern[:-1] == []
     assert with_the_chart[:-1] == []
+
+
+@pytest.mark.parametrize(("label", "code"), [({}, 1), ({"triggerLabel": "jobs"}, 0)])
+def test_a_scaled_job_with_the_same_name_and_trigger_is_an_error(check, label, code):
+    scaled_job = manifest(ADDRESS | POOL | label, kind="ScaledJob")
+
+    exit_code, findings = check(manifest(ADDRESS | POOL), scaled_job)
+
+    assert exit_code == code
+    assert any("give the ScaledJob another name" in line for line in findings) == bool(code)
