@@ -55,7 +55,7 @@ class Decoded(NamedTuple):
 
 
 def encode(histories: Mapping[str, History]) -> str:
-    """Each gets an equal part of the room that smaller ones leave, and loses its oldest builds to fit."""
+    """Small histories are stored whole. Large ones share the rest, and lose their oldest builds."""
     left = MAX_BYTES - 100
     stored = {}
     smallest_first = sorted(histories.items(), key=lambda item: len(item[1].packed))

@@ -40,7 +40,8 @@ class Memories:
 
     def adopt(self, histories: Mapping[str, History]) -> None:
         """Merge these histories into the ones in memory."""
-        for name, history in histories.items():
+        for name, inherited in histories.items():
+            history = replace(inherited, inherited_until=inherited.observed_until)
             known = self._unclaimed.get(name)
             self._unclaimed[name] = known.merged_with(history) if known else history
         for key in self.fleets:

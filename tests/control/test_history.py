@@ -416,6 +416,44 @@ def test_a_build_between_two_polls_that_are_ten_minutes_apart_is_learnt(simulate
     assert learnt(sim, agents) == queue_times([build])
 
 
+def test_builds_are_not_counted_again_when_their_scaled_job_is_absent_at_a_restart(simulate):
+    first = ScaledJob("a", LEARNS, QUICK)
+    second = ScaledJob("b", LEARNS | {"demands": "arm"}, replace(QUICK, has=["arm"]))
+    sim = simulate(first, second).run(MINUTE)
+    own_build = sim.queue("arm")
+    builds = steady_builds(sim.run(MINUTE), 10 * MINUTE)
+
+    sim.edit(first, keys=LEARNS | {"cost": "1O"})
+    sim.restart()
+    sim.run(5 * MINUTE).edit(first, keys=LEARNS)
+    sim.run(10 * MINUTE)
+
+    assert learnt(sim, first) == queue_times(builds)
+    assert learnt(sim, second) == queue_times([own_build])
+
+
+def test_builds_that_are_queued_while_no_replica_leads_are_learnt(simulate):
+    agents = ScaledJob("agents", LEARNS, QUICK)
+    sim = simulate(agents).run(5)
+    builds = steady_builds(sim, 5 * MINUTE)
+
+    refuse_requests(sim, lambda _, path: "/leases" in path)
+    builds += sim.run(20).queue(count=3)
+    accept_requests(sim.run(20))
+    sim.run(5 * MINUTE)
+
+    assert learnt(sim, agents) == queue_times(builds)
+
+
+def test_an_outage_of_one_replica_is_no_outage_if_another_was_reading():
+    absent = History(START).with_reading(START + 2 * HOUR, polling_interval=30)
+    present = History(START, last_read_at=START + HOUR)
+
+    merged = absent.merged_with(present)
+
+    assert merged.observed_seconds(START, START + 2 * HOUR) == HOUR
+
+
 def test_a_typo_during_a_restart_does_not_count_finished_builds_again(simulate):
     gpu = ScaledJob("gpu", LEARNS | {"demands": "gpu"}, replace(QUICK, has=["gpu"]))
     sim = simulate(gpu, ScaledJob("plain", LEARNS)).run(5)

@@ -59,9 +59,11 @@ def _counted_before(pool: BacklogId, warmths: Sequence[Warmth], now: float) -> C
     for warmth in warmths:
         if pool in warmth.counted:
             return warmth.counted[pool]
-    # Ids are not stored. After a restart, only builds after the last one in a history are surely new.
+    # Ids are not stored. After a restart, a build is surely new only if it came after the previous
+    # leader's last reading. An earlier one may be in the history of a ScaledJob that is absent now.
     histories = [warmth.history for warmth in warmths if warmth.history]
-    return CountedBuilds(max((max(h.since, h.newest) for h in histories), default=now))
+    times = (max(history.since, history.newest, history.inherited_until) for history in histories)
+    return CountedBuilds(max(times, default=now))
 
 
 def _new_builds(pool: Backlog, since: float, counted: Mapping[int, float]) -> dict[int, _Build]:

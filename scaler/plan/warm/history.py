@@ -1,4 +1,4 @@
-"""The evidence from which a ScaledJob's spares are learnt.
+"""Remembers what a ScaledJob has seen, so that its spares can be forecast.
 
 A forecast needs to know when builds came, and how long agents took to come online. It also needs to
 know when nobody was looking: three hours in which the scaler was down are not three quiet hours.
@@ -35,6 +35,8 @@ class History(Struct, frozen=True, gc=False):
     last_read_at: float = 0
     """When a poll of the ScaledJob last read its pool."""
     packed_unobserved: bytes = b""
+    inherited_until: float = 0
+    """An earlier leader has counted the pool's builds up to this time. This is not stored."""
 
     @property
     def arrivals(self) -> Sequence[int]:
@@ -123,6 +125,7 @@ class History(Struct, frozen=True, gc=False):
             starts=starts,
             last_read_at=read_last.observed_until,
             packed_unobserved=pack(sorted(unobserved)),
+            inherited_until=max(older.inherited_until, newer.inherited_until),
         )._within_limit()
 
     def _has_observed(self, quarter: int) -> bool:
@@ -141,7 +144,7 @@ def pack(times: Iterable[float]) -> bytes:
 
 
 def _quarters_between(start: float, end: float) -> list[int]:
-    """Return the quarters of an hour of which an outage from `start` to `end` takes too much."""
+    """Return the quarters of an hour that lose more than five minutes to this outage."""
     start = max(start, end - KEPT_SECONDS - DAY)
     return [
         quarter
