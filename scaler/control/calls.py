@@ -140,7 +140,7 @@ def current_calls(calls: Iterable[Call]) -> dict[Key, list[Call]]:
 
 
 def _current_of_object(calls: Sequence[Call]) -> list[Call]:
-    """Of one object's calls, in the order of their first arrival, those of the triggers it still has.
+    """Return the calls of the triggers that the object still has. `calls` come oldest first.
 
     An edited trigger leaves its old call behind for a few minutes. KEDA never makes that call again,
     whereas it goes on calling for the object's other triggers.

@@ -153,7 +153,7 @@ class Leader:
             "post events": partial(events.post, clock, groups, kube),
             "tell lasting causes": partial(events.tell_lasting_causes, clock, groups, calls),
             "look after the pools": Registrations(
-                clock, groups, reader, self.watched, self._lease.uid, self.problem
+                clock, groups, reader, self.watched, calls, self._lease.uid, self.problem
             ).run,
             "remove Jobs": Removals(clock, groups, reader, remover, self.problem).run,
         }

@@ -8,9 +8,11 @@ from scaler.control.groups import Groups
 from scaler.control.pool_triggers import PoolTrigger
 from scaler.control.report import BuildReport, Unmatched
 from scaler.plan.account import waits
+from scaler.plan.account.incidents import Reason
 from scaler.plan.account.waits import Why
 from scaler.plan.backlog import Backlog, BacklogId, Running, Waiting
 from scaler.plan.fleet import Key
+from scaler.text import listed
 
 MOST_FOUND = 20
 
@@ -32,6 +34,11 @@ def find_builds(
     found = _search(text, pools)
     shown = found[:MOST_FOUND]
     planned = dict(_from_the_plan(groups, {entry.pool.id for entry in shown})) if groups else {}
+    unparsed = [
+        str(key)
+        for key, known in (groups.registry.scaled_jobs.items() if groups else ())
+        if any(trigger.parsed is None and trigger.failure for trigger in known.triggers)
+    ]
 
     reports = []
     for entry in shown:
@@ -41,7 +48,8 @@ def find_builds(
             offline = ", which is offline" if build.agent_offline else ""
             owner, why = from_plan or (None, Why(f"it runs on {build.agent}{offline}"))
         else:
-            owner, why = _why_it_waits(entry, from_plan, unmatched.get(entry.pool.id, ()))
+            refused = unmatched.get(entry.pool.id, ())
+            owner, why = _why_it_waits(entry, from_plan, refused, unparsed)
         reports.append(
             BuildReport(
                 id=build.id,
@@ -106,24 +114,34 @@ def _from_the_plan(
 
 
 def _why_it_waits(
-    found: _Found, from_plan: tuple[Key, Why] | None, unmatched: Sequence[Unmatched]
+    found: _Found,
+    from_plan: tuple[Key, Why] | None,
+    unmatched: Sequence[Unmatched],
+    unparsed: Sequence[str],
 ) -> tuple[Key | None, Why]:
     matching = [trigger for trigger in found.triggers if trigger.rule.matcher.fit(found.needs)]
-    if from_plan:
+    built_in = [trigger for trigger in matching if trigger.is_built_in]
+    if built_in and from_plan and from_plan[1].reason is Reason.NO_ROOM:
+        # Ours starts no Job for it, as during a rollback, and the built-in trigger will.
+        matching = built_in
+    elif from_plan:
         owner, why = from_plan
         failure = next((t.failure for t in matching if t.owner == owner and t.failure), None)
         if failure:
-            why = why._replace(text=f"{why.text}; the pool cannot be read: {failure.message}")
+            why = why._replace(text=f"{why.text}; its trigger fails: {failure.message}")
         return owner, why
 
     if not matching:
         refusal = next((entry.why for entry in unmatched if found.build.id in entry.jobs), "")
-        return None, Why(f"it matches no ScaledJob: {refusal}")
+        text = f"it matches no ScaledJob: {refusal}"
+        if unparsed:
+            text += f"; it may be meant for {listed(unparsed)}, whose trigger has a mistake"
+        return None, Why(text)
 
     # A trigger that works may still serve the build, so it says more than one that fails.
     trigger = min(matching, key=lambda trigger: trigger.failure is not None)
     if trigger.failure:
-        text = f"the pool cannot be read: {trigger.failure.message}"
+        text = f"its trigger fails: {trigger.failure.message}"
     elif trigger.is_built_in:
         text = "it is left to KEDA's built-in trigger, and no agent has taken it yet"
     elif trigger.is_alone:

@@ -117,7 +117,8 @@ def announcement(strikes: Strikes, policy: Policy) -> str:
     message = f"Jobs do not start: {describe(strikes, policy.pace)}"
     if has_reached_limit(strikes, policy.pace):
         return message
-    return f"{message}; new work still gets its first Job"
+    period = strikes.trial_at - strikes.struck_at
+    return f"{message}; the next retry comes in {period:.0f} s at the earliest"
 
 
 def describe(strikes: Strikes, rules: Backoff) -> str:

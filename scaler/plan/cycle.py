@@ -179,10 +179,10 @@ def _decide(
     is_closed = budget_of(fleet.rule.share or "") in snapshot.closed_budgets
     could_start = not (is_closed or room.misfit or room.why_none)
     to_keep = Keep(
+        goal=wants.goal,
         jobs=max(keep, fleet.minimum),
         unable=unable_jobs(assigned),
         out_of_date=out_of_date.to_replace,
-        has_waiting_items=decision.waiting > 0,
         has_no_room=could_start and wants.missing > 0 and level <= seen.count,
     )
     removable, unneeded_since = find_candidates(seen, to_keep, snapshot)

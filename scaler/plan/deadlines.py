@@ -58,7 +58,9 @@ def _deadlines(
         yield now + _SLOW_RULES_SECONDS
     if retries := seen.room.retries:
         yield from filter(None, (retries.retry_at, retries.slow_retry_at))
-        # An agent that stays online for a minute ends the backoff.
+    may_replace = any(job.deadline or not fleet.is_current(job) for job in fleet.jobs)
+    if seen.room.failing or may_replace:
+        # An agent that stays online for a minute ends a backoff, and lets an out-of-date one go.
         online_times = (job.online_since for job in seen.jobs if not job.verdict.has_started)
         yield from (since + ONLINE_SECONDS for since in online_times if since is not None)
     if seen.workers.rounds or seen.room.promises.are_open(seen.count, fleet.created, now):

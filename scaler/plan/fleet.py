@@ -139,7 +139,7 @@ class Fleet(Struct, frozen=True, gc=False):
     workers: bool = False
     """Some trigger reads a queue, so a Job needs no agent to be of use."""
     main_container: str = ""
-    """The worker's container. It is the one from which KEDA reads `FromEnv` values."""
+    """The container of the agent or worker. It is the one from which KEDA reads `FromEnv` values."""
     shares_queue: bool = False
     jobs: tuple[Job, ...] = ()
     """Unfinished, oldest first."""

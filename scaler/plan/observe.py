@@ -153,6 +153,9 @@ def _cause_of_agent(
             return trouble
     elif was_online(started_at) or seen.worked or seen.exit in (Exit.DEPARTURE, Exit.UNWATCHED):
         return Cause.EXITED
+    elif fleet.is_waiting_for_azure and fleet.main_container in job.exits:
+        # Without Azure, the container is all that shows whether a warm agent is still there.
+        return Cause.EXITED
     if agents_at is None:
         if last in _FROM_THE_LIST or (read_at is None and last is Cause.BUILD):
             return last

@@ -82,9 +82,12 @@ def _about_out_of_date(out_of_date: OutOfDate) -> str:
         "(of an older spec, or past half of activeDeadlineSeconds)"
     )
     if out_of_date.deadline_is_too_short:
-        return f"{what}; raise activeDeadlineSeconds to four times a start, or none is replaced"
+        return (
+            f"{what}; they are not replaced, because a start takes over a quarter of "
+            "activeDeadlineSeconds, so raise that"
+        )
     if out_of_date.to_replace:
-        return f"{what}; each goes once its replacement is online"
+        return f"{what}; each is to be removed once its replacement has started"
     return f"{what}; only agents that the server may remove (idleTimeoutSeconds) are replaced"
 
 

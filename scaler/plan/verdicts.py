@@ -60,7 +60,7 @@ def _has_stayed_online(observed: Observed, cause: Cause, agents_listed_at: float
     if observed.online_since is None:
         return False
     if cause is Cause.REMOVING:
-        # It was idle for all of idleTimeoutSeconds, which may be less than a minute.
+        # We ended it ourselves, perhaps within its first minute. That is no failure.
         return True
     is_online = cause in (Cause.ONLINE, Cause.DISABLED)
     online_until = agents_listed_at if is_online else observed.job.ended_at

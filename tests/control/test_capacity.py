@@ -51,6 +51,21 @@ def test_targets_hold_after_one_scaled_job_had_it_all_and_jobs_kept_ending(simul
     assert all_have_worked(sim)
 
 
+def test_a_stored_wait_survives_a_restart_in_which_azure_answers_slowly(simulate):
+    first = ScaledJob("a", {"share": "root", "poolName": "a"}, FOR_LONG)
+    second = ScaledJob("b", {"share": "root", "poolName": "b"}, FOR_LONG, phase=1)
+    sim = simulate(first, second, config=slots(1))
+    sim.queue(pool="a")
+    sim.run(40).queue(pool="b")
+    waited = sim.run(600).report(second).wait
+
+    sim.organization.delay = lambda request: 7 if request == "builds" else 0
+    sim.restart()
+    sim.run(100)
+
+    assert sim.report(second).wait == pytest.approx(waited + 100)
+
+
 def random_case(seed):
     draw = random.Random(seed)
     paths = [

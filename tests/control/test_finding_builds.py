@@ -100,3 +100,25 @@ def test_a_build_that_a_built_in_trigger_serves_is_not_unmatched(simulate, built
 
     assert bool(sim.status().unmatched) == bool(sim.events("BuildUnmatched")) == (not is_served)
     assert sim.explain("nightly").startswith("ci/old") == is_served
+
+
+def test_a_build_is_left_to_the_built_in_trigger_while_ours_is_paused(simulate):
+    ours = ScaledJob("migrated")
+    sim = simulate(ours, ScaledJob("other", {"demands": "go", "demandsMatch": "all"})).run(60)
+    sim.pause(ours)
+    sim.apply_built_in("old", poolName="builds")
+    sim.queue(**NIGHTLY)
+
+    sim.run(60)
+
+    assert sim.explain("nightly").startswith("ci/old")
+
+
+def test_an_unmatched_build_names_the_scaled_job_whose_trigger_has_a_mistake(simulate):
+    mistaken = ScaledJob("a", {"demands": "go", "targetPipelinesQueueLength": "x"})
+    sim = simulate(mistaken, ScaledJob("b", {"demands": "zip"}))
+    sim.queue("go", **NIGHTLY)
+
+    sim.run(60)
+
+    assert 'it may be meant for "ci/a"' in sim.explain("nightly")

@@ -52,15 +52,15 @@ def test_a_busy_agent_of_the_older_spec_finishes_its_build(simulate):
     assert (build.result, sim.killed()) == ("succeeded", [])
 
 
-@pytest.mark.parametrize("fault", ["image", "exit", "hang"])
+@pytest.mark.parametrize("fault", ["image", "exit", "hang", "update"])
 def test_the_old_agents_stay_if_the_new_ones_do_not_start(simulate, fault):
-    agents = ScaledJob("agents", WARM, OLD_IMAGE)
+    agents = ScaledJob("agents", WARM, OLD_IMAGE, interval=5)
     sim = simulate(agents).run(300)
 
     sim.edit(agents, program=replace(NEW_IMAGE, fault=fault))
-    sim.run(3 * HOUR)
+    sim.run(HOUR)
 
-    assert len(usable_agents(sim)) == 2
+    assert sim.deletions == []
     assert sim.events("BackOff")
 
 
@@ -77,7 +77,7 @@ def test_without_room_one_old_agent_goes_first_at_a_time(simulate, limit, config
     sim = simulate(agents, config=config).run(300)
 
     sim.edit(agents, program=NEW_IMAGE)
-    fewest, most = run_and_count_agents(sim, 600)
+    fewest, most = run_and_count_agents(sim, 700)
 
     assert (fewest, most) == (1, 2)
     assert [agent.can_run(["new"]) for agent in sim.agents()] == [True, True]
@@ -93,6 +93,47 @@ def test_without_room_a_broken_image_costs_only_one_old_agent(simulate, limit, c
     sim.run(3 * HOUR)
 
     assert len(usable_agents(sim)) == 1
+
+
+def test_a_second_broken_edit_does_not_cost_the_last_old_agent(simulate):
+    agents = ScaledJob("agents", WARM, OLD_IMAGE, maximum=2)
+    sim = simulate(agents).run(300)
+
+    for _ in range(2):
+        sim.edit(agents, program=replace(NEW_IMAGE, fault="hang"))
+        sim.run(HOUR)
+
+    assert len(usable_agents(sim)) == 1
+
+
+def test_old_agents_stay_while_new_jobs_could_never_fit_the_budget(simulate):
+    agents = ScaledJob("agents", WARM | {"share": "root"}, OLD_IMAGE)
+    sim = simulate(agents, config={"budgets": {"root": {"resources": {"cpu": "2"}}}}).run(300)
+
+    sim.edit(agents, requests={"cpu": "4"})
+    sim.run(1800)
+
+    assert len(usable_agents(sim)) == 2
+
+
+def test_larger_jobs_do_not_end_old_agents_before_the_idle_timeout(simulate):
+    agents = ScaledJob("agents", WARM | {"warmJobs": 3, "share": "root"}, OLD_IMAGE)
+    sim = simulate(agents, config={"budgets": {"root": {"resources": {"cpu": "3"}}}}).run(300)
+
+    sim.edit(agents, requests={"cpu": "2"})
+    fewest, _ = run_and_count_agents(sim, 600)
+
+    assert fewest == 3
+
+
+def test_agents_are_replaced_after_a_restart_although_azure_gives_no_times(simulate):
+    sim = simulate(ScaledJob("agents", WARM, OLD_IMAGE, active_deadline=HOUR))
+    sim.organization.shows_status_times = False
+
+    sim.run(1500).restart()
+    sim.run(900)
+
+    assert len(sim.deletions) == 2
 
 
 def test_an_idle_agent_is_replaced_at_half_of_its_deadline(simulate):
@@ -113,7 +154,7 @@ def test_a_deadline_of_less_than_four_starts_gets_a_warning_and_no_replacement(s
     sim.run(390)
 
     assert sim.totals() == [2]
-    assert "raise activeDeadlineSeconds" in sim.notes(agents)
+    assert "a start takes over a quarter" in sim.notes(agents)
 
 
 @pytest.mark.parametrize(

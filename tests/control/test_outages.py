@@ -20,8 +20,11 @@ def in_an_outage(simulate, *scaled_jobs, **options):
 
 
 @pytest.mark.parametrize("strategy", ["buffer", "absorb"])
-def test_six_builds_in_a_row_are_all_served(simulate, strategy):
-    agents = ScaledJob("agents", WARM | {"warmStrategy": strategy}, AGENT)
+@pytest.mark.parametrize(
+    "pod", [{}, {"sidecar": True}, {"native_sidecar": True}, {"helper": True}], ids=str
+)
+def test_six_builds_in_a_row_are_all_served(simulate, strategy, pod):
+    agents = ScaledJob("agents", WARM | {"warmStrategy": strategy}, replace(AGENT, **pod))
     sim = in_an_outage(simulate, agents)
 
     builds = [sim.run(300).queue(seconds=100) for _ in range(6)]

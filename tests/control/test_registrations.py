@@ -92,12 +92,15 @@ def test_only_its_own_dead_registrations_go(empty, azure_says_since_when):
     assert sim.run(600).organization.requests["delete"] == 1
 
 
-@pytest.mark.parametrize("other_team", ["uses our trigger", "is paused", "cannot be watched"])
+@pytest.mark.parametrize(
+    "other_team", ["uses our trigger", "is paused", "cannot be watched", "is not watched"]
+)
 def test_the_placeholder_of_a_namesake_in_another_namespace_stays(simulate, other_team):
     ours = ScaledJob("agents", MANAGED | {"demands": "go"}, namespace="team-a")
     theirs = ScaledJob("agents", {"demands": "gpu"}, namespace="team-b")
     theirs.paused = other_team == "is paused"
-    sim = simulate(ours, theirs, namespaces=("team-a", "team-b"))
+    watched = ("team-a",) if other_team == "is not watched" else ("team-a", "team-b")
+    sim = simulate(ours, theirs, namespaces=watched)
     if other_team == "cannot be watched":
         sim.api.forbid(["team-b"])
     sim.organization.pool.register(DEAD, {"gpu": ""}, online=False)

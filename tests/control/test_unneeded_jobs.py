@@ -24,7 +24,8 @@ def test_the_pending_jobs_of_cancelled_builds_go_after_the_timeout(simulate, can
 
     sim.run(290)
     assert sim.counts()[0] >= 3
-    sim.run(10 + 2 * 30)
+    # A retry stays until it has timed out too.
+    sim.run(10 + 2 * 30 + 900 * (cancelled_after > 600))
     assert sim.counts() == [0]
 
 
@@ -36,6 +37,31 @@ def test_pending_jobs_that_builds_or_warmth_need_stay(simulate):
     sim.run(700)
 
     assert (sim.counts(), sim.totals()) == ([2], [4])
+
+
+def test_a_warm_job_on_very_slow_nodes_is_not_deleted_again_and_again(simulate):
+    slow = replace(AGENT, node_seconds=(1500, 1500))
+    sim = simulate(ScaledJob("gpu", TIMEOUT | {"warmJobs": 1}, slow))
+
+    sim.run(3 * HOUR)
+
+    assert (len(sim.agents()), sim.totals()) == (1, [2])
+
+
+def test_the_retry_of_a_failing_scaled_job_stays_until_it_can_end_the_backoff(simulate):
+    slow = replace(AGENT, node_seconds=(240, 240))
+    cheap = ScaledJob("a", {"idleTimeoutSeconds": 60}, replace(slow, fault="exit"))
+    sim = simulate(cheap, ScaledJob("b", {}, replace(AGENT, node_seconds=(20, 20))))
+    sim.queue()
+    sim.run(60)
+    cheap.program = slow
+
+    for _ in range(4):
+        sim.run(600).queue()
+    sim.run(600)
+
+    assert sim.events("BackOff")
+    assert sim.report(cheap).strikes == 0
 
 
 def test_without_the_key_pending_jobs_stay(simulate):

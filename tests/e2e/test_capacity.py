@@ -65,8 +65,10 @@ async def test_failing_pods_back_off_with_an_event(site):
     await until(events)
     assert (await site.report("workers"))["nextTrialAt"]
     expected = [
-        "Jobs do not start: backing off after 1 failed start; one trial Job follows in 3 s",
-        "Jobs do not start: backing off after 2 failed starts; one trial Job follows in 6 s",
+        "Jobs do not start: backing off after 1 failed start; "
+        "the next retry comes in 3 s at the earliest",
+        "Jobs do not start: backing off after 2 failed starts; "
+        "the next retry comes in 6 s at the earliest",
         "Jobs do not start: off after 3 failed starts, until its spec changes",
     ]
     await until(events, expected, seconds=45)

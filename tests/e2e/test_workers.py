@@ -99,7 +99,10 @@ async def test_a_poll_costs_the_api_server_no_request_and_a_deleted_scaled_job_l
     await site.api.delete("ScaledJob", site.namespace, "workers")
 
     async def has_series():
-        return site.namespace in (await site.scaler.get("/metrics")).text
+        return (
+            f'scaledjob="workers",scaledjob_namespace="{site.namespace}"'
+            in (await site.scaler.get("/metrics")).text
+        )
 
     await until(has_series, False)
 

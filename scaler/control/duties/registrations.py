@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from scaler.clock import Clock
 from scaler.cluster.watched import Watched
 from scaler.config.trigger import Trigger
+from scaler.control.calls import Calls
 from scaler.control.groups import Groups
 from scaler.control.reader import Reader, TriggerId
 from scaler.control.registry import KnownScaledJob
@@ -47,6 +48,7 @@ class Registrations:
         groups: Groups,
         reader: Reader,
         watched: Watched,
+        calls: Calls,
         installation: str,
         problem: Callable[[], str | None],
     ) -> None:
@@ -54,6 +56,7 @@ class Registrations:
         self._groups = groups
         self._reader = reader
         self._watched = watched
+        self._calls = calls
         self._installation = installation
         self._problem = problem
         self._checks: dict[PoolId, tuple[asyncio.Task[None], float, list[Upkeep]]] = {}
@@ -160,6 +163,11 @@ class Registrations:
 
     def _namesake(self, key: Key, pool: PoolId) -> Key | None:
         """Return a ScaledJob of the same name in another namespace, unless it uses other pools."""
+        # A namespace that is not watched shows only through its calls.
+        for call in self._calls:
+            is_namesake = call.key.name == key.name and call.key != key and not call.in_cluster
+            if is_namesake and (call.alone is None or call.alone[1].id == pool):
+                return call.key
         for other, spec in self._watched.view.scaled_jobs.items():
             if other.name != key.name or other == key:
                 continue

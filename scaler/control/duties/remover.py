@@ -61,7 +61,8 @@ class Remover:
             if live and await actions.delete_job(
                 self._kube, job, entry.job.uid, live.resource_version
             ):
-                log.info("removed a stuck Job", job=str(job))
+                event = "removed a stuck Job" if entry.is_stuck else "removed a pending Job"
+                log.info(event, job=str(job))
                 removed = True
         return removed
 
@@ -136,24 +137,24 @@ class Remover:
     ) -> list[Removable]:
         """Look among the finished builds for the agents that no reading and no list has shown."""
         unseen = [
-            entry for entry in entries if not entry.was_seen and not own_agents(entry.job, agents)
+            entry.job
+            for entry in entries
+            if not entry.was_seen and not own_agents(entry.job, agents)
         ]
         if not unseen:
             return list(entries)
-        known = [entry for entry in entries if entry not in unseen]
         try:
             names = {build.agent for build in await client.finished_builds(pool.number, COUNT)}
         except Failure as failure:
             log.warning(
                 "cannot read the finished builds", pool=str(pool.number), why=failure.message
             )
-            return known
-        for entry in unseen:
-            if names.isdisjoint(entry.job.pods):
-                never_seen.add(entry.job.uid)
-            else:
-                known.append(replace(entry, was_seen=True))
-        return known
+            return list(entries)
+        never_seen.update(job.uid for job in unseen if names.isdisjoint(job.pods))
+        return [
+            entry if names.isdisjoint(entry.job.pods) else replace(entry, was_seen=True)
+            for entry in entries
+        ]
 
     async def _settle(
         self, namespace: str, pool: PoolId, client: PoolsClient, removables: Removables
@@ -199,12 +200,13 @@ class Remover:
             intents = await self._advance(intents, Step.DELETING)
             if await self._if_unchanged(namespace, entry, removables):
                 try:
-                    await actions.delete_job(self._kube, job, entry.job.uid)
+                    is_deleted = await actions.delete_job(self._kube, job, entry.job.uid)
                 except KubeError as error:
                     if 400 <= error.status < 500:
                         await self._advance(intents, Step.ENABLING)
                     raise
-                log.info("removed an idle Job", job=str(job))
+                if is_deleted:
+                    log.info("removed an idle Job", job=str(job))
                 return True
         await self._advance(intents, Step.ENABLING)
         return False

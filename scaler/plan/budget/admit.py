@@ -74,8 +74,8 @@ def _aged(claim: Claim, since: float | None, now: float) -> Claim:
 
 def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | None) -> Claim:
     fleet, room, for_items, wanted = seen.fleet, seen.room, want.for_items, want.wanted
-    if not fleet.has_called:
-        # Its work is unknown, but if it was waiting it still is.
+    if not fleet.has_called or not fleet.rules:
+        # Until its first reading has come its work is unknown, but if it was waiting it still is.
         for_items = max(for_items, seen.count + (since is not None))
     if room.why_none or room.misfit:
         for_items = wanted = seen.count

@@ -5,7 +5,7 @@ fresh read must show. Every timeout here counts from when this server first saw 
 clock that is wrong cannot shorten one.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import NamedTuple
 
 from scaler.plan.backlog import PoolId
@@ -19,12 +19,13 @@ from scaler.plan.upkeep.removable import Removable
 class Keep(NamedTuple):
     """What the rest of the plan has decided about a ScaledJob's Jobs."""
 
+    goal: int
+    """The number of usable Jobs that it should have."""
     jobs: int
-    """So many Jobs that can take work must stay."""
+    """The number of usable Jobs that must stay: the goal, or its budget's target if that is lower."""
     unable: Container[str]
     """The idle Jobs that cannot run the waiting builds."""
     out_of_date: Container[str]
-    has_waiting_items: bool
     has_no_room: bool
     """It wants another Job, and its maximum or its budget leaves no room for one."""
 
@@ -45,7 +46,7 @@ def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) ->
     pending = _timed_out(observation, snapshot)
     timeout = fleet.rule.idle_timeout_seconds
     if not timeout or len(backlogs) != 1 or not isinstance(pool := backlogs[0].id, PoolId):
-        return Candidates(tuple(Removable(observed.job) for observed in pending))
+        return Candidates(tuple(map(_without_agent, pending)))
 
     read_at = backlogs[0].at
     unneeded_pending, unneeded_count = _unneeded(observation, keep)
@@ -59,25 +60,25 @@ def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) ->
             and read_at - max(unneeded_since, observed.unchanged_since) >= timeout
         ]
 
-    running = _out_of_date(observation, keep)
+    with_agent = _out_of_date(observation, keep, idle_before=read_at - timeout)
     for observed in observation.jobs:
-        if observed.job.suspended or observed.job.lacks_pods or observed in running:
+        if observed.job.suspended or observed.job.lacks_pods or observed in with_agent:
             continue
         has_waited = read_at - observed.since >= timeout
         if observed.cause is Cause.REMOVING:
-            running.append(observed)
+            with_agent.append(observed)
         elif has_waited and observed.cause in (Cause.EXITED, Cause.EXITED_UNSEEN):
-            if _has_exited_for_good(observation, observed, read_at):
-                running.append(observed)
+            if _has_exited_after_agent_timeout(observation, observed, read_at):
+                with_agent.append(observed)
         elif has_waited and is_provably_idle(observed):
             if observed.job.name in keep.unable:
-                running.append(observed)
+                with_agent.append(observed)
             elif unneeded_count > 0 and observed.job.name not in keep.out_of_date:
                 unneeded_count -= 1
-                running.append(observed)
+                with_agent.append(observed)
 
-    removable = [Removable(observed.job) for observed in pending]
-    removable += [_with_agents(observation, observed, pool, read_at) for observed in running]
+    removable = [_without_agent(observed) for observed in pending]
+    removable += [_with_agent(observation, observed, pool, read_at) for observed in with_agent]
     return Candidates(tuple(removable), unneeded_since)
 
 
@@ -100,59 +101,85 @@ def _timed_out(observation: Observation, snapshot: Snapshot) -> list[Observed]:
 
 
 def _unneeded(observation: Observation, keep: Keep) -> tuple[list[Observed], int]:
-    """Return the pending Jobs that are not needed, and how many more Jobs are not needed.
+    """Return the pending Jobs that are not needed, and the number of idle agents that are not.
 
-    Pending Jobs go before idle agents, which can take a build at once. Stuck ones go first of all,
-    and then the newest, whose nodes are the furthest from being ready.
+    Pending Jobs go before idle agents, which can take a build at once.
     """
-    up_to_date = [
-        observed
-        for observed in observation.jobs
-        if observed.job.name not in keep.unable and observed.job.name not in keep.out_of_date
-    ]
-    pending = [observed for observed in up_to_date if _has_never_run(observed)]
-    if keep.has_waiting_items:
-        # A Job that has timed out may still get its node before its retry does.
-        pending = [observed for observed in pending if observed.state is not State.STUCK]
-    pending.sort(key=lambda observed: (observed.state is not State.STUCK, -observed.job.created_at))
-    others = sum(
-        observed.state not in (State.SPENT, State.STUCK) and not _has_never_run(observed)
-        for observed in up_to_date
-    )
-    unneeded = max(0, len(pending) + others - keep.jobs)
-    return pending[:unneeded], max(0, unneeded - len(pending))
+    retries = observation.room.retries
+    stuck = []
+    pending = []
+    usable = 0
+    for observed in observation.jobs:
+        if observed.job.name in keep.unable or observed.job.name in keep.out_of_date:
+            continue
+        if not _has_never_run(observed):
+            usable += observed.state not in (State.SPENT, State.STUCK)
+        elif observed.state is State.STUCK:
+            stuck.append(observed)
+        # A retry is needed even without work, because only a Job that starts ends the backoff.
+        elif retries is None or observed.job.created_at < retries.failing_since:
+            pending.append(observed)
+            usable += 1
+
+    if usable < keep.jobs:
+        # A Job that has timed out may still get its node. One stays for each Job that is missing,
+        # and one more, so that a retry does not push out the Job that it was started for.
+        return stuck[: max(0, len(stuck) - (keep.jobs - usable) - 1)], 0
+
+    # The newest pending Jobs go first, as their nodes are the furthest from being ready.
+    unneeded = usable - keep.jobs
+    return stuck + pending[::-1][:unneeded], max(0, unneeded - len(pending))
 
 
-def _out_of_date(observation: Observation, keep: Keep) -> list[Observed]:
-    """Return the out-of-date agents whose replacements are online, or that need none."""
+def _out_of_date(observation: Observation, keep: Keep, idle_before: float) -> list[Observed]:
+    """Return the out-of-date agents whose replacements have started, or that need none."""
     jobs = observation.jobs
     out_of_date = [observed for observed in jobs if observed.job.name in keep.out_of_date]
-    ready = sum(observed.state in (State.IDLE, State.BUSY) for observed in jobs)
+
+    # A new agent can come online and exit again within seconds, so it counts once it has started.
+    ready = sum(
+        observed.verdict.has_started or observed.job.name in keep.out_of_date
+        for observed in jobs
+        if observed.state in (State.IDLE, State.BUSY)
+    )
+    if ready > keep.goal:
+        return out_of_date[: ready - keep.goal]
+
+    # Agents that are only beyond the budget's target wait for the timeout, as all idle agents do.
     if ready > keep.jobs:
-        return out_of_date[: ready - keep.jobs]
+        has_waited = [observed for observed in out_of_date if observed.since <= idle_before]
+        return has_waited[: ready - keep.jobs]
 
     # Without room for a replacement, one old agent goes first. If the new Jobs fail, the rest stay.
-    if keep.has_no_room and not observation.room.failing and not _is_changing(observation, jobs):
+    if keep.has_no_room and not observation.room.failing and _is_settled(observation):
         return out_of_date[:1]
     return []
 
 
-def _is_changing(observation: Observation, jobs: Sequence[Observed]) -> bool:
-    """Return whether a Job is on its way in or out."""
-    return observation.room.promised > 0 or any(
-        observed.state is State.STARTING or observed.cause in (Cause.REMOVING, Cause.ENDING)
-        for observed in jobs
+def _is_settled(observation: Observation) -> bool:
+    """Return whether no Job is stuck, or on its way in or out."""
+    return observation.room.promised == 0 and not any(
+        observed.state in (State.STARTING, State.STUCK)
+        or observed.cause in (Cause.REMOVING, Cause.ENDING)
+        or (observed.state is State.IDLE and not observed.verdict.has_started)
+        for observed in observation.jobs
     )
 
 
-def _has_exited_for_good(observation: Observation, observed: Observed, read_at: float) -> bool:
-    """The container that has exited may be a helper, beside an agent that has yet to register."""
+def _has_exited_after_agent_timeout(
+    observation: Observation, observed: Observed, read_at: float
+) -> bool:
+    """The container that has exited may be a helper, so the agent first gets its time to register."""
     has_had_time = read_at - observed.unchanged_since >= observation.fleet.rule.agent_timeout
     return observed.job.exited_at is not None and has_had_time
 
 
-def _with_agents(
+def _without_agent(observed: Observed) -> Removable:
+    return Removable(observed.job, is_stuck=observed.state is State.STUCK)
+
+
+def _with_agent(
     observation: Observation, observed: Observed, pool: PoolId, read_at: float
 ) -> Removable:
-    exited = _has_exited_for_good(observation, observed, read_at)
+    exited = _has_exited_after_agent_timeout(observation, observed, read_at)
     return Removable(observed.job, pool, exited=exited, was_seen=observed.was_seen_in(pool))

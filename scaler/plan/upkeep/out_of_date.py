@@ -5,6 +5,7 @@ the old image. And Kubernetes kills a Job at its `activeDeadlineSeconds`, so an 
 for most of that time would be killed in the middle of its build.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,10 +43,13 @@ def find_out_of_date(observation: Observation, now: float) -> OutOfDate:
 
 def _starts_take_too_long(observation: Observation, job: Job) -> bool:
     """If a start takes over a quarter of the deadline, a new agent would soon be out of date too."""
+    # After a restart, we may not know when the agents that were already there came online.
+    watched_since = observation.before.first_seen_at or math.inf
     start_seconds = (
         other.online_since - other.job.deadline.counts_from
         for other in observation.jobs
         if other.online_since is not None and other.job.deadline is not None
+        if other.job.created_at >= watched_since
     )
     return job.deadline is not None and min(start_seconds, default=0) > job.deadline.seconds / 4
 

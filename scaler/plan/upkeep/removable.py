@@ -14,9 +14,10 @@ class Removable(Struct, frozen=True):
     pool: PoolId | None = None
     """Where its agents are. None for a Job that has never started."""
     exited: bool = False
-    """A container has exited long enough ago that it may go without an agent that is online."""
+    """One of its containers exited some time ago, so its agent need not be online for it to go."""
     was_seen: bool = False
     """Its own agent has been seen in this pool."""
+    is_stuck: bool = False
 
 
 def own_agents(job: Job, agents: Sequence[Agent]) -> list[Agent]:
