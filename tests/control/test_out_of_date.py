@@ -116,6 +116,19 @@ def test_old_agents_stay_while_new_jobs_could_never_fit_the_budget(simulate):
     assert len(usable_agents(sim)) == 2
 
 
+def test_old_agents_stay_while_the_budget_is_closed(simulate):
+    agents = ScaledJob("agents", WARM | {"share": "root"}, OLD_IMAGE)
+    config = {"budgets": {"root": {"resources": {"jobs": "10"}}}}
+    sim = simulate(agents, config=config, namespaces=("ci", "other")).run(300)
+
+    # A namespace that cannot be watched may hold a part of the budget, so no new Job is admitted.
+    sim.api.forbid(["other"])
+    sim.run(60).edit(agents, program=NEW_IMAGE)
+    sim.run(1800)
+
+    assert (sim.totals(), len(usable_agents(sim))) == ([2], 2)
+
+
 def test_larger_jobs_do_not_end_old_agents_before_the_idle_timeout(simulate):
     agents = ScaledJob("agents", WARM | {"warmJobs": 3, "share": "root"}, OLD_IMAGE)
     sim = simulate(agents, config={"budgets": {"root": {"resources": {"cpu": "3"}}}}).run(300)

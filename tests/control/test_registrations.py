@@ -98,7 +98,8 @@ def test_only_its_own_dead_registrations_go(empty, azure_says_since_when):
 def test_the_placeholder_of_a_namesake_in_another_namespace_stays(simulate, other_team):
     ours = ScaledJob("agents", MANAGED | {"demands": "go"}, namespace="team-a")
     theirs = ScaledJob("agents", {"demands": "gpu"}, namespace="team-b")
-    theirs.paused = other_team == "is paused"
+    # A paused ScaledJob makes no calls, so in a namespace that cannot be watched nothing shows it.
+    theirs.paused = other_team in ("is paused", "cannot be watched")
     watched = ("team-a",) if other_team == "is not watched" else ("team-a", "team-b")
     sim = simulate(ours, theirs, namespaces=watched)
     if other_team == "cannot be watched":

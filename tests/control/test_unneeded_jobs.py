@@ -48,6 +48,16 @@ def test_a_warm_job_on_very_slow_nodes_is_not_deleted_again_and_again(simulate):
     assert (len(sim.agents()), sim.totals()) == (1, [2])
 
 
+def test_a_retry_that_times_out_too_does_not_push_out_the_first_job(simulate):
+    # The first Job times out after 900 s and its retry after 1800 s. The node comes after 2400 s.
+    slow = replace(AGENT, node_seconds=(2400, 2400))
+    sim = simulate(ScaledJob("gpu", TIMEOUT | {"warmJobs": 1}, slow))
+
+    sim.run(2500)
+
+    assert [agent.name for agent in sim.agents()] == [sim.jobs[0].pods[0].name]
+
+
 def test_the_retry_of_a_failing_scaled_job_stays_until_it_can_end_the_backoff(simulate):
     slow = replace(AGENT, node_seconds=(240, 240))
     cheap = ScaledJob("a", {"idleTimeoutSeconds": 60}, replace(slow, fault="exit"))

@@ -14,7 +14,7 @@ FAULTS_END = 2400
 WORK_ENDS = 3600
 SLOWEST_START = 120 + 30
 BUDGET_JOBS = 36
-RARE_POLL_SECONDS = 2400
+RARE_POLL_SECONDS = 2 * 3600
 
 _TOOLS = ("go", "gpu")
 _HEALTHY = Program(node_seconds=(20, 120), register_seconds=(5, 30), work_seconds=(5, 300))
