@@ -9,8 +9,8 @@ from unittest import mock
 from benchmarks.figures import markdown
 from scaler.config.file import parse_config
 from scaler.control.settings import Settings
-from scaler.sim.simulation import Simulation
-from scaler.sim.workload import ScaledJob
+from tests.simulation.simulation import Simulation
+from tests.simulation.workload import ScaledJob
 
 CONFIG = {"budgets": {"root": {"resources": {"cpu": "100", "memory": "100Gi"}}}}
 SHARE = {"share": "root", "warmJobs": 1}

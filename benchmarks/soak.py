@@ -12,9 +12,9 @@ from benchmarks import servers
 from benchmarks.figures import markdown
 from benchmarks.load import NAMESPACE
 from scaler.clock import Clock
-from scaler.demo import keda
 from scaler.demo.calls import pool_trigger
 from scaler.demo.pipelines import Pipelines
+from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity, ServiceBus
 from scaler.demo.stand_in import Fault
 from tests.rig.api import Api
@@ -73,7 +73,7 @@ class Soak:
         began = time.monotonic()
         try:
             async with asyncio.timeout(10):
-                metric = await keda.poll(self.channel, NAMESPACE, name, metadata)
+                metric = await poll_like_keda(self.channel, NAMESPACE, name, metadata)
             self.counts["answered" if metric.value and metric.active else "false 0"] += 1
         except grpc.aio.AioRpcError as error:
             self.counts["unexpected" if error.code() is grpc.StatusCode.INTERNAL else "error"] += 1

@@ -10,10 +10,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.figures import markdown
-from scaler.sim.replay.builds import Build, read_builds
-from scaler.sim.replay.page import BLUE, GREY, ORANGE, svg
-from scaler.sim.replay.rows import Row, run_all
-from scaler.sim.replay.setups import Assumed, Kind, Setup
+from scaler.replay.builds import Build, read_builds
+from scaler.replay.page import BLUE, GREY, ORANGE, svg
+from scaler.replay.rows import Row, run_all
+from scaler.replay.setups import Assumed, Kind, Setup
 
 TRACES = Path(os.environ.get("BUILD_TRACES", Path(__file__).parents[2] / "shared/traces"))
 ASSUMED, INTERVAL = Assumed(start_seconds=90, learn_days=14), 10

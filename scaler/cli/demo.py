@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from scaler.demo.fortnight import demo_lines
     from scaler.demo.tour import tour
-    from scaler.sim.replay.fortnight import demo_lines
 
     async def show() -> None:
         await tour(stop_event() if arguments.stay else None)

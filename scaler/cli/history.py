@@ -15,7 +15,7 @@ from scaler.clock import Clock
 from scaler.config.access import PipelinesAccess, organization_url, token
 from scaler.config.fields import whole
 from scaler.failure import Cause, Failure
-from scaler.sim.replay.builds import COLUMNS, Build, as_row
+from scaler.replay.builds import COLUMNS, Build, as_row
 from scaler.text import counted
 
 FOLLOW_SECONDS = 10

@@ -8,7 +8,7 @@ from scaler.config.trigger import parse_trigger
 from scaler.failure import Cause, Failure
 from scaler.manifests.files import read_files
 from scaler.manifests.objects import Object, is_ours, text_at, trigger_metadata
-from scaler.sim.replay.setups import Kind
+from scaler.replay.setups import Kind
 from scaler.text import printable
 
 

@@ -14,10 +14,10 @@ from scaler.config.fields import nearest
 from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, proper_key
 from scaler.config.trigger import parse_trigger
 from scaler.failure import Cause, Failure
-from scaler.sim.replay import report
-from scaler.sim.replay.builds import MAX_BYTES, Build, read_builds
-from scaler.sim.replay.rows import recorded, run_all
-from scaler.sim.replay.setups import OWN_KEYS, Assumed, Kind, Setup, spread
+from scaler.replay import report
+from scaler.replay.builds import MAX_BYTES, Build, read_builds
+from scaler.replay.rows import recorded, run_all
+from scaler.replay.setups import OWN_KEYS, Assumed, Kind, Setup, spread
 from scaler.text import printable, quoted
 
 
@@ -88,7 +88,7 @@ def run(arguments: argparse.Namespace) -> int:
             sep="\n",
         )
     if arguments.html:
-        from scaler.sim.replay.page import page
+        from scaler.replay.page import page
 
         try:
             arguments.html.write_text(page(results, builds, assumed, said), "utf-8")

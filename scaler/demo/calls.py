@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import grpc
 
-from scaler.demo import keda
 from scaler.demo.pipelines import TOKENS, Pipelines
+from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity, ServiceBus
+from scaler.replay import keda
 
 _WARM = 2
 
@@ -46,7 +47,7 @@ async def warm_jobs(channel: grpc.aio.Channel, bus: ServiceBus, pipelines: Pipel
     rows = []
     for messages, strategy in ((5, "absorb"), (5, "buffer"), (2, "absorb")):
         bus.queues[f"orders-{messages}"] = Entity(waiting=messages)
-        metric = await keda.poll(
+        metric = await poll_like_keda(
             channel, "demo", "workers", bus_trigger(bus, f"orders-{messages}", strategy)
         )
         rows.append(row(f"{messages} messages, both warm Jobs idle, {strategy}", messages, metric))
@@ -58,7 +59,7 @@ async def warm_jobs(channel: grpc.aio.Channel, bus: ServiceBus, pipelines: Pipel
         "minReplicaCount": str(_WARM),
         "warmStrategy": "absorb",
     }
-    metric = await keda.poll(channel, "demo", "agents", metadata)
+    metric = await poll_like_keda(channel, "demo", "agents", metadata)
     return [*rows, row("1 build, both warm agents busy, absorb", len(pool.waiting), metric)]
 
 
@@ -77,7 +78,7 @@ async def matching(channel: grpc.aio.Channel, pipelines: Pipelines) -> list[Row]
     for number, (label, keys, demands) in enumerate(cases):
         pool = pipelines.add_pool(f"pool-{number}")
         count = keda.built_in_count([pool.queue(*demands).demands], keys)
-        metric = await keda.poll(
+        metric = await poll_like_keda(
             channel, "demo", f"kind-{number}", {**pool_trigger(pipelines, pool.name), **keys}
         )
         built_in = keda.new_jobs([keda.Metric(count, count > 0)], 0)

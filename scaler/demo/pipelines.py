@@ -9,8 +9,7 @@ from aiohttp import web
 
 from scaler.clock import Clock
 from scaler.demo.agent_pool import Agent, AgentPool, Request
-from scaler.demo.entra import Entra
-from scaler.demo.stand_in import StandIn, azure_time
+from scaler.demo.stand_in import StandIn, TokenIssuer, azure_time
 
 TOKENS = {"manage": "manage-token-of-the-stand-in", "read": "read-token-of-the-stand-in"}
 """By scope. Only the first may change agents."""
@@ -32,7 +31,7 @@ _TOP_LIMIT = 200
 
 
 class Pipelines(StandIn):
-    def __init__(self, clock: Clock, entra: Entra | None = None, path: str = "/acme") -> None:
+    def __init__(self, clock: Clock, entra: TokenIssuer | None = None, path: str = "/acme") -> None:
         super().__init__(clock)
         self._entra = entra
         self._path = path

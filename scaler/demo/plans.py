@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from matchers import Needs
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
-from scaler.demo import keda
 from scaler.demo.calls import Row
 from scaler.plan.backlog import Backlog, PoolId, QueueId, Waiting, classify, queued
 from scaler.plan.cycle import plan
@@ -14,6 +13,7 @@ from scaler.plan.memory import Memory
 from scaler.plan.policy import ONE
 from scaler.plan.rules import FleetRule, Rule
 from scaler.plan.snapshot import Snapshot
+from scaler.replay import keda
 
 _POOL = PoolId("demo", 1)
 _SHARES = {"side": "root/alt/side", "big": "root/dev/big", "little": "root/dev/little"}

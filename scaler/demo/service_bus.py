@@ -10,8 +10,7 @@ from xml.sax.saxutils import escape
 from aiohttp import web
 
 from scaler.clock import Clock
-from scaler.demo.entra import Entra
-from scaler.demo.stand_in import StandIn, azure_time
+from scaler.demo.stand_in import StandIn, TokenIssuer, azure_time
 
 KEYS = {
     "manage": "bWFuYWdlLWtleS1vZi10aGUtc3RhbmQtaW4=",
@@ -40,7 +39,7 @@ class Entity:
 
 
 class ServiceBus(StandIn):
-    def __init__(self, clock: Clock, tls: ssl.SSLContext, entra: Entra | None = None) -> None:
+    def __init__(self, clock: Clock, tls: ssl.SSLContext, entra: TokenIssuer | None = None) -> None:
         super().__init__(clock, tls)
         self._entra = entra
         self.queues: dict[str, Entity] = {}

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Self
+from typing import Protocol, Self
 
 from aiohttp import web
 
@@ -25,6 +25,10 @@ class Fault:
     cut_off: bool = False
     only: str = ""
     """Requests whose path lacks this text are spared."""
+
+
+class TokenIssuer(Protocol):
+    def accepts(self, authorization: str, scope: str) -> bool: ...
 
 
 class StandIn(ABC):

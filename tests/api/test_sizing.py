@@ -2,8 +2,8 @@
 
 import pytest
 
-from scaler.demo import keda
 from scaler.demo.service_bus import Entity
+from scaler.replay import keda
 
 
 @pytest.mark.parametrize(

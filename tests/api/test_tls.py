@@ -5,8 +5,8 @@ import grpc
 import pytest
 from cryptography import x509
 
-from scaler.demo import keda
 from scaler.demo.certificates import Authority
+from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity
 from scaler.failure import Failure
 
@@ -18,7 +18,7 @@ async def reaches(client, authority, pair=None):
         client.server.address, credentials, [("grpc.use_local_subchannel_pool", 1)]
     ) as channel:
         try:
-            return (await keda.poll(channel, "ci", "workers", client.queue())).value == 1
+            return (await poll_like_keda(channel, "ci", "workers", client.queue())).value == 1
         except grpc.aio.AioRpcError:
             return False
 

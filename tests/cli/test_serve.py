@@ -11,8 +11,8 @@ import grpc
 import pytest
 
 from scaler.cli import serve
-from scaler.demo import keda
 from scaler.demo.calls import pool_trigger
+from scaler.demo.poll import poll_like_keda
 from scaler.failure import Failure
 from tests.support.commands import COMMAND, run
 
@@ -32,7 +32,7 @@ async def test_it_serves_logs_json_and_stops_cleanly_on_sigterm(pipelines, pool)
         address = json.loads(await process.stderr.readline())["grpc"]
         async with grpc.aio.insecure_channel(address) as channel:
             assert (
-                await keda.poll(channel, "ci", "agents", pool_trigger(pipelines, "builds"))
+                await poll_like_keda(channel, "ci", "agents", pool_trigger(pipelines, "builds"))
             ).value == 1
         if sys.platform == "linux":
             threads = [p.read_text() for p in Path(f"/proc/{process.pid}/task").glob("*/comm")]

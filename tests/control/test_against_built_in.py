@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.stories import (
+from tests.simulation.stories import (
     BUDGET_JOBS,
     FAULTS,
     FAULTS_END,

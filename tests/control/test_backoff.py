@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 CRASHES = Program(fault="exit", node_seconds=(0.7, 0.7))
 NO_IMAGE = Program(fault="image")

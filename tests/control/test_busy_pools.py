@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import waits
 
 HEALTHY = Program(node_seconds=(120, 120), register_seconds=(10, 10))

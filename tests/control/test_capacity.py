@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.budgets import ROWS, config_of, path_of
 
 ENDLESS = 10**6

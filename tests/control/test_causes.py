@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.cli import explain
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 HEALTHY = Program(node_seconds=(60, 60), register_seconds=(10, 10), work_seconds=(3000, 3000))
 NIGHTLY = {"pipeline": "nightly", "run": "20260105.3"}

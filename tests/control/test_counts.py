@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 REAL = Program(node_seconds=(120, 600), register_seconds=(5, 60), work_seconds=(120, 600))
 HOUR = 3600

@@ -4,7 +4,7 @@ import pytest
 
 from scaler.cli import explain
 from scaler.cli.status_text import render_found
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 NO_NODE = Program(fault="node")
 NIGHTLY = {"pipeline": "nightly", "run": "20260105.3", "run_id": 90210}

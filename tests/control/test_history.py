@@ -10,9 +10,9 @@ from scaler.failure import Cause, Failure
 from scaler.plan.warm.forecast import fit, spares
 from scaler.plan.warm.history import History
 from scaler.plan.warm.schedule import UTC
-from scaler.sim.clock import START
-from scaler.sim.workload import Program, ScaledJob
 from tests.released import stored
+from tests.simulation.clock import START
+from tests.simulation.workload import Program, ScaledJob
 
 MINUTE = 60
 HOUR = 3600

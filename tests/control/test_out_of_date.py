@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.api import metrics
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 OLD_IMAGE = Program(node_seconds=(90, 90), register_seconds=(15, 15))
 NEW_IMAGE = replace(OLD_IMAGE, has=["new"])

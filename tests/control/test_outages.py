@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.failure import Failure
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import message_waits, waits
 
 AGENT = Program(node_seconds=(90, 90), register_seconds=(15, 15))

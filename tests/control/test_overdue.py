@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.sim.azure import URL
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.azure import URL
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import message_waits, waits
 
 AGENT = Program(node_seconds=(90, 90), register_seconds=(15, 15))

@@ -5,8 +5,8 @@ from statistics import mean
 
 import pytest
 
-from scaler.sim.azure import URL
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.azure import URL
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import waits
 
 PROGRAM = Program(node_seconds=(80, 80), register_seconds=(10, 10), work_seconds=(120, 1200))

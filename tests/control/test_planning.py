@@ -7,7 +7,7 @@ import pytest
 
 from scaler.control import groups
 from scaler.plan.cycle import plan
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 HOUR = 3600
 SHARES = ["root/a", "root/b", "other"]

@@ -6,8 +6,8 @@ from scaler.cluster.kube import KubeError
 from scaler.control.answer import Scaler
 from scaler.control.settings import Settings
 from scaler.failure import Cause, Failure
-from scaler.sim.api_server import ApiServer, Connection
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.api_server import ApiServer, Connection
+from tests.simulation.workload import Program, ScaledJob
 
 MANAGED = {"manageAgents": "true"}
 DEAD = "agents-bcdfg-hjklm"

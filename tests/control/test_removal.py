@@ -6,7 +6,7 @@ import pytest
 
 from scaler.cluster.kube import KubeError
 from scaler.failure import Cause, Failure
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 TIMEOUT = {"idleTimeoutSeconds": 60}
 LONG = Program(work_seconds=(1000, 1000))

@@ -8,7 +8,7 @@ from statistics import mean
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import waits
 
 AGENT = Program(node_seconds=(90, 90), register_seconds=(15, 15))

@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from scaler.api import metrics
 from scaler.recent import UNUSED_SECONDS
-from scaler.sim.workload import ScaledJob
+from tests.simulation.workload import ScaledJob
 from tests.support.scaled_objects import DEPLOYMENT_POD, HPA_INTERVAL, ScaledObject
 
 

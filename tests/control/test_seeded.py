@@ -9,8 +9,8 @@ from msgspec import structs
 
 from scaler.control.duties import remover
 from scaler.plan.upkeep import removable
-from scaler.sim.pools_client import PoolsClient
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.pools_client import PoolsClient
+from tests.simulation.workload import Program, ScaledJob
 
 TOOLS = ("go", "gpu", "zip")
 SEEDS = range(24)

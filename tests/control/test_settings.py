@@ -2,7 +2,7 @@
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 
 def test_idle_timeout_seconds_without_the_flag_is_a_warning_and_one_event(simulate, log):

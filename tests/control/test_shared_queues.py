@@ -2,8 +2,8 @@
 
 import pytest
 
-from scaler.sim.azure import CONNECTION
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.azure import CONNECTION
+from tests.simulation.workload import Program, ScaledJob
 
 SLOW = Program(node_seconds=(120, 180), work_seconds=(3600, 3600))
 

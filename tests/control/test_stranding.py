@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from scaler.failure import Cause, Failure
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 HEALTHY = Program(node_seconds=(120, 120), register_seconds=(10, 10))
 HANGS = replace(HEALTHY, fault="hang")

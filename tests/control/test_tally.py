@@ -3,7 +3,7 @@
 import pytest
 
 from scaler.plan.account.tally import WAIT_BOUNDS
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 PROGRAM = Program(node_seconds=(80, 80), register_seconds=(10, 10), work_seconds=(100, 900))
 

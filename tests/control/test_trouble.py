@@ -12,7 +12,7 @@ from scaler.control import groups
 from scaler.control.duties import events
 from scaler.failure import Cause, Failure
 from scaler.plan.budget import fill
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 FOR_LONG = Program(work_seconds=(10_000, 10_000))
 BACKOFF = {"backoff": None}

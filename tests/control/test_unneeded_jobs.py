@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 TIMEOUT = {"idleTimeoutSeconds": 300}
 AGENT = Program(node_seconds=(90, 90), work_seconds=(1000, 1000))

@@ -13,7 +13,7 @@ from scaler.cli.explain import render
 from scaler.cluster import history_format
 from scaler.cluster.kube import KubeError
 from scaler.plan.warm.history import MOST_ARRIVALS, History, pack
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 HOUR = 3600
 SLOW = Program(node_seconds=(80, 80), register_seconds=(10, 10), work_seconds=(100, 100))

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 REMOVING = {"receiveMode": "receiveAndDelete", "warmStrategy": "absorb", "startupSeconds": 5}
 

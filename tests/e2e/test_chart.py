@@ -4,7 +4,7 @@ import grpc
 import pytest
 import yaml
 
-from scaler.demo import keda
+from scaler.demo.poll import poll_like_keda
 from tests.rig.api import Api
 from tests.rig.control_plane import OPERATOR
 from tests.rig.release import CHART, render
@@ -145,7 +145,7 @@ async def test_mutual_tls_from_a_secret(site):
         *(own[key].encode() for key in ("ca.crt", "tls.key", "tls.crt"))
     )
     async with grpc.aio.secure_channel(site.scaler.address, credentials) as channel:
-        assert (await keda.poll(channel, site.namespace, "workers", metadata)).value == 2
+        assert (await poll_like_keda(channel, site.namespace, "workers", metadata)).value == 2
     assert "UNAVAILABLE" in await site.ask("workers", trigger)
     if OPERATOR:
         shared, _ = yaml.safe_load_all((ROOT / "examples/mutual-tls/scaledjob.yaml").read_text())

@@ -13,8 +13,8 @@ from subprocess import PIPE
 import grpc
 import pytest
 
-from scaler.demo import keda
 from scaler.demo.calls import pool_trigger
+from scaler.demo.poll import poll_like_keda
 from tests.support.commands import ROOT, run
 from tests.support.trust import MACHINE_ENVIRONMENT
 
@@ -68,7 +68,9 @@ async def test_the_image_serves_and_runs_the_demo_as_its_user(tmp_path, pipeline
             pool.queue()
             address = json.loads(await server.stderr.readline())["grpc"]
             async with grpc.aio.insecure_channel(address) as channel:
-                metric = await keda.poll(channel, "ci", "agents", pool_trigger(pipelines, "builds"))
+                metric = await poll_like_keda(
+                    channel, "ci", "agents", pool_trigger(pipelines, "builds")
+                )
         finally:
             os.kill(pid, signal.SIGTERM)
         assert (metric.value, await server.wait()) == (1, 0)

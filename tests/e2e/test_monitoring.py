@@ -13,10 +13,10 @@ from scaler.api import metrics
 from scaler.config.file import parse_config
 from scaler.control.settings import Settings
 from scaler.demo.stand_in import Fault
-from scaler.sim.simulation import Simulation
-from scaler.sim.workload import Program, ScaledJob
 from tests.rig.control_plane import free_port
 from tests.rig.release import render
+from tests.simulation.simulation import Simulation
+from tests.simulation.workload import Program, ScaledJob
 from tests.support.commands import run
 from tests.support.scaled_objects import ScaledObject
 from tests.support.simulations import Observed

@@ -4,9 +4,9 @@ from statistics import mean
 import pytest
 
 from scaler.cluster import history_format
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.engine import replay
-from scaler.sim.replay.setups import Assumed, Kind, Setup
+from scaler.replay.builds import Build
+from scaler.replay.engine import replay
+from scaler.replay.setups import Assumed, Kind, Setup
 from tests.rig.release import NAME
 from tests.support.commands import ROOT, run
 from tests.support.waiting import until

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from scaler.sim.replay.builds import COLUMNS, Build, as_row, read_builds
+from scaler.replay.builds import COLUMNS, Build, as_row, read_builds
 
 CLEAN = 'queued,seconds,waited,demands\n2026-01-05T08:00:00Z,60.5,3,"go; os -equals a,b"\n1767600100,5,,\n'
 EXPECTED = [Build(1767600000, 60.5, 3, ("go", "os -equals a,b")), Build(1767600100, 5)]

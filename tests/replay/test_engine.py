@@ -6,14 +6,14 @@ from statistics import mean
 import pytest
 
 from scaler.control.settings import Settings
-from scaler.sim.clock import START
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.engine import replay
-from scaler.sim.replay.fortnight import MONDAY, office_builds
-from scaler.sim.replay.rows import result_of
-from scaler.sim.replay.setups import Assumed, Kind, Setup
-from scaler.sim.simulation import Simulation
-from scaler.sim.workload import Program, ScaledJob
+from scaler.demo.fortnight import MONDAY, office_builds
+from scaler.replay.builds import Build
+from scaler.replay.engine import replay
+from scaler.replay.rows import result_of
+from scaler.replay.setups import Assumed, Kind, Setup
+from tests.simulation.clock import START
+from tests.simulation.simulation import Simulation
+from tests.simulation.workload import Program, ScaledJob
 
 DAY = 86_400
 ASSUMED = Assumed(start_seconds=90)

@@ -4,10 +4,10 @@ from statistics import mean
 
 import pytest
 
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.engine import replay
-from scaler.sim.replay.fortnight import office_builds
-from scaler.sim.replay.setups import Assumed, Kind, Setup
+from scaler.demo.fortnight import office_builds
+from scaler.replay.builds import Build
+from scaler.replay.engine import replay
+from scaler.replay.setups import Assumed, Kind, Setup
 
 
 def mean_wait(build_seconds):

@@ -4,7 +4,8 @@ import asyncio
 
 import grpc
 
-from scaler.demo import keda
+from scaler.demo.poll import poll_like_keda
+from scaler.replay import keda
 from tests.rig.api import repeat
 
 LABEL = "scaledjob.keda.sh/name"
@@ -100,7 +101,7 @@ class KedaPlayer:
             self._channels[address] = grpc.aio.insecure_channel(address)
         metadata = {key: value for key, value in sent.items() if value is not None}
         try:
-            return await keda.poll(
+            return await poll_like_keda(
                 self._channels[address], self._namespace, scaled["metadata"]["name"], metadata
             )
         except grpc.aio.AioRpcError:

@@ -6,9 +6,10 @@ from collections import Counter
 
 import grpc
 
-from scaler.demo import keda
 from scaler.demo.pipelines import TOKENS
+from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity
+from scaler.replay import keda
 from tests.rig.api import Api
 from tests.rig.control_plane import OPERATOR
 from tests.rig.keda import LABEL, KedaPlayer, is_finished
@@ -157,7 +158,9 @@ class Site:
         ) as channel:
             try:
                 return (
-                    await keda.poll(channel, self.namespace, name, trigger["metadata"] | values)
+                    await poll_like_keda(
+                        channel, self.namespace, name, trigger["metadata"] | values
+                    )
                 ).value
             except grpc.aio.AioRpcError as error:
                 return f"{error.code().name}: {error.details()}"

@@ -4,8 +4,8 @@ import pytest
 
 from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
-from scaler.demo import keda
 from scaler.demo.pipelines import AGENT_SECRET, TOKENS
+from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import KEYS
 
 SECRETS = [
@@ -45,7 +45,7 @@ class Client:
         return pb.ScaledObjectRef(name=name, namespace="ci", scalerMetadata=metadata)
 
     async def poll(self, metadata, name="agents", namespace="ci"):
-        return await keda.poll(self.channel, namespace, name, metadata)
+        return await poll_like_keda(self.channel, namespace, name, metadata)
 
     async def metric(self, metadata, name="agents", namespace="ci"):
         return (await self.poll(metadata, name, namespace)).value

@@ -2,7 +2,7 @@
 
 from scaler.control.calls import Answer
 from scaler.failure import Failure
-from scaler.sim.workload import ScaledJob
+from tests.simulation.workload import ScaledJob
 
 DEPLOYMENT_POD = "agents-7d9f8c6b5d-x2k4p"
 HPA_INTERVAL = 15

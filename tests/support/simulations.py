@@ -3,9 +3,9 @@
 import math
 
 from scaler.cli.status_text import render, render_found
-from scaler.demo import keda
-from scaler.sim.simulation import Simulation
-from scaler.sim.workload import ScaledJob
+from scaler.replay import keda
+from tests.simulation.simulation import Simulation
+from tests.simulation.workload import ScaledJob
 
 
 def waits(builds):

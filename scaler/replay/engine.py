@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from matchers import Needs, parse_demands
 from scaler.config.scaled_job import fleet_rule
 from scaler.config.trigger import Trigger, parse_trigger
-from scaler.demo import keda
 from scaler.plan.backlog import Backlog, ItemClass, PoolId
 from scaler.plan.cycle import plan
 from scaler.plan.deadlines import LONGEST_SECONDS
@@ -20,9 +19,10 @@ from scaler.plan.policy import Backoff, Policy
 from scaler.plan.rules import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.warm.schedule import DAY
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.setups import Assumed, Kind, Setup
-from scaler.sim.replay.world import Arrival, World
+from scaler.replay import keda
+from scaler.replay.builds import Build
+from scaler.replay.setups import Assumed, Kind, Setup
+from scaler.replay.world import Arrival, World
 
 _POOL = PoolId("replay", 1)
 _PATIENT = Policy(backoff=Backoff(pods_ready_timeout_seconds=2 * DAY))

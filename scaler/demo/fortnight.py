@@ -4,10 +4,10 @@ from dataclasses import replace
 from random import Random
 
 from scaler.plan.warm.schedule import DAY
-from scaler.sim.replay import report
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.rows import HOUR, run_all
-from scaler.sim.replay.setups import Assumed, Kind, Setup
+from scaler.replay import report
+from scaler.replay.builds import Build
+from scaler.replay.rows import HOUR, run_all
+from scaler.replay.setups import Assumed, Kind, Setup
 
 MONDAY = 1_767_571_200
 _TRIES = {"warmJobs": "2", "warmSchedule": "Mon-Fri 09:00-17:00 = 2", "targetWaitSeconds": "30"}

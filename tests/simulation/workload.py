@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from scaler.plan.fleet import Key
-from scaler.sim.api_server import Object
-from scaler.sim.azure import CONNECTION, TOKEN, URL
+from tests.simulation.api_server import Object
+from tests.simulation.azure import CONNECTION, TOKEN, URL
 
 Seconds: TypeAlias = tuple[float, float]
 """Each use draws a time from this range."""

@@ -8,8 +8,8 @@ from scaler.demo.agent_pool import AgentPool
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import Agent, FinishedBuild
 from scaler.plan.upkeep.registrations import Placeholder
-from scaler.sim.pipelines import Organization
 from scaler.sources.job_requests import Builds, check_status
+from tests.simulation.pipelines import Organization
 
 T = TypeVar("T")
 

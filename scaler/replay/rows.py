@@ -9,9 +9,9 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from msgspec import Struct
 
 from scaler.plan.warm.schedule import DAY
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.engine import Run, replay
-from scaler.sim.replay.setups import Assumed, Setup
+from scaler.replay.builds import Build
+from scaler.replay.engine import Run, replay
+from scaler.replay.setups import Assumed, Setup
 
 HOUR = 3600
 

@@ -11,10 +11,10 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from scaler.sim.replay import report
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.rows import HOUR, Result, Row
-from scaler.sim.replay.setups import Assumed
+from scaler.replay import report
+from scaler.replay.builds import Build
+from scaler.replay.rows import HOUR, Result, Row
+from scaler.replay.setups import Assumed
 from scaler.text import counted, printable
 
 GREY, BLUE, ORANGE = "#6b7280", "#1a73e8", "#d9730d"

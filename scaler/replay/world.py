@@ -14,7 +14,7 @@ from typing import NamedTuple
 from matchers import Needs
 from scaler.plan.backlog import Agent, FinishedBuild, Running, Waiting
 from scaler.plan.fleet import Job
-from scaler.sim.replay.setups import Assumed
+from scaler.replay.setups import Assumed
 
 
 class Arrival(NamedTuple):

@@ -11,9 +11,9 @@ from scaler.demo import agent_pool
 from scaler.demo.agent_pool import AgentPool, Request
 from scaler.failure import Cause, Failure
 from scaler.plan.backlog import FinishedBuild, Running, Waiting, classify
-from scaler.sim.clock import SimClock
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import REQUEST_SECONDS
+from tests.simulation.clock import SimClock
 
 LOST_BUILD_SECONDS = 300
 """How long Azure goes on showing the build of an agent that was killed."""

@@ -9,14 +9,14 @@ from scaler.control.answer import Scaler
 from scaler.control.report import Report, Status
 from scaler.control.settings import Settings
 from scaler.control.status import gather_status
-from scaler.demo import keda
 from scaler.failure import Failure
-from scaler.sim.api_server import ApiServer, Connection
-from scaler.sim.azure import URL, Azure
-from scaler.sim.clock import SimClock, SkippingLoop
-from scaler.sim.jobs import Job
-from scaler.sim.pods import World
-from scaler.sim.workload import ScaledJob
+from scaler.replay import keda
+from tests.simulation.api_server import ApiServer, Connection
+from tests.simulation.azure import URL, Azure
+from tests.simulation.clock import SimClock, SkippingLoop
+from tests.simulation.jobs import Job
+from tests.simulation.pods import World
+from tests.simulation.workload import ScaledJob
 
 
 class Deletion(NamedTuple):
@@ -41,7 +41,7 @@ class Simulation:
         self._errors: list[BaseException] = []
         self._loop.set_exception_handler(self._note_error)
         self.clock = SimClock(self._loop)
-        self.random = Random(seed)  # noqa: S311 - no secret
+        self.random = Random(seed)
         self.api, self.azure = ApiServer(self.clock), Azure(self.clock)
         self.organization = self.azure.organizations[URL]
         self.scaled_jobs = list(scaled_jobs)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from scaler.config.access import BusAccess, PipelinesAccess, Secret, SharedKey
 from scaler.config.bus_trigger import Entities
 from scaler.failure import Cause, Failure
-from scaler.sim.clock import SimClock
-from scaler.sim.pipelines import Organization
-from scaler.sim.pools_client import PoolsClient
 from scaler.sources.atom import Entity
+from tests.simulation.clock import SimClock
+from tests.simulation.pipelines import Organization
+from tests.simulation.pools_client import PoolsClient
 
 URL = "https://dev.azure.com/acme"
-TOKEN = "made-up"  # noqa: S105
+TOKEN = "made-up"
 CONNECTION = "Endpoint=sb://acme.servicebus.windows.net/;SharedAccessKeyName=a;SharedAccessKey=a"
 MAX_DELIVERIES = 10
 """Azure's default. After so many deliveries a message goes to the dead-letter queue."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from scaler.cluster.wire import SCALED_JOB_LABEL
 from scaler.demo.agent_pool import Agent
-from scaler.sim.api_server import ApiServer, Object
-from scaler.sim.azure import Azure
-from scaler.sim.clock import SimClock
-from scaler.sim.workload import Program, ScaledJob, Seconds
+from tests.simulation.api_server import ApiServer, Object
+from tests.simulation.azure import Azure
+from tests.simulation.clock import SimClock
+from tests.simulation.workload import Program, ScaledJob, Seconds
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _SCHEDULER_RETRY_SECONDS = 10

@@ -3,9 +3,9 @@
 import asyncio
 
 from scaler.cluster.wire import SCALED_JOB_LABEL
-from scaler.sim.api_server import Object
-from scaler.sim.pods import Pod, World
-from scaler.sim.workload import ScaledJob
+from tests.simulation.api_server import Object
+from tests.simulation.pods import Pod, World
+from tests.simulation.workload import ScaledJob
 
 _RETRY_SECONDS = 10
 

@@ -11,7 +11,7 @@ import msgspec
 
 from scaler.cluster import wire
 from scaler.cluster.kube import REQUEST_SECONDS, Kube, KubeError
-from scaler.sim.clock import SimClock
+from tests.simulation.clock import SimClock
 
 T = TypeVar("T")
 Object: TypeAlias = dict[str, Any]

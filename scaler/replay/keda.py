@@ -1,30 +1,14 @@
-"""KEDA's side, as of 2.20: how it calls a trigger, and how many Jobs it makes of the answer."""
+"""KEDA's own arithmetic, as of 2.20: how many Jobs it creates for the answer of a trigger."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-
-import grpc
-
-from scaler.api.stubs import externalscaler_pb2 as pb
-from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
 
 
 class Metric(NamedTuple):
     value: float
     active: bool
     target: float = 1
-
-
-async def poll(
-    channel: grpc.aio.Channel, namespace: str, name: str, metadata: Mapping[str, str]
-) -> Metric:
-    stub = pb_grpc.ExternalScalerStub(channel)
-    ref = pb.ScaledObjectRef(name=name, namespace=namespace, scalerMetadata=metadata)
-    (spec,) = (await stub.GetMetricSpec(ref)).metricSpecs
-    request = pb.GetMetricsRequest(scaledObjectRef=ref, metricName=spec.metricName)
-    (value,) = (await stub.GetMetrics(request)).metricValues
-    return Metric(value.metricValue, (await stub.IsActive(ref)).result, spec.targetSize)
 
 
 def new_jobs(

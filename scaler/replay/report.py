@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from scaler.config.trigger import parse_trigger
-from scaler.sim.replay.builds import Build
-from scaler.sim.replay.engine import needs_of
-from scaler.sim.replay.rows import Row
-from scaler.sim.replay.setups import Assumed, Kind
+from scaler.replay.builds import Build
+from scaler.replay.engine import needs_of
+from scaler.replay.rows import Row
+from scaler.replay.setups import Assumed, Kind
 from scaler.table import table
 from scaler.text import counted, printable
 

@@ -8,7 +8,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 from scaler.cluster.kube import KubeError
-from scaler.sim.workload import Program, ScaledJob
+from tests.simulation.workload import Program, ScaledJob
 
 FAULTS_END = 2400
 WORK_ENDS = 3600
