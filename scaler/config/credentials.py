@@ -42,7 +42,7 @@ class Grant(Struct, frozen=True):
     """Why it gives less than it names."""
 
 
-def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> list[str]:
+def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> list[Failure]:
     """Why the trigger may not use the entries of the config file that it names."""
     named = {
         "connectionRef": trigger.connection,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from scaler.text import quoted
 
@@ -13,10 +13,20 @@ _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(\.0*)?")
 _FLAGS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
 
 
+class Problem(NamedTuple):
+    """A mistake in the user's input. Code goes by the key, and never by the words of the text."""
+
+    key: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.text}"
+
+
 class Fields:
     """Text values by their proper key. A value that is wrong reads as its default."""
 
-    def __init__(self, values: dict[str, str], problems: list[str], prefix: str = "") -> None:
+    def __init__(self, values: dict[str, str], problems: list[Problem], prefix: str = "") -> None:
         self.values = values
         self.problems = problems
         self._prefix = prefix
@@ -25,7 +35,7 @@ class Fields:
         return key in self.values
 
     def reject(self, key: str, why: str) -> None:
-        self.problems.append(f"{self._prefix}{key}: {why}")
+        self.problems.append(Problem(self._prefix + key, why))
 
     def text(self, key: str) -> str | None:
         return self.values.get(key)

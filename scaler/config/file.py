@@ -15,9 +15,10 @@ from scaler.config.capacity import (
     read_namespaces,
     read_organizations,
 )
-from scaler.config.fields import nearest
+from scaler.config.fields import Problem, nearest
 from scaler.config.section import Section
 from scaler.config.yaml_nodes import YamlError, no_break_space
+from scaler.failure import Cause, Failure
 from scaler.plan.policy import Policy
 from scaler.text import quoted
 
@@ -59,7 +60,7 @@ class Config(Struct, frozen=True):
     users: Mapping[str, Mapping[str, Namespaces]] = {}
     """By trigger key, then by entry: the namespaces that may name it."""
 
-    def refusal(self, key: str, name: str, namespace: str | None) -> str | None:
+    def refusal(self, key: str, name: str, namespace: str | None) -> Failure | None:
         """Why a trigger may not name this entry. An unknown namespace is not held against it."""
         entries = self.users.get(key, {})
         usable = [
@@ -70,14 +71,15 @@ class Config(Struct, frozen=True):
         if name in usable:
             return None
         if name in entries:
-            return f"{key}: {quoted(name)} does not admit the namespace {quoted(namespace or '')}"
+            why = f"{quoted(name)} does not admit the namespace {quoted(namespace or '')}"
+            return Failure(Cause.FORBIDDEN, f"{key}: {why}")
         meant = nearest(name, usable)
         hint = (
             f"did you mean {meant}?" if meant else f"valid here: {', '.join(usable[:20]) or 'none'}"
         )
         # People paste the credential itself into connectionRef.
         shown = "this name" if key == "connectionRef" else quoted(name)
-        return f"{key}: {shown} is not in the server's config file; {hint}"
+        return Failure(Cause.INVALID, f"{key}: {shown} is not in the server's config file; {hint}")
 
 
 class InvalidConfig(Exception):
@@ -125,7 +127,7 @@ def parse_config(tree: yaml_text.Tree) -> Config:
     )
     config = Config(connections, _allowed_hosts(top), policy, users)
     if top.problems:
-        raise InvalidConfig(top.problems)
+        raise InvalidConfig([str(problem) for problem in top.problems])
     return config
 
 
@@ -134,7 +136,7 @@ def _connection(entry: Section) -> Connection:
     given |= {"workloadIdentity"} & entry.trees.keys()
     if given not in map(set, _CONNECTION_FORMS):
         forms = "; ".join(" with ".join(form) for form in _CONNECTION_FORMS)
-        entry.problems.append(f"{entry.path}: give exactly one of: {forms}")
+        entry.problems.append(Problem(entry.path, f"give exactly one of: {forms}"))
     if entry.trees.get("namespaces") is None:
         entry.reject("namespaces", 'missing; list those that may use it, or ["*"] for all')
     ids = entry.section("workloadIdentity", ("clientId", "tenantId"))

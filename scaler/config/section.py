@@ -2,21 +2,21 @@
 
 from collections.abc import Collection, Iterator
 
-from scaler.config.fields import Fields, entries, nearest
+from scaler.config.fields import Fields, Problem, entries, nearest
 from scaler.config.yaml_text import Tree
 from scaler.text import printable
 
 
 class Section(Fields):
     def __init__(
-        self, tree: Tree, path: str, problems: list[str], known: Collection[str] | None
+        self, tree: Tree, path: str, problems: list[Problem], known: Collection[str] | None
     ) -> None:
         """`known` lists the valid keys; None means that the keys are names of the user's choice."""
         super().__init__({}, problems, f"{path}." if path else "")
         self.path = path
         self.trees: dict[str, Tree] = {}
         if tree is not None and not isinstance(tree, dict):
-            problems.append(f"{path or 'the file'}: must be a mapping of keys to values")
+            problems.append(Problem(path or "the file", "must be a mapping of keys to values"))
             return
         for key, value in (tree or {}).items():
             if known is not None and key not in known:

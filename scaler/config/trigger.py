@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scaler.config.bus_trigger import BusSource, read_bus
-from scaler.config.fields import Fields
+from scaler.config.fields import Fields, Problem
 from scaler.config.file import Config
 from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, proper_key, read_keys
 from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
@@ -40,9 +40,10 @@ class Trigger(Struct, frozen=True):
 
 
 class InvalidTrigger(Failure):
-    def __init__(self, problems: list[str]) -> None:
-        super().__init__(Cause.INVALID, "\n".join(problems))
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__(Cause.INVALID, "\n".join(map(str, problems)))
         self.problems = problems
+        self.wrong_keys = frozenset(problem.key for problem in problems)
 
 
 def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trigger:
@@ -66,12 +67,14 @@ def parse_without_wrong_extras(metadata: Mapping[str, str], *, resolved: bool) -
     try:
         return parse_trigger(metadata, resolved=resolved)
     except InvalidTrigger as invalid:
-        wrong = {problem.partition(":")[0] for problem in invalid.problems}
+        wrong = invalid.wrong_keys
         if not wrong <= _EXTRAS.keys():
             raise
         wrong = wrong.union(*(_EXTRAS[key] for key in wrong))
         rest = {key: value for key, value in metadata.items() if proper_key(key) not in wrong}
-        return replace(parse_trigger(rest, resolved=resolved), wrong_extras=tuple(invalid.problems))
+        return replace(
+            parse_trigger(rest, resolved=resolved), wrong_extras=tuple(map(str, invalid.problems))
+        )
 
 
 def charged_share(metadata: Mapping[str, str], namespace: str, config: Config) -> str | None:
@@ -85,9 +88,10 @@ def _source(fields: Fields, *, resolved: bool) -> BusSource | PipelinesSource | 
     bus = [key for key in BUS_KEYS if key in fields]
     pipelines = [key for key in PIPELINES_KEYS if key in fields]
     if not bus and not pipelines:
-        fields.problems.append(
-            "no source: give queueName, or topicName with subscriptionName, for Service Bus; "
-            "or poolName or poolID for Azure Pipelines"
+        fields.reject(
+            "no source",
+            "give queueName, or topicName with subscriptionName, for Service Bus; "
+            "or poolName or poolID for Azure Pipelines",
         )
         return None
     if "poolName" in fields or "poolID" in fields or not bus:

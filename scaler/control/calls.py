@@ -89,8 +89,8 @@ def admitted(
     except Failure as failure:
         return failure.again()
     if refusals := entry_refusals(trigger, namespace, config):
-        barred = any("does not admit" in refusal for refusal in refusals)
-        return Failure(Cause.FORBIDDEN if barred else Cause.INVALID, "\n".join(refusals))
+        barred = any(refusal.cause is Cause.FORBIDDEN for refusal in refusals)
+        return Failure(Cause.FORBIDDEN if barred else Cause.INVALID, "\n".join(map(str, refusals)))
     return trigger
 
 

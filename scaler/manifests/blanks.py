@@ -39,7 +39,7 @@ def parse_around_blanks(metadata: Mapping[str, str]) -> Trigger:
     try:
         return parse_trigger(metadata, resolved=False)
     except InvalidTrigger as invalid:
-        wrong = {problem.partition(":")[0] for problem in invalid.problems}
+        wrong = invalid.wrong_keys
     filled = dict(metadata)
     for key, value in metadata.items():
         if (proper := proper_key(key)) in wrong and has_blank(value):

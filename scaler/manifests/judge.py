@@ -140,8 +140,8 @@ def _trigger(checked: Checked, config: Config | None) -> Iterator[Finding]:
             if connection and not {"organizationURL", "namespace"} & set(checked.unjudged):
                 check_connection(trigger.source, connection)
         except Failure as failure:
-            refusals.append(failure.message)
-        yield from (Finding(where, refusal) for refusal in refusals)
+            refusals.append(failure)
+        yield from (Finding(where, refusal.message) for refusal in refusals)
 
 
 def _scaled_job(

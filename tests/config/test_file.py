@@ -122,7 +122,7 @@ def test_a_share_admits_only_the_namespaces_that_every_level_above_admits(load):
     assert [
         config.refusal("share", "root/dev/big", name) is None for name in ("ci", "shop", "other")
     ] == [True, False, False]
-    assert config.refusal("share", "root/dev", "shop").endswith("valid here: root/no")
+    assert config.refusal("share", "root/dev", "shop").message.endswith("valid here: root/no")
 
 
 @pytest.mark.parametrize(
