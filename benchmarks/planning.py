@@ -10,11 +10,12 @@ from benchmarks.figures import markdown
 from matchers import Needs, parse_demands
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
-from scaler.plan.backlog import Backlog, PoolId, Running, Waiting, classify
 from scaler.plan.cycle import plan
-from scaler.plan.fleet import Fleet, Job, Key
+from scaler.plan.job import Job
 from scaler.plan.memory import Memory
 from scaler.plan.policy import JOBS, ONE
+from scaler.plan.reading import PoolId, Reading, RunningBuild, WaitingBuild, classify
+from scaler.plan.scaled_job import Key, ScaledJob
 from scaler.plan.snapshot import Snapshot
 
 POOL, NOW, REPEATS = PoolId("acme", 1), 10_000, 31
@@ -39,7 +40,7 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
     policy = parse_config(
         {"budgets": {"root": {"resources": resources, "shares": shares}}, "backoff": None}
     ).policy
-    fleets, running = [], []
+    scaled_jobs, running = [], []
     for n in range(scaled_jobs):
         keys = {"demands": f"tool{n},team{n // 10},git", "share": f"root/team{n // 10}/s{n % 10}"}
         trigger = parse_trigger({"poolID": "1", **keys})
@@ -47,13 +48,13 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
             Job(f"k{n}-{j}", 0, size=SIZE, pods=(f"k{n}-{j}",), started_at=NOW - 60)
             for j in range(5)
         )
-        running += [Running(0, Needs(), job.name) for job in jobs[:4]]
-        fleets.append(
-            Fleet(
+        running += [RunningBuild(0, Needs(), job.name) for job in jobs[:4]]
+        scaled_jobs.append(
+            ScaledJob(
                 Key("ci", f"k{n}"),
-                rule=trigger.fleet,
+                settings=trigger.scaled_job_settings,
                 size=SIZE,
-                rules={POOL: (trigger.source.rule,)},
+                triggers={POOL: (trigger.source.settings,)},
                 jobs=jobs,
             )
         )
@@ -61,12 +62,12 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
     for number in range(scaled_jobs * 50):
         n = draw.randrange(scaled_jobs)
         demands = draw.choice([[f"tool{n}"], [f"tool{n}", "git"], [f"team{n // 10}"], ["git"], []])
-        waiting.append((Needs(parse_demands(demands)), Waiting(draw.uniform(0, NOW), number)))
+        waiting.append((Needs(parse_demands(demands)), WaitingBuild(draw.uniform(0, NOW), number)))
 
     def run() -> int:
-        pool = Backlog(POOL, NOW, classify(waiting), tuple(running))
-        outcomes, _ = plan(Snapshot(NOW, tuple(fleets), {POOL: pool}, policy), Memory())
-        return sum(max(5, outcome.decision.level) for outcome in outcomes.fleets.values())
+        pool = Reading(POOL, NOW, classify(waiting), tuple(running))
+        outcomes, _ = plan(Snapshot(NOW, tuple(scaled_jobs), {POOL: pool}, policy), Memory())
+        return sum(max(5, outcome.decision.level) for outcome in outcomes.scaled_jobs.values())
 
     return run
 

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 
-class Cause(Enum):
+class ErrorKind(Enum):
     INVALID = auto()
     """The trigger's metadata is wrong."""
     UNFIT = auto()
@@ -18,17 +18,17 @@ class Cause(Enum):
     INTERNAL = auto()
 
     @property
-    def passing(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether it may end by itself, so that the last good reading is still worth serving."""
-        return self in (Cause.THROTTLED, Cause.TIMEOUT, Cause.UNAVAILABLE)
+        return self in (ErrorKind.THROTTLED, ErrorKind.TIMEOUT, ErrorKind.UNAVAILABLE)
 
 
 class Failure(Exception):
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.kind = kind
         self.message = message
 
-    def again(self) -> "Failure":
+    def copy(self) -> "Failure":
         """A copy to raise. Raising one instance many times would grow its traceback without end."""
-        return Failure(self.cause, self.message)
+        return Failure(self.kind, self.message)

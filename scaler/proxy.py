@@ -5,7 +5,7 @@ from contextlib import suppress
 import httpx
 from requests.utils import get_environ_proxies
 
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 
 
 def proxy_for(url: str) -> str | None:
@@ -22,4 +22,4 @@ def proxy_for(url: str) -> str | None:
             return str(parsed)
     # Not its value, which can hold a password.
     why = "is no http or https URL; percent-encode any # or / in its password"
-    raise Failure(Cause.UNFIT, f"the server's {name.upper()}_PROXY {why}")
+    raise Failure(ErrorKind.UNFIT, f"the server's {name.upper()}_PROXY {why}")

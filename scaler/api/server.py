@@ -22,7 +22,7 @@ from scaler.cluster.kube import Kube
 from scaler.control.answer import Scaler
 from scaler.control.settings import Settings
 from scaler.control.status import unmatched_builds
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
 from scaler.supervise import supervise
@@ -108,7 +108,9 @@ def _grpc_server(
             log.warning(warning)
         return server, f"{host}:{server.add_insecure_port(settings.listen)}"
     except RuntimeError:
-        raise Failure(Cause.UNFIT, f"cannot listen on {settings.listen}; is it in use?") from None
+        raise Failure(
+            ErrorKind.UNFIT, f"cannot listen on {settings.listen}; is it in use?"
+        ) from None
 
 
 def exposure(listen: str) -> str | None:
@@ -125,7 +127,7 @@ async def _listen_http(runner: web.AppRunner, listen: str) -> str:
         # As for gRPC, [::] means every address of both families.
         await web.TCPSite(runner, None if host == "[::]" else host.strip("[]"), int(port)).start()
     except OSError as error:
-        raise Failure(Cause.UNFIT, f"cannot listen on {listen}: {error.strerror}") from None
+        raise Failure(ErrorKind.UNFIT, f"cannot listen on {listen}: {error.strerror}") from None
     return f"{host}:{runner.addresses[0][1]}"
 
 

@@ -14,7 +14,7 @@ from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
 from scaler.api.tls import ClientCertificates
 from scaler.control.answer import Scaler
 from scaler.control.calls import Call
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 
 METRIC_NAME = "azure-jobs"
 STREAM_SECONDS = 1
@@ -27,16 +27,16 @@ _SPEC = pb.GetMetricSpecResponse(
 )
 _ACTIVE = {result: pb.IsActiveResponse(result=result) for result in (False, True)}
 _CODES = {
-    Cause.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
-    Cause.UNFIT: grpc.StatusCode.FAILED_PRECONDITION,
-    Cause.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
-    Cause.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
-    Cause.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
-    Cause.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    Cause.THROTTLED: grpc.StatusCode.UNAVAILABLE,
-    Cause.TIMEOUT: grpc.StatusCode.DEADLINE_EXCEEDED,
-    Cause.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
-    Cause.INTERNAL: grpc.StatusCode.INTERNAL,
+    ErrorKind.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
+    ErrorKind.UNFIT: grpc.StatusCode.FAILED_PRECONDITION,
+    ErrorKind.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    ErrorKind.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
+    ErrorKind.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    ErrorKind.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    ErrorKind.THROTTLED: grpc.StatusCode.UNAVAILABLE,
+    ErrorKind.TIMEOUT: grpc.StatusCode.DEADLINE_EXCEEDED,
+    ErrorKind.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+    ErrorKind.INTERNAL: grpc.StatusCode.INTERNAL,
 }
 # The message travels in a header, percent-encoded, and clients drop headers past 8 KiB.
 _LONGEST_MESSAGE_BYTES = 2400
@@ -113,11 +113,11 @@ class Service(pb_grpc.ExternalScalerServicer):
                 self._scaler.calls.of(ref.namespace, ref.name, ref.scalerMetadata)
             )
         except Failure as failure:
-            cause, message = failure.cause, failure.message
+            cause, message = failure.kind, failure.message
         except Exception as error:
             log.exception("a call failed unexpectedly")
             cause, message = (
-                Cause.INTERNAL,
+                ErrorKind.INTERNAL,
                 f"the scaler failed with {type(error).__name__}; see its log",
             )
         finally:

@@ -11,7 +11,7 @@ from cryptography import x509
 from prometheus_client import CollectorRegistry, Gauge
 
 from scaler.clock import Clock
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.recent import Recent
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ def rotating_credentials(cert: Path, key: Path, client_ca: Path | None) -> grpc.
         first = load()
     except OSError as error:
         why = f"the TLS files must be readable PEM, with a key that fits the certificate: {error}"
-        raise Failure(Cause.UNFIT, why) from None
+        raise Failure(ErrorKind.UNFIT, why) from None
     return grpc.dynamic_ssl_server_credentials(
         first,  # type: ignore[arg-type]  # The first load always finds a change.
         reload,  # type: ignore[arg-type]  # The stubs leave out None, which means "unchanged".

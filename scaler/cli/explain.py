@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from scaler.cli.status_text import clock_time, render, render_found
 from scaler.control.report import Status
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.policy import budget_of
 from scaler.text import printable, quoted
 
@@ -36,12 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     build = arguments.build
     if build is not None and not build.strip(" #"):
-        raise Failure(Cause.INVALID, "--build: give an id, or a part of a pipeline or run")
+        raise Failure(ErrorKind.INVALID, "--build: give an id, or a part of a pipeline or run")
 
     def output() -> str:
         status = _select(_fetch(arguments.url, build), arguments.name)
         if build and not status.builds_found and not status.not_answering:
-            raise Failure(Cause.NOT_FOUND, _not_found(build, status))
+            raise Failure(ErrorKind.NOT_FOUND, _not_found(build, status))
         if arguments.json:
             return msgspec.json.encode(status).decode()
         return "\n".join(render_found(status) if status.builds_found else render(status))
@@ -84,7 +84,7 @@ def _fetch(url: str, build: str | None) -> Status:
         reply = httpx.get(f"{base}/status", params=query, timeout=10, trust_env=False)
         if reply.status_code == httpx.codes.FORBIDDEN:
             raise Failure(
-                Cause.FORBIDDEN,
+                ErrorKind.FORBIDDEN,
                 f"the server at {quoted(base)} refused to show its status, which by default it shows "
                 f"only on loopback. Run this in its pod:\n  {_IN_THE_POD}\n"
                 "Or use kubectl port-forward, or add your network to the server's --status-from "
@@ -93,7 +93,7 @@ def _fetch(url: str, build: str | None) -> Status:
         return msgspec.json.decode(reply.raise_for_status().content, type=Status)
     except (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError) as error:
         raise Failure(
-            Cause.UNAVAILABLE,
+            ErrorKind.UNAVAILABLE,
             f"no status at {quoted(base)} ({type(error).__name__}); give the server's HTTP "
             f"port with --url, or run this in its pod: {_IN_THE_POD}",
         ) from None
@@ -106,7 +106,7 @@ def _select(status: Status, name: str | None) -> Status:
     reports = tuple(r for r in status.scaled_jobs if name in (r.name, f"{r.namespace}/{r.name}"))
     if not reports:
         raise Failure(
-            Cause.NOT_FOUND,
+            ErrorKind.NOT_FOUND,
             f"the server knows no ScaledJob {quoted(name)}; check its namespace, and that its "
             "trigger is external with this server's scalerAddress",
         )

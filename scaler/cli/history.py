@@ -14,7 +14,7 @@ from scaler.cli.signals import stop_event
 from scaler.clock import Clock
 from scaler.config.access import PipelinesAccess, organization_url, token
 from scaler.config.fields import whole
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.replay.builds import COLUMNS, Build, as_row
 from scaler.text import counted
 
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         "AZP_TOKEN": os.environ.get("AZP_TOKEN", ""),
     }
     if missing := [name for name, value in given.items() if not value.strip()]:
-        raise Failure(Cause.INVALID, f"missing: {', '.join(missing)}")
+        raise Failure(ErrorKind.INVALID, f"missing: {', '.join(missing)}")
     pool, url, secret = (value.strip() for value in given.values())
     where = "--count"
     try:
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         address, where = organization_url(url), "AZP_TOKEN"
         access = PipelinesAccess(address, token(secret))
     except ValueError as error:
-        raise Failure(Cause.INVALID, f"{where}: {error}") from None
+        raise Failure(ErrorKind.INVALID, f"{where}: {error}") from None
 
     async def write() -> None:
         await write_history(
@@ -89,7 +89,7 @@ async def write_history(
             try:
                 runs = await pools.runs(number, _FOLLOWED_COUNT)
             except Failure as failure:
-                if not failure.cause.passing:
+                if not failure.kind.is_transient:
                     raise
                 print(failure.message, file=sys.stderr)
             else:

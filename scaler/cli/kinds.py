@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from scaler.config.fields import Fields
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import parse_trigger
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.manifests.files import read_files
 from scaler.manifests.objects import Object, is_ours, text_at, trigger_metadata
 from scaler.replay.setups import Kind
@@ -20,23 +20,23 @@ def read_kinds(files: Sequence[str]) -> tuple[tuple[Kind, ...], list[str]]:
     for file in read_files(files):
         try:
             if file.problem and file.matters:
-                raise Failure(Cause.INVALID, file.problem)
+                raise Failure(ErrorKind.INVALID, file.problem)
             for scaled in file.scaled:
                 kind = _kind(scaled, pools, remarks)
                 if kind and kinds.setdefault(kind.name, kind) != kind:
                     raise Failure(
-                        Cause.INVALID, f"{scaled} is there twice, with different settings"
+                        ErrorKind.INVALID, f"{scaled} is there twice, with different settings"
                     )
         except Failure as error:
-            raise Failure(Cause.INVALID, f"{file.label}: {error}") from None
+            raise Failure(ErrorKind.INVALID, f"{file.label}: {error}") from None
     if not kinds:
         raise Failure(
-            Cause.INVALID, "the manifests have no ScaledJob with an Azure Pipelines trigger"
+            ErrorKind.INVALID, "the manifests have no ScaledJob with an Azure Pipelines trigger"
         )
     if max(sum(isinstance(pool, kind) for pool in pools) for kind in (str, int)) > 1:
         named = printable(", ".join(sorted(map(str, pools))))
         raise Failure(
-            Cause.INVALID, f"the builds are those of one pool, but the manifests read {named}"
+            ErrorKind.INVALID, f"the builds are those of one pool, but the manifests read {named}"
         )
     return tuple(kinds.values()), list(dict.fromkeys(remarks))
 
@@ -75,5 +75,5 @@ def _kind(scaled: Object, pools: set[str | int], remarks: list[str]) -> Kind | N
         strategy=strategy,
     )
     if spec.problems:
-        raise Failure(Cause.INVALID, f"{scaled}: {spec.problems[0]}")
+        raise Failure(ErrorKind.INVALID, f"{scaled}: {spec.problems[0]}")
     return kind

@@ -16,8 +16,8 @@ from scaler.control.reader import Reader, TriggerId
 from scaler.failure import Failure
 from scaler.manifests.findings import Checked, Finding, verified, warning
 from scaler.manifests.objects import child, text_at
-from scaler.plan.backlog import PoolId
-from scaler.plan.fleet import Key
+from scaler.plan.reading import PoolId
+from scaler.plan.scaled_job import Key
 from scaler.sources.azure import Azure
 from scaler.sources.clients import Network
 from scaler.sources.shared import Freshness
@@ -79,7 +79,7 @@ async def _check(checked: Checked, reader: Reader, network: Network) -> list[Fin
         found = [warning(where, note) for note in backlog.notes]
         if not isinstance(backlog.id, PoolId) or not isinstance(access, PipelinesAccess):
             return [verified(where, f"Service Bus can be read, and counts {waiting}"), *found]
-        pools, matcher = network.pools(access), trigger.source.rule.matcher
+        pools, matcher = network.pools(access), trigger.source.settings.matcher
         try:
             agents = await pools.capabilities(backlog.id.number, matcher.has)
         finally:
@@ -94,7 +94,7 @@ async def _check(checked: Checked, reader: Reader, network: Network) -> list[Fin
 
 def _placeholder(checked: Checked, agents: Mapping[str, Mapping[str, str] | None]) -> Finding:
     where, scaled, trigger = checked.where, checked.scaled, checked.trigger
-    rule = trigger.source.rule
+    rule = trigger.source.settings
     matcher = rule.matcher
     if matcher.mode is Mode.PARENT:
         if matcher.parent in agents:
@@ -134,7 +134,7 @@ def _placeholder(checked: Checked, agents: Mapping[str, Mapping[str, str] | None
 
 
 def _stays_above_zero(checked: Checked) -> bool:
-    spec, rule = child(checked.scaled.node, "spec"), checked.trigger.fleet
+    spec, rule = child(checked.scaled.node, "spec"), checked.trigger.scaled_job_settings
     fewest = text_at(spec, "idleReplicaCount") or text_at(spec, "minReplicaCount")
     is_warm = rule.warm_jobs > 0 and all(window.jobs for window in rule.schedule)
     return is_warm or (fewest.isdecimal() and int(fewest) > 0)

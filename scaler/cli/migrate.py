@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scaler.config.keys import FROM_ENV
 from scaler.config.yaml_nodes import YamlError
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.manifests.files import STDIN, File, read_files
 from scaler.manifests.fit import as_values
 from scaler.manifests.migration import migrate, prepare, unprepared
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         results.append(result)
         said += [f"{file.label}: {printable(change)}" for change in changes]
     if problems and not arguments.prepare:
-        raise Failure(Cause.INVALID, "\n".join([*problems, "nothing was changed"]))
+        raise Failure(ErrorKind.INVALID, "\n".join([*problems, "nothing was changed"]))
     _write(list(zip(files, results, strict=True)), in_place=arguments.in_place)
     if problems:
         said += [
@@ -95,7 +95,7 @@ def _write(pairs: Sequence[tuple[File, File]], *, in_place: bool) -> None:
                 Path(file.name).write_bytes(codecs.BOM_UTF8 * has_mark + result.data)
             except OSError as error:
                 why = f"{file.label}: cannot be written: {error.strerror}"
-                raise Failure(Cause.UNFIT, why) from None
+                raise Failure(ErrorKind.UNFIT, why) from None
 
 
 def _what_next(files: Sequence[File], results: Sequence[File]) -> Iterator[str]:

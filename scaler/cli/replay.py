@@ -13,7 +13,7 @@ from scaler.cli.kinds import read_kinds
 from scaler.config.fields import nearest
 from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, proper_key
 from scaler.config.trigger import parse_trigger
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.replay import report
 from scaler.replay.builds import MAX_BYTES, Build, read_builds
 from scaler.replay.rows import recorded, run_all
@@ -60,15 +60,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.html and not find_spec("matplotlib"):
-        raise Failure(Cause.UNFIT, '--html needs matplotlib, which comes with the extra "html"')
+        raise Failure(ErrorKind.UNFIT, '--html needs matplotlib, which comes with the extra "html"')
     assumed = Assumed(arguments.start_seconds, arguments.learn_days, arguments.reuse_agents)
     (kinds, remarks), all_builds = read_kinds(arguments.manifests), _read(arguments.builds)
     builds = report.runnable(all_builds, kinds)
     if not builds:
-        raise Failure(Cause.INVALID, "no build matches a trigger of these manifests")
+        raise Failure(ErrorKind.INVALID, "no build matches a trigger of these manifests")
     days = (builds[-1].queued - builds[0].queued) / 86_400
     if days < assumed.learn_days:
-        raise Failure(Cause.INVALID, f"--learn-days: the builds span only {days:.1f} days")
+        raise Failure(ErrorKind.INVALID, f"--learn-days: the builds span only {days:.1f} days")
     setups = [Setup("built-in", kinds, "built-in"), Setup("ours", kinds)]
     setups += [_trying(text, kinds) for text in arguments.tries or spread(kinds, assumed)]
     results = [
@@ -94,7 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.html.write_text(page(results, builds, assumed, said), "utf-8")
         except OSError as error:
             raise Failure(
-                Cause.UNFIT, f"--html: the file cannot be written: {error.strerror}"
+                ErrorKind.UNFIT, f"--html: the file cannot be written: {error.strerror}"
             ) from None
     return 0
 
@@ -105,10 +105,10 @@ def _read(name: str) -> list[Build]:
             return read_builds(file.read(MAX_BYTES + 1))
     except OSError as error:
         raise Failure(
-            Cause.INVALID, f"{printable(name)}: cannot be read: {error.strerror}"
+            ErrorKind.INVALID, f"{printable(name)}: cannot be read: {error.strerror}"
         ) from None
     except ValueError as error:
-        raise Failure(Cause.INVALID, f"{printable(name)}: {error}") from None
+        raise Failure(ErrorKind.INVALID, f"{printable(name)}: {error}") from None
 
 
 def _trying(text: str, kinds: Sequence[Kind]) -> Setup:
@@ -118,10 +118,12 @@ def _trying(text: str, kinds: Sequence[Kind]) -> Setup:
         triggers = [parse_trigger(each, resolved=False) for kind in tried for each in kind.triggers]
         if left_out := keys.keys() & {"share", "priorityClass", "clusters", "takeoverSeconds"}:
             raise ValueError(f"{min(left_out)}: budgets and clusters are left out of a replay")
-        if "maxWarmJobs" in keys and not any(each.fleet.target_wait_seconds for each in triggers):
+        if "maxWarmJobs" in keys and not any(
+            each.scaled_job_settings.target_wait_seconds for each in triggers
+        ):
             raise ValueError("maxWarmJobs: has no effect without targetWaitSeconds")
     except (Failure, ValueError) as error:
-        raise Failure(Cause.INVALID, f"--try {quoted(text)}: {error}") from None
+        raise Failure(ErrorKind.INVALID, f"--try {quoted(text)}: {error}") from None
     return Setup(text, tried)
 
 

@@ -19,7 +19,7 @@ from scaler.clock import Clock
 from scaler.config.fields import entries, flag
 from scaler.config.file import Config, InvalidConfig, load_config
 from scaler.control.settings import Settings
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.text import quoted
 
 ENV_PREFIX = "KEDA_AZURE_SCALER_"
@@ -174,7 +174,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
             if given[name]
         ]
     if problems:
-        raise Failure(Cause.INVALID, "\n".join(problems))
+        raise Failure(ErrorKind.INVALID, "\n".join(problems))
     return Settings(**{field.name: given[field.name] for field in fields(Settings)})
 
 

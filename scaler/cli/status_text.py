@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 
 from scaler.control.report import BuildReport, PodReport, Report, Status, Unmatched
 from scaler.plan.account.incidents import WITHOUT_AGENT
-from scaler.plan.backlog import Waiting, build_label
 from scaler.plan.budget.allot import ShareUse, amount_text
+from scaler.plan.reading import WaitingBuild, build_label
 from scaler.table import table
 from scaler.text import counted, duration, printable
 
@@ -66,7 +66,7 @@ def render_found(status: Status) -> Iterator[str]:
 
 
 def _build(build: BuildReport, now: float, *, with_pod: bool) -> str:
-    label = build_label(Waiting(build.queued_at, build.id, build.name))
+    label = build_label(WaitingBuild(build.queued_at, build.id, build.name))
     if build.assigned_at is None:
         since = f"has waited {duration(now - build.queued_at)}"
     else:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from scaler.cluster import wire
 from scaler.cluster.kube import EVENTS, JOBS, PODS, Kube, KubeError
-from scaler.cluster.records import ScaledJob, job_record, pod_record, with_pods
-from scaler.plan.fleet import Job, Key
+from scaler.cluster.records import ScaledJobSpec, job_record, pod_record, with_pods
+from scaler.plan.job import Job
+from scaler.plan.scaled_job import Key
 
 HOLDER_LABEL = "keda-azure-scaler/holder"
 
@@ -47,13 +48,13 @@ async def live_job(kube: Kube, job: Key, uid: str, now: float) -> LiveJob | None
 
 
 async def post_warning(
-    kube: Kube, scaled_job: ScaledJob, reason: str, message: str, now: float
+    kube: Kube, scaled_job: ScaledJobSpec, reason: str, message: str, now: float
 ) -> None:
     namespace, name = scaled_job.key
     at = datetime.fromtimestamp(int(now), UTC)
     subject = {
         "apiVersion": "keda.sh/v1alpha1",
-        "kind": "ScaledJob",
+        "kind": "ScaledJobSpec",
         "namespace": namespace,
         "name": name,
     }
@@ -71,7 +72,7 @@ async def post_warning(
     await kube.send("POST", EVENTS.path(namespace), wire.Wire, event)
 
 
-async def mark_holder(kube: Kube, pod: Key, lease: str) -> None:
+async def label_leader(kube: Kube, pod: Key, lease: str) -> None:
     """Move the label that the Service selects to this pod. A dead holder cannot shed its own."""
     selector = {"labelSelector": f"{HOLDER_LABEL}={lease}"}
     page = await kube.send("GET", PODS.path(pod.namespace), wire.Page[wire.Object], params=selector)

@@ -5,7 +5,7 @@ from scaler.cluster.kube import AUTHENTICATIONS, CLUSTER_AUTHENTICATIONS, CONFIG
 from scaler.config.access import Secret
 from scaler.config.authentication import CLUSTER_WIDE, ValueRef, read_authentication
 from scaler.config.credentials import PARAMETERS, Grant
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.text import quoted
 
 
@@ -32,13 +32,13 @@ async def resolve(
         path = AUTHENTICATIONS.path(namespace, ref.name)
     found = await kube.get(path, _Authentication)
     if found is None:
-        raise Failure(Cause.NOT_FOUND, f"{label} does not exist")
+        raise Failure(ErrorKind.NOT_FOUND, f"{label} does not exist")
     try:
         given = read_authentication(found.spec)
     except ValueError as error:
-        raise Failure(Cause.UNFIT, f"{label}: {error}") from None
+        raise Failure(ErrorKind.UNFIT, f"{label}: {error}") from None
     parameters = {}
-    gap = Failure(Cause.UNFIT, f"{label} {given.unsupported}") if given.unsupported else None
+    gap = Failure(ErrorKind.UNFIT, f"{label} {given.unsupported}") if given.unsupported else None
     for name in PARAMETERS:
         try:
             if name in given.in_secrets:
@@ -48,9 +48,9 @@ async def resolve(
                     kube, namespace, given.in_config_maps[name]
                 )
         except Failure as failure:
-            if failure.cause.passing:
+            if failure.kind.is_transient:
                 raise
-            gap = Failure(failure.cause, f"{label}: {failure.message}")
+            gap = Failure(failure.kind, f"{label}: {failure.message}")
     return Grant(parameters, given.identity, gap)
 
 
@@ -70,4 +70,4 @@ async def _from_config_map(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
 
 def _missing(holder: str, key: str | None) -> Failure:
     what = "does not exist" if key is None else f"has no key {quoted(key)}"
-    return Failure(Cause.NOT_FOUND, f"the {holder} {what}")
+    return Failure(ErrorKind.NOT_FOUND, f"the {holder} {what}")

@@ -13,7 +13,7 @@ from scaler.cluster import wire
 from scaler.cluster.history_format import Unreadable, decode, encode
 from scaler.cluster.kube import CONFIG_MAPS, Kube, KubeError
 from scaler.failure import Failure
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 from scaler.plan.warm.history import History
 from scaler.text import quoted
 

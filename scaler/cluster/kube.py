@@ -18,7 +18,7 @@ import msgspec
 from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
 
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.proxy import proxy_for
 
 REQUEST_SECONDS = 5
@@ -57,7 +57,8 @@ class KubeError(Failure):
         hint = {403: "; the scaler's service account lacks that right"}.get(status, "")
         outcome = f"got HTTP {status}{hint}" if status else "got no usable answer"
         super().__init__(
-            Cause.UNFIT if status == 403 else Cause.UNAVAILABLE, f"Kubernetes: {what} {outcome}"
+            ErrorKind.UNFIT if status == 403 else ErrorKind.UNAVAILABLE,
+            f"Kubernetes: {what} {outcome}",
         )
         self.status = status
 
@@ -86,7 +87,7 @@ class Kube:
             # A parser's message can quote the file, tokens and all.
             why = str(error) if isinstance(error, ConfigError) else type(error).__name__
             source = kubeconfig or "the pod's service account"
-            raise Failure(Cause.UNFIT, f"cannot use {source}: {why}") from None
+            raise Failure(ErrorKind.UNFIT, f"cannot use {source}: {why}") from None
         self.namespace: str = config.namespace
         self._clients = [self._http]
 
@@ -105,7 +106,7 @@ class Kube:
 
     def check_may_write(self) -> None:
         if self._holds_lease and not self._holds_lease():
-            raise Failure(Cause.UNAVAILABLE, "this replica no longer holds the Lease")
+            raise Failure(ErrorKind.UNAVAILABLE, "this replica no longer holds the Lease")
 
     async def time(self) -> float:
         """By the API server's clock, to a second."""

@@ -12,7 +12,7 @@ import structlog
 from scaler.clock import Clock
 from scaler.cluster import wire
 from scaler.cluster.kube import LEASES, Kube, KubeError
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 
 DURATION_SECONDS = 10
 TRUSTED_SECONDS = 7
@@ -43,7 +43,7 @@ class Lease:
         self._seen_at = 0.0
         self._trusted_until = 0.0
         self._complaint: str | None = None
-        self.had_holder = False
+        self.had_leader = False
         """Whether anybody may have answered before this process took it."""
 
     @property
@@ -83,7 +83,7 @@ class Lease:
                 await self._kube.get(LEASES.path(*self._key), _Lease) if read_first else self._seen
             )
             if read_first and lease is not None:
-                self.had_holder = True
+                self.had_leader = True
                 if lease != self._seen:
                     self._seen, self._seen_at = lease, self._clock.now()
             # A Lease that somebody deletes still has its holder for a while.

@@ -6,7 +6,7 @@ A container's termination message is never read, as it can be the end of its log
 import re
 
 from scaler.cluster import wire
-from scaler.plan.fleet import Obstacle, PodEnd
+from scaler.plan.job import Obstacle, PodEnd
 from scaler.text import quoted
 
 _LONGEST = 400

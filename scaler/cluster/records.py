@@ -8,8 +8,9 @@ from msgspec import Struct
 from scaler.cluster import pod_reports, wire
 from scaler.cluster.requests import job_size, pod_requests, pods_at_once
 from scaler.config.keys import Signature, signature
-from scaler.plan.fleet import Crash, Deadline, Job, Key, Obstacle, PodEnd
+from scaler.plan.job import Crash, Deadline, Job, Obstacle, PodEnd
 from scaler.plan.policy import Resources
+from scaler.plan.scaled_job import Key
 
 _KEDAS_DEFAULT_MAXIMUM = 100
 _WINDOWS_HOST_LENGTH = 15
@@ -17,7 +18,7 @@ _DAY_SECONDS = 86_400
 _ABOUT_TO_FINISH = ("FailureTarget", "SuccessCriteriaMet")
 
 
-class Declared(Struct, frozen=True):
+class DeclaredTrigger(Struct, frozen=True):
     """An external trigger as its object states it."""
 
     metadata: Mapping[str, str]
@@ -25,7 +26,7 @@ class Declared(Struct, frozen=True):
     authentication: wire.AuthenticationRef | None
 
 
-class ScaledJob(Struct, frozen=True):
+class ScaledJobSpec(Struct, frozen=True):
     key: Key
     uid: str = ""
     generation: int = 1
@@ -35,7 +36,7 @@ class ScaledJob(Struct, frozen=True):
     paused: bool = False
     strategy: str = "default"
     size: Resources = {}
-    triggers: tuple[Declared, ...] = ()
+    triggers: tuple[DeclaredTrigger, ...] = ()
     has_built_in_trigger: bool = False
     built_in_pipelines: tuple[tuple[tuple[str, str], ...], ...] = ()
     """The metadata of its `azure-pipelines` triggers."""
@@ -88,15 +89,15 @@ class JobRecord(Struct, frozen=True, gc=False):
     """Of the last pod that has disappeared."""
 
 
-def declared(scaled: wire.Scaled) -> tuple[Declared, ...]:
+def declared(scaled: wire.Scaled) -> tuple[DeclaredTrigger, ...]:
     return tuple(
-        Declared(trigger.metadata, signature(trigger.metadata), trigger.authentication_ref)
+        DeclaredTrigger(trigger.metadata, signature(trigger.metadata), trigger.authentication_ref)
         for trigger in scaled.spec.triggers
         if trigger.type in ("external", "external-push")
     )
 
 
-def scaled_job(scaled: wire.Scaled) -> ScaledJob:
+def scaled_job(scaled: wire.Scaled) -> ScaledJobSpec:
     meta, spec = scaled.metadata, scaled.spec
     minimum, maximum = max(0, spec.min_replica_count), spec.max_replica_count
     if maximum is None:
@@ -105,7 +106,7 @@ def scaled_job(scaled: wire.Scaled) -> ScaledJob:
     paused, external = meta.annotations.paused, declared(scaled)
     pod = spec.job_target_ref.template.spec
     first_container = pod.containers[0].name if pod.containers else ""
-    return ScaledJob(
+    return ScaledJobSpec(
         key=Key(meta.namespace, meta.name),
         uid=meta.uid,
         generation=meta.generation,

@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 
 from scaler.cluster import wire
 from scaler.cluster.kube import CONFIG_MAPS, Kube, KubeError
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.backoff import Strikes
-from scaler.plan.fleet import Key
-from scaler.plan.upkeep.intents import Step
+from scaler.plan.removal.steps import Step
+from scaler.plan.scaled_job import Key
 
 FORMAT = 1
 DATA_KEY = "state.json"
@@ -21,7 +21,7 @@ DATA_KEY = "state.json"
 log = structlog.get_logger()
 
 
-class Kept(Struct, frozen=True, rename="camel", omit_defaults=True):
+class StoredScaledJob(Struct, frozen=True, rename="camel", omit_defaults=True):
     """One ScaledJob's wait and strikes."""
 
     uid: str
@@ -45,9 +45,9 @@ class Removal(Struct, frozen=True, rename="camel"):
     """An intent that was stored without a step may have got as far as any."""
 
 
-class State(Struct, frozen=True, rename="camel"):
+class StoredState(Struct, frozen=True, rename="camel"):
     format: Annotated[int, Meta(ge=1)]
-    scaled_jobs: dict[str, Kept] = {}
+    scaled_jobs: dict[str, StoredScaledJob] = {}
     removals: tuple[Removal, ...] = ()
 
 
@@ -59,12 +59,12 @@ class _ConfigMap(wire.Object, frozen=True):
     data: dict[str, str] = {}
 
 
-def decode_state(text: str) -> State:
+def decode_state(text: str) -> StoredState:
     try:
         found = msgspec.json.decode(text, type=_Version).format
         if found > FORMAT:
             raise ValueError(f"has format {found}, and this version reads up to {FORMAT}")
-        return msgspec.json.decode(text, type=State)
+        return msgspec.json.decode(text, type=StoredState)
     except msgspec.DecodeError as error:
         raise ValueError(f"is damaged ({error})") from None
 
@@ -78,7 +78,7 @@ class Store:
         self._version: str | None = None
         self._lock = asyncio.Lock()
         self._must_read = True
-        self.state = State(FORMAT)
+        self.state = StoredState(FORMAT)
         self.reads = 0
         """How often `state` was taken from the cluster, where another may have written it."""
         self.problem: str | None = None
@@ -89,7 +89,7 @@ class Store:
         try:
             found = await self._kube.get(CONFIG_MAPS.path(*self._key), _ConfigMap)
             text = found.data.get(DATA_KEY, "") if found and found.data else None
-            self.state = State(FORMAT) if text is None else decode_state(text)
+            self.state = StoredState(FORMAT) if text is None else decode_state(text)
         except KubeError as error:
             problem = f"the ConfigMap {self._key} cannot be read, {loss}: {error.message}"
             if problem != self.problem:
@@ -105,16 +105,16 @@ class Store:
         self._must_read, self.problem, self.reads = False, None, self.reads + 1
         return True
 
-    async def update(self, change: Callable[[State], State]) -> None:
+    async def update(self, change: Callable[[StoredState], StoredState]) -> None:
         """`change` gets the state as it is stored, which a conflict may just have had read again."""
         async with self._lock:
             if self._must_read and not await self.load():
-                raise Failure(Cause.UNFIT, self.problem or "")
+                raise Failure(ErrorKind.UNFIT, self.problem or "")
             state = change(self.state)
             if state != self.state:
                 await self._write(state)
 
-    async def _write(self, state: State) -> None:
+    async def _write(self, state: StoredState) -> None:
         meta = {"name": self._key.name, "resourceVersion": self._version}
         body = {"metadata": meta, "data": {DATA_KEY: msgspec.json.encode(state).decode()}}
         method, name = ("PATCH", self._key.name) if self._version else ("POST", None)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from scaler.clock import Clock
 from scaler.cluster import records, wire
-from scaler.cluster.records import JobRecord, PodRecord, ScaledJob
-from scaler.plan.fleet import Job, Key, PodEnd
+from scaler.cluster.records import JobRecord, PodRecord, ScaledJobSpec
+from scaler.plan.job import Job, PodEnd
+from scaler.plan.scaled_job import Key
 
 FINISHED_SECONDS = 300
 """A finished Job is remembered for this long or two polls, even if KEDA deletes it at once."""
@@ -23,7 +24,7 @@ class Jobs(NamedTuple):
 class View:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.scaled_jobs: dict[Key, ScaledJob] = {}
+        self.scaled_jobs: dict[Key, ScaledJobSpec] = {}
         self.created: Counter[Key] = Counter()
         """A count of the Jobs that have appeared, by ScaledJob."""
         self.on_change: Callable[[Key], None] = lambda _: None

@@ -9,7 +9,7 @@ import structlog
 from scaler.clock import Clock
 from scaler.cluster import wire
 from scaler.cluster.kube import LIST_SECONDS, Kube, KubeError
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 
 PAGE_SIZE = 200
 _LONGEST_PAUSE = 5

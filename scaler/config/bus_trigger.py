@@ -8,7 +8,7 @@ from msgspec import Struct
 from scaler.config.access import BUS_SUFFIXES, BusAccess, bus_host, connection_string
 from scaler.config.fields import LARGEST_NUMBER, Fields
 from scaler.config.pattern import whole_name
-from scaler.plan.rules import Load, Rule
+from scaler.plan.settings import Load, TriggerSettings
 from scaler.text import quoted
 
 _NAME = re.compile(r"[\w$~-][\w.$~/-]{0,259}", re.ASCII)
@@ -32,7 +32,7 @@ class Entities(Struct, frozen=True):
 
 
 class BusSource(Struct, frozen=True):
-    rule: Rule
+    settings: TriggerSettings
     entities: Entities
     selects: Callable[[str], bool] | None
     operation: str
@@ -70,7 +70,7 @@ def read_bus(fields: Fields, *, resolved: bool) -> BusSource:
     )
     operation = fields.choice("operation", ("sum", "max", "avg")) or "sum"
     return BusSource(
-        rule=Rule(
+        settings=TriggerSettings(
             Load(
                 sessions or messages,
                 fields.whole("activationMessageCount", 0, least=-LARGEST_NUMBER),

@@ -8,7 +8,15 @@ from scaler.config.access import organization_of, organization_url
 from scaler.config.fields import LARGEST_NUMBER
 from scaler.config.quantity import quantity
 from scaler.config.section import Section
-from scaler.plan.policy import JOBS, ONE, Backoff, ParallelJobs, PriorityClass, Resources, Share
+from scaler.plan.policy import (
+    JOBS,
+    ONE,
+    BackoffSettings,
+    ParallelJobs,
+    PriorityClass,
+    Resources,
+    Share,
+)
 from scaler.text import printable, quoted
 
 Namespaces: TypeAlias = frozenset[str] | None
@@ -101,13 +109,13 @@ def read_classes(top: Section, users: dict[str, Namespaces]) -> dict[str, Priori
     return classes
 
 
-def read_backoff(top: Section) -> Backoff | None:
+def read_backoff(top: Section) -> BackoffSettings | None:
     if "backoff" not in top.trees:
         return None
-    entry, default = top.section("backoff", _BACKOFF_KEYS), Backoff()
+    entry, default = top.section("backoff", _BACKOFF_KEYS), BackoffSettings()
     entry.scalars(*_BACKOFF_KEYS)
     base = entry.whole("baseSeconds", default.base_seconds, least=1)
-    return Backoff(
+    return BackoffSettings(
         pods_ready_timeout_seconds=entry.whole(
             "podsReadyTimeoutSeconds", default.pods_ready_timeout_seconds, least=1
         ),

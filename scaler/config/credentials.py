@@ -25,7 +25,7 @@ from scaler.config.bus_trigger import BusSource, Entities
 from scaler.config.file import Config, Connection
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.text import quoted
 
 T = TypeVar("T")
@@ -46,8 +46,8 @@ def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> l
     """Why the trigger may not use the entries of the config file that it names."""
     named = {
         "connectionRef": trigger.connection,
-        "share": trigger.fleet.share,
-        "priorityClass": trigger.fleet.priority_class,
+        "share": trigger.scaled_job_settings.share,
+        "priorityClass": trigger.scaled_job_settings.priority_class,
     }
     refusals = (config.refusal(key, name, namespace) for key, name in named.items() if name)
     return [refusal for refusal in refusals if refusal]
@@ -57,11 +57,11 @@ def check_connection(source: BusSource | PipelinesSource, connection: Connection
     """Refuse a connection to the other service, or to another address than the trigger gives."""
     if isinstance(source, PipelinesSource):
         if connection.url is None:
-            raise Failure(Cause.INVALID, "connectionRef: is a Service Bus connection")
+            raise Failure(ErrorKind.INVALID, "connectionRef: is a Service Bus connection")
         if source.url not in (None, connection.url):
             raise _other_address("organizationURL")
     elif connection.url is not None:
-        raise Failure(Cause.INVALID, "connectionRef: is an Azure Pipelines connection")
+        raise Failure(ErrorKind.INVALID, "connectionRef: is an Azure Pipelines connection")
     elif connection.host and source.host not in (None, connection.host):
         raise _other_address("namespace")
 
@@ -72,12 +72,14 @@ def check_address(url: str, allowed_hosts: tuple[str, ...] | None, *, granted: b
     address = Address.of(urlsplit(url).netloc)
     host, is_azure = quoted(address.host), address.among(AZURE_HOSTS)
     if allowed_hosts is not None and not address.among(allowed_hosts):
-        raise Failure(Cause.FORBIDDEN, f"{host} is not in the server's allowedHosts")
+        raise Failure(ErrorKind.FORBIDDEN, f"{host} is not in the server's allowedHosts")
     if granted and is_azure and (address.port or not url.startswith("https:")):
-        raise Failure(Cause.FORBIDDEN, "a credential goes to Azure only over https, on port 443")
+        raise Failure(
+            ErrorKind.FORBIDDEN, "a credential goes to Azure only over https, on port 443"
+        )
     if granted and allowed_hosts is None and not is_azure:
         raise Failure(
-            Cause.FORBIDDEN,
+            ErrorKind.FORBIDDEN,
             "a TriggerAuthentication's credential goes only to Azure's own domains; "
             f"add {host} to the server's allowedHosts",
         )
@@ -118,7 +120,7 @@ def granted_access(
         if grant.identity and source.host:
             bus = BusAccess(source.host, grant.identity)
         elif grant.identity:
-            raise Failure(Cause.INVALID, "namespace: missing; workload identity needs it")
+            raise Failure(ErrorKind.INVALID, "namespace: missing; workload identity needs it")
         elif "connection" in grant.parameters:
             bus = _granted(grant, "connection", connection_string)
         else:
@@ -160,7 +162,7 @@ def credential_parameter(source: BusSource | PipelinesSource) -> str:
 def no_credential(source: BusSource | PipelinesSource) -> Failure:
     parameter = credential_parameter(source)
     return Failure(
-        Cause.UNAUTHENTICATED,
+        ErrorKind.UNAUTHENTICATED,
         "no credential: KEDA does not forward a TriggerAuthentication to an external scaler. Give "
         f"connectionRef; or {parameter}FromEnv, with a variable that the workload has; or run the "
         f"scaler with --trigger-authentication and an authenticationRef that gives {parameter}",
@@ -175,9 +177,9 @@ def _url(source: PipelinesSource, grant: Grant) -> str:
     if is_granted:
         return _granted(grant, "organizationURL", organization_url)
     if grant.gap:
-        raise grant.gap.again()
+        raise grant.gap.copy()
     raise Failure(
-        Cause.INVALID,
+        ErrorKind.INVALID,
         "organizationURL: missing; give it, or organizationURLFromEnv with a variable that the "
         "workload has, or connectionRef",
     )
@@ -188,7 +190,7 @@ def _within_entity_path(access: BusAccess, entities: Entities) -> BusAccess:
     path = (access.entity_path or "").lower().strip("/")
     if path and path not in (own if entities.topic else (entities.name,)):
         raise Failure(
-            Cause.INVALID,
+            ErrorKind.INVALID,
             f"the connection string's EntityPath names another entity, so it cannot read {entities}",
         )
     return access
@@ -202,11 +204,11 @@ def _parse(label: str, parse: Callable[[str], T], secret: Secret | None) -> T:
     try:
         return parse(secret.value if secret else "")
     except ValueError as error:
-        raise Failure(Cause.UNFIT, f"{label} {error}") from None
+        raise Failure(ErrorKind.UNFIT, f"{label} {error}") from None
 
 
 def _other_address(key: str) -> Failure:
     return Failure(
-        Cause.FORBIDDEN,
+        ErrorKind.FORBIDDEN,
         f"{key}: is not the address of the connectionRef, whose credential goes nowhere else",
     )

@@ -18,7 +18,7 @@ from scaler.config.capacity import (
 from scaler.config.fields import Problem, nearest
 from scaler.config.section import Section
 from scaler.config.yaml_nodes import YamlError, no_break_space
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.policy import Policy
 from scaler.text import quoted
 
@@ -72,14 +72,16 @@ class Config(Struct, frozen=True):
             return None
         if name in entries:
             why = f"{quoted(name)} does not admit the namespace {quoted(namespace or '')}"
-            return Failure(Cause.FORBIDDEN, f"{key}: {why}")
+            return Failure(ErrorKind.FORBIDDEN, f"{key}: {why}")
         meant = nearest(name, usable)
         hint = (
             f"did you mean {meant}?" if meant else f"valid here: {', '.join(usable[:20]) or 'none'}"
         )
         # People paste the credential itself into connectionRef.
         shown = "this name" if key == "connectionRef" else quoted(name)
-        return Failure(Cause.INVALID, f"{key}: {shown} is not in the server's config file; {hint}")
+        return Failure(
+            ErrorKind.INVALID, f"{key}: {shown} is not in the server's config file; {hint}"
+        )
 
 
 class InvalidConfig(Exception):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from scaler.config.fields import Fields, nearest
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.text import printable
 
 MAX_TRIGGERS = 200
@@ -111,9 +111,9 @@ def proper_key(typed: str) -> str | None:
 
 def check_size(metadata: Mapping[str, str]) -> None:
     if len(metadata) > MAX_KEYS:
-        raise Failure(Cause.INVALID, f"the metadata has more than {MAX_KEYS} keys")
+        raise Failure(ErrorKind.INVALID, f"the metadata has more than {MAX_KEYS} keys")
     if sum(len(key) + len(value) for key, value in metadata.items()) > MAX_CHARACTERS:
-        raise Failure(Cause.INVALID, f"the metadata is longer than {MAX_CHARACTERS} characters")
+        raise Failure(ErrorKind.INVALID, f"the metadata is longer than {MAX_CHARACTERS} characters")
 
 
 def read_keys(metadata: Mapping[str, str]) -> tuple[Fields, tuple[str, ...]]:

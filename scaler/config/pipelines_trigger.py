@@ -6,7 +6,7 @@ from matchers import Capability, EntryError, Matcher, Mode, parse_capabilities
 from scaler.config.access import Secret, organization_url, token
 from scaler.config.fields import LARGEST_NUMBER, Fields, entries
 from scaler.config.pattern import whole_name
-from scaler.plan.rules import Load, Rule
+from scaler.plan.settings import Load, TriggerSettings
 from scaler.text import quoted
 
 MAX_DEMANDS = 256
@@ -17,7 +17,7 @@ COMMA_ADVICE = (
 
 
 class PipelinesSource(Struct, frozen=True):
-    rule: Rule
+    settings: TriggerSettings
     pool: str | int
     """The pool's name in folded case, or its id."""
     pool_as_typed: str | int
@@ -34,7 +34,7 @@ def read_pipelines(fields: Fields, *, resolved: bool) -> PipelinesSource:
     if "clusters" in fields and "agentNamePattern" in fields:
         fields.reject("agentNamePattern", "cannot tell the agents of several clusters apart")
     matcher = _matcher(fields)
-    rule = Rule(
+    rule = TriggerSettings(
         load=Load(
             fields.whole("targetPipelinesQueueLength", 1, least=1),
             fields.whole("activationTargetPipelinesQueueLength", 0, least=-LARGEST_NUMBER),
@@ -51,7 +51,7 @@ def read_pipelines(fields: Fields, *, resolved: bool) -> PipelinesSource:
         url = fields.parsed("organizationURLFromEnv", organization_url) if resolved else None
     pool = name or fields.whole("poolID", 0, least=1)
     return PipelinesSource(
-        rule=rule,
+        settings=rule,
         pool=name.casefold() if name else pool,
         pool_as_typed=pool,
         url=url,

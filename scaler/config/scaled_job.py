@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from scaler.config.keys import MAX_TRIGGERS, Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
-from scaler.plan.rules import FleetRule, Rule, joint_load
+from scaler.plan.settings import ScaledJobSettings, TriggerSettings, joint_load
 from scaler.text import quoted
 
 CLUSTER_KEYS = ("share", "clusters")
@@ -28,11 +28,11 @@ _FLEET_KEYS = {
 ADDING_STRATEGIES = ("accurate", "custom", "eager")
 
 
-def fleet_rule(triggers: Sequence[Trigger]) -> FleetRule:
+def merged_settings(triggers: Sequence[Trigger]) -> ScaledJobSettings:
     """Each setting from the first trigger that states it."""
-    return FleetRule(
+    return ScaledJobSettings(
         **{
-            field: getattr(trigger.fleet, field)
+            field: getattr(trigger.scaled_job_settings, field)
             for trigger in reversed(triggers)
             for key, field in _FLEET_KEYS.items()
             if key in trigger.keys
@@ -57,31 +57,46 @@ def conflicts(
             "one calls; give each a triggerLabel of its own"
         )
     for key, field in _FLEET_KEYS.items():
-        if len({getattr(trigger.fleet, field) for trigger in triggers if key in trigger.keys}) > 1:
+        if (
+            len(
+                {
+                    getattr(trigger.scaled_job_settings, field)
+                    for trigger in triggers
+                    if key in trigger.keys
+                }
+            )
+            > 1
+        ):
             problems.append(f"{key}: holds for the whole ScaledJob, but its triggers disagree")
     return problems
 
 
 def cluster_refusal(trigger: Trigger, cluster_name: str | None) -> str | None:
-    clusters = trigger.source.rule.clusters
+    clusters = trigger.source.settings.clusters
     if not clusters or cluster_name in clusters:
         return None
     ours = f"is {quoted(cluster_name)}" if cluster_name else "is not set"
     return f"clusters: must list the server's --cluster-name, which {ours}"
 
 
-def stated_backlog(trigger: Trigger) -> Hashable:
+def stated_source(trigger: Trigger) -> Hashable:
     """What the trigger reads, as far as its keys tell."""
     source = trigger.source
     if isinstance(source, PipelinesSource):
         return source.pool, source.url, trigger.connection
     return (
-        (source.items, source.host, trigger.connection) if source.rule.shares_queue else id(trigger)
+        (source.items, source.host, trigger.connection)
+        if source.settings.shares_queue
+        else id(trigger)
     )
 
 
 def removal_warning(
-    rule: FleetRule, backlogs: Sequence[Hashable], *, may_delete: bool, has_foreign_trigger: bool
+    rule: ScaledJobSettings,
+    readings: Sequence[Hashable],
+    *,
+    may_delete: bool,
+    has_foreign_trigger: bool,
 ) -> str | None:
     """Why `idleTimeoutSeconds` is set and has no effect. The scaling goes on without it."""
     if rule.idle_timeout_seconds is None:
@@ -90,19 +105,19 @@ def removal_warning(
         why = "the server deletes nothing without --allow-job-deletion"
     elif has_foreign_trigger:
         why = "another scaler's trigger may have started any Job, and would start it again"
-    elif len(set(backlogs)) > 1:
+    elif len(set(readings)) > 1:
         why = "one idle agent proves nothing for a Job with other sources"
     else:
         return None
     return f"idleTimeoutSeconds: has no effect, as {why}"
 
 
-def pool_warnings(triggers: Sequence[Trigger], backlogs: Sequence[Hashable]) -> list[str]:
+def pool_warnings(triggers: Sequence[Trigger], readings: Sequence[Hashable]) -> list[str]:
     """A build in progress does not show which trigger it was for, so those of one pool act as one."""
-    rules: dict[Hashable, list[Rule]] = defaultdict(list)
+    rules: dict[Hashable, list[TriggerSettings]] = defaultdict(list)
     by_session = set()
-    for trigger, backlog in zip(triggers, backlogs, strict=True):
-        rules[backlog].append(trigger.source.rule)
+    for trigger, backlog in zip(triggers, readings, strict=True):
+        rules[backlog].append(trigger.source.settings)
         if "sessionCount" in trigger.keys:
             by_session.add(backlog)
     warnings = []

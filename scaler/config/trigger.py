@@ -11,11 +11,11 @@ from scaler.config.file import Config
 from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, proper_key, read_keys
 from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
 from scaler.config.schedule import time_zone, warm_schedule
-from scaler.failure import Cause, Failure
-from scaler.plan.rules import FleetRule, WarmStrategy
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.settings import ScaledJobSettings, WarmStrategy
 from scaler.plan.warm.schedule import UTC
 
-_EXTRAS = {
+_OPTIONAL_KEYS = {
     "idleTimeoutSeconds": (),
     "manageAgents": (),
     "warmJobs": (),
@@ -29,19 +29,19 @@ _EXTRAS = {
 
 class Trigger(Struct, frozen=True):
     source: BusSource | PipelinesSource
-    fleet: FleetRule
+    scaled_job_settings: ScaledJobSettings
     minimum: int
     connection: str | None
     keys: frozenset[str]
     """The known keys that are set."""
     unknown_keys: tuple[str, ...]
-    wrong_extras: tuple[str, ...] = ()
+    optional_key_problems: tuple[str, ...] = ()
     """The mistakes in keys that were left out for that."""
 
 
 class InvalidTrigger(Failure):
     def __init__(self, problems: list[Problem]) -> None:
-        super().__init__(Cause.INVALID, "\n".join(map(str, problems)))
+        super().__init__(ErrorKind.INVALID, "\n".join(map(str, problems)))
         self.problems = problems
         self.wrong_keys = frozenset(problem.key for problem in problems)
 
@@ -54,33 +54,36 @@ def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trig
     check_size(metadata)
     fields, unknown = read_keys(metadata)
     source = _source(fields, resolved=resolved)
-    fleet = _fleet(fields)
+    scaled_job_settings = _scaled_job_settings(fields)
     minimum = fields.whole("minReplicaCount", 0)
     if source is None or fields.problems:
         raise InvalidTrigger(fields.problems)
     connection = fields.text("connectionRef")
-    return Trigger(source, fleet, minimum, connection, frozenset(fields.values), unknown)
+    return Trigger(
+        source, scaled_job_settings, minimum, connection, frozenset(fields.values), unknown
+    )
 
 
-def parse_without_wrong_extras(metadata: Mapping[str, str], *, resolved: bool) -> Trigger:
+def parse_ignoring_bad_optional_keys(metadata: Mapping[str, str], *, resolved: bool) -> Trigger:
     """A mistake in warmth, removal or upkeep costs that extra, and not the builds."""
     try:
         return parse_trigger(metadata, resolved=resolved)
     except InvalidTrigger as invalid:
         wrong = invalid.wrong_keys
-        if not wrong <= _EXTRAS.keys():
+        if not wrong <= _OPTIONAL_KEYS.keys():
             raise
-        wrong = wrong.union(*(_EXTRAS[key] for key in wrong))
+        wrong = wrong.union(*(_OPTIONAL_KEYS[key] for key in wrong))
         rest = {key: value for key, value in metadata.items() if proper_key(key) not in wrong}
         return replace(
-            parse_trigger(rest, resolved=resolved), wrong_extras=tuple(map(str, invalid.problems))
+            parse_trigger(rest, resolved=resolved),
+            optional_key_problems=tuple(map(str, invalid.problems)),
         )
 
 
 def charged_share(metadata: Mapping[str, str], namespace: str, config: Config) -> str | None:
     """The share that a trigger's Jobs hold room in, even while its other keys are wrong."""
     stated = [item for item in metadata.items() if item[0].strip().casefold() == "share"]
-    share = _fleet(read_keys(dict(stated[:1]))[0]).share
+    share = _scaled_job_settings(read_keys(dict(stated[:1]))[0]).share
     return share if share and config.refusal("share", share, namespace) is None else None
 
 
@@ -106,10 +109,10 @@ def _source(fields: Fields, *, resolved: bool) -> BusSource | PipelinesSource | 
     return read_bus(fields, resolved=resolved)
 
 
-def _fleet(fields: Fields) -> FleetRule:
+def _scaled_job_settings(fields: Fields) -> ScaledJobSettings:
     strategy = fields.choice("warmStrategy", tuple(WarmStrategy))
     steps = [step.strip() for step in fields.values.get("share", "").split("/")]
-    return FleetRule(
+    return ScaledJobSettings(
         warm_strategy=WarmStrategy(strategy or WarmStrategy.BUFFER),
         warm_jobs=fields.whole("warmJobs", 0),
         schedule=fields.parsed("warmSchedule", warm_schedule) or (),

@@ -13,11 +13,11 @@ from scaler.control.leader import Leader
 from scaler.control.reader import Reader
 from scaler.control.registry import KnownScaledJob, KnownTrigger
 from scaler.control.settings import Settings
-from scaler.failure import Cause, Failure
-from scaler.plan.alone import decide_alone
-from scaler.plan.backlog import Backlog
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.decision import Decision
+from scaler.plan.reading import Reading
 from scaler.plan.scale_target import ScaleTarget
+from scaler.plan.without_cluster_state import decide_without_cluster_state
 from scaler.sources.azure import Azure
 from scaler.sources.clients import Clients
 from scaler.sources.shared import Freshness
@@ -101,12 +101,12 @@ class Scaler:
                     decision = await self._decide(call, binding=binding)
             except TimeoutError:
                 raise Failure(
-                    Cause.TIMEOUT, "Azure or the cluster did not answer in time"
+                    ErrorKind.TIMEOUT, "Azure or the cluster did not answer in time"
                 ) from None
         except Failure as failure:
             if call.failure is None or call.failure.message != failure.message:
                 log.warning("cannot answer", scaled_job=str(call.key), why=failure.message)
-            call.failure = failure.again()
+            call.failure = failure.copy()
             raise
         call.failure = None
         return Answer(decision.metric, decision.active) if decision else Answer(0, active=False)
@@ -123,21 +123,21 @@ class Scaler:
         try:
             await self._read_triggers(groups, scaled_job, trigger, call)
             if trigger.failure and not scaled_job.keeps_warm_through(trigger):
-                raise trigger.failure.again()
+                raise trigger.failure.copy()
             if seconds := groups.rest(call.key):
                 await self.clock.sleep(seconds)
             # Nothing is awaited from here on, so no other poll comes between a plan and its promise.
             if leader.groups_for(call.key) is not groups or not groups.registry.has(
                 scaled_job, trigger
             ):
-                raise Failure(Cause.UNAVAILABLE, "the ScaledJob changed during the call")
+                raise Failure(ErrorKind.UNAVAILABLE, "the ScaledJob changed during the call")
             outcome = groups.outcome(call.key)
             if outcome.error:
-                raise Failure(Cause.UNFIT, outcome.error)
+                raise Failure(ErrorKind.UNFIT, outcome.error)
             # While Azure is unavailable, only a call that can start a missing warm Job is answered.
             # All others fail, so that KEDA goes on reporting the outage.
-            if trigger.failure and outcome.decision.level <= len(outcome.seen.jobs):
-                raise trigger.failure.again()
+            if trigger.failure and outcome.decision.level <= len(outcome.observation.jobs):
+                raise trigger.failure.copy()
         except Failure:
             trigger.answered_at = None
             raise
@@ -159,10 +159,10 @@ class Scaler:
             try:
                 refusal = cluster_refusal(its_call.trigger, self.settings.cluster_name)
                 if problems := [*scaled_job.conflicts, *([refusal] if refusal else [])]:
-                    raise Failure(Cause.UNFIT, "\n".join(problems))
+                    raise Failure(ErrorKind.UNFIT, "\n".join(problems))
                 groups.record(scaled_job, trigger, await self._read(its_call))
             except Failure as failure:
-                groups.record(scaled_job, trigger, failure.again())
+                groups.record(scaled_job, trigger, failure.copy())
 
         if len(scaled_job.triggers) > 1 and scaled_job.reports(caller, self.clock.now()):
             others = [
@@ -174,28 +174,34 @@ class Scaler:
 
     async def _decide_alone(self, call: Call) -> Decision:
         trigger = call.trigger
-        if trigger.wrong_extras:
+        if trigger.optional_key_problems:
             # There is no ScaledJob to post a warning on, so only an error would reach the user.
-            raise Failure(Cause.INVALID, "\n".join(trigger.wrong_extras))
+            raise Failure(ErrorKind.INVALID, "\n".join(trigger.optional_key_problems))
         if misplaced := [key for key in CLUSTER_KEYS if key in trigger.keys]:
             why = (
                 "works only in a trigger of a ScaledJob that the server watches, and this call matches none"
                 if self.leader
                 else "needs a cluster view; run the server in a pod or with --kubeconfig"
             )
-            raise Failure(Cause.UNFIT, "\n".join(f"{key}: {why}" for key in misplaced))
+            raise Failure(ErrorKind.UNFIT, "\n".join(f"{key}: {why}" for key in misplaced))
         target = await self._scale_target(call)
         backlog, before = await self._read(call), call.alone
         if self.leader and self.leader.groups:
             self.leader.groups.record_alone(backlog)
-        if before and before[1] is backlog and not trigger.fleet.schedule:
+        if before and before[1] is backlog and not trigger.scaled_job_settings.schedule:
             return before[0]
-        rule = trigger.source.rule
+        rule = trigger.source.settings
         if target and not rule.workers:
             call.waits = self.calls.waits_of(call.key)
             call.waits.count(backlog, target, rule)
-        decision = decide_alone(
-            call.key.name, rule, trigger.fleet, trigger.minimum, backlog, self.clock.now(), target
+        decision = decide_without_cluster_state(
+            call.key.name,
+            rule,
+            trigger.scaled_job_settings,
+            trigger.minimum,
+            backlog,
+            self.clock.now(),
+            target,
         )
         log_decision(call.key, before[0] if before else None, decision)
         call.alone = (decision, backlog)
@@ -205,10 +211,10 @@ class Scaler:
         """Return what a call that matches no ScaledJob scales, or None if it may still be a ScaledJob's."""
         if self.leader is None or not self.leader.watched.covers(call.key.namespace):
             return None
-        if call.trigger.source.rule.workers:
+        if call.trigger.source.settings.workers:
             # Service Bus does not say who has a message, so the names of the pods are of no use.
             return ScaleTarget(call.key.name)
         return await self.leader.lookups.scale_target(call.key)
 
-    async def _read(self, call: Call) -> Backlog:
+    async def _read(self, call: Call) -> Reading:
         return await self.reader.read(call.id, call.trigger, call.caller)

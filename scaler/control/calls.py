@@ -11,15 +11,15 @@ from scaler.clock import Clock
 from scaler.config.credentials import entry_refusals
 from scaler.config.file import Config
 from scaler.config.keys import Signature, check_size, signature
-from scaler.config.trigger import Trigger, parse_without_wrong_extras
+from scaler.config.trigger import Trigger, parse_ignoring_bad_optional_keys
 from scaler.control.reader import TriggerId
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Backlog, BacklogId
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.decision import Decision
-from scaler.plan.fleet import Key
-from scaler.plan.rules import Rule
+from scaler.plan.reading import Reading, SourceId
 from scaler.plan.scale_target import ScaleTarget
+from scaler.plan.scaled_job import Key
 from scaler.plan.scaled_object_waits import BuildWaits, count_new_builds
+from scaler.plan.settings import TriggerSettings
 from scaler.recent import Recent
 from scaler.sources.shared import LATE_REPLY_SECONDS, Caller
 
@@ -39,9 +39,9 @@ class ObjectWaits:
     """The waits of one ScaledObject's builds. Its triggers share this, so each build counts once."""
 
     totals: BuildWaits | None = None
-    last_readings: dict[BacklogId, Backlog] = field(default_factory=dict)
+    last_readings: dict[SourceId, Reading] = field(default_factory=dict)
 
-    def count(self, pool: Backlog, target: ScaleTarget, rule: Rule) -> None:
+    def count(self, pool: Reading, target: ScaleTarget, rule: TriggerSettings) -> None:
         previous = self.last_readings.get(pool.id, pool)
         # Triggers with different credentials read a pool apart, so readings can come out of order.
         if pool.at >= previous.at:
@@ -63,7 +63,7 @@ class Call:
     """Set for a ScaledObject's trigger that reads a pool."""
     unconfirmed: tuple[Answer, float] | None = None
     """The answer to `GetMetrics`, and its time, until `IsActive` has followed."""
-    alone: tuple[Decision, Backlog] | None = None
+    alone: tuple[Decision, Reading] | None = None
     failure: Failure | None = None
     in_cluster: bool = False
     heard_at: float = 0
@@ -76,7 +76,7 @@ class Call:
     @property
     def trigger(self) -> Trigger:
         if isinstance(self.parsed, Failure):
-            raise self.parsed.again()
+            raise self.parsed.copy()
         return self.parsed
 
 
@@ -85,12 +85,14 @@ def admitted(
 ) -> Trigger | Failure:
     """The trigger, if it is valid and its namespace may use the entries that it names."""
     try:
-        trigger = parse_without_wrong_extras(metadata, resolved=resolved)
+        trigger = parse_ignoring_bad_optional_keys(metadata, resolved=resolved)
     except Failure as failure:
-        return failure.again()
+        return failure.copy()
     if refusals := entry_refusals(trigger, namespace, config):
-        barred = any(refusal.cause is Cause.FORBIDDEN for refusal in refusals)
-        return Failure(Cause.FORBIDDEN if barred else Cause.INVALID, "\n".join(map(str, refusals)))
+        barred = any(refusal.kind is ErrorKind.FORBIDDEN for refusal in refusals)
+        return Failure(
+            ErrorKind.FORBIDDEN if barred else ErrorKind.INVALID, "\n".join(map(str, refusals))
+        )
     return trigger
 
 
@@ -123,7 +125,7 @@ class Calls:
         check_size(metadata)
         if max(len(namespace), len(name)) > _LONGEST_NAME:
             raise Failure(
-                Cause.INVALID, f"a name or namespace is longer than {_LONGEST_NAME} characters"
+                ErrorKind.INVALID, f"a name or namespace is longer than {_LONGEST_NAME} characters"
             )
         parsed = admitted(metadata, namespace, self._config, resolved=True)
         if isinstance(parsed, Trigger) and parsed.unknown_keys:

@@ -10,17 +10,17 @@ from scaler.plan.account import waits
 from scaler.plan.account.incidents import Incident
 from scaler.plan.account.waits import Why
 from scaler.plan.assign.unmatched import unmatched
-from scaler.plan.backlog import Backlog, BacklogId, Waiting, build_label
-from scaler.plan.fleet import Key
+from scaler.plan.reading import Reading, SourceId, WaitingBuild, build_label
+from scaler.plan.scaled_job import Key
 
 MOST_LINES = 5
 
 
-def why_waiting(groups: Groups, key: Key) -> Iterator[tuple[Waiting, Why]]:
+def why_waiting(groups: Groups, key: Key) -> Iterator[tuple[WaitingBuild, Why]]:
     if outcome := groups.outcomes.get(key):
-        for part in outcome.assigned:
+        for part in outcome.assignments:
             if part.given_builds or part.unrunnable_builds:
-                pool = groups.planned(key)[part.backlog]
+                pool = groups.planned(key)[part.source]
                 yield from waits.why_waiting(outcome, part, pool)
 
 
@@ -29,7 +29,7 @@ def incidents(groups: Groups, key: Key) -> list[Incident]:
     return list(ledger.incidents(outcome)) if outcome and ledger else []
 
 
-def waiting_builds(whys: Iterator[tuple[Waiting, Why]]) -> tuple[BuildReport, ...]:
+def waiting_builds(whys: Iterator[tuple[WaitingBuild, Why]]) -> tuple[BuildReport, ...]:
     """The oldest for each cause."""
     return tuple(
         BuildReport(b.id, b.name, b.queued_at, why.text, pod=why.pod, alike=count - 1)
@@ -54,8 +54,8 @@ def troubled_pods(found: Sequence[Incident]) -> tuple[PodReport, ...]:
 
 
 def unmatched_builds(
-    pools: Iterable[tuple[Backlog, Sequence[PoolTrigger]]],
-) -> Iterator[tuple[BacklogId, list[Unmatched]]]:
+    pools: Iterable[tuple[Reading, Sequence[PoolTrigger]]],
+) -> Iterator[tuple[SourceId, list[Unmatched]]]:
     """Yield, for one pool after another, the waiting builds that none of its triggers matches."""
     for pool, triggers in pools:
         entries = [
@@ -65,6 +65,6 @@ def unmatched_builds(
                 why=why,
                 label=build_label(items.builds[0]),
             )
-            for items, why in unmatched(pool, [trigger.rule.matcher for trigger in triggers])
+            for items, why in unmatched(pool, [trigger.settings.matcher for trigger in triggers])
         ]
         yield pool.id, entries

@@ -10,7 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.cluster.store import State, Store
+from scaler.cluster.store import Store, StoredState
 from scaler.cluster.watched import Watched
 from scaler.control.calls import Call
 from scaler.control.last_plan import LastPlan, Part, rest_until
@@ -20,15 +20,15 @@ from scaler.control.news import News
 from scaler.control.registry import KnownScaledJob, KnownTrigger, Registry
 from scaler.control.settings import Settings
 from scaler.control.snapshots import Snapshots
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.account.ledger import account
-from scaler.plan.backlog import Backlog, BacklogId, PoolId
 from scaler.plan.budget.allot import ShareUse
-from scaler.plan.cycle import Outcome, Outcomes, plan
+from scaler.plan.cycle import GroupPlan, ScaledJobPlan, plan
 from scaler.plan.deadlines import LONGEST_SECONDS
 from scaler.plan.decision import Decision
-from scaler.plan.fleet import Key
 from scaler.plan.memory import Memory
+from scaler.plan.reading import PoolId, Reading, SourceId
+from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.warm.history import History
 
@@ -58,7 +58,7 @@ class Groups:
         self._snapshots = Snapshots(settings, self.registry, watched, store, admit_from)
         self.memories = Memories(self.registry, store)
         self.news = News(self._policy)
-        self.outcomes: dict[Key, Outcome] = {}
+        self.outcomes: dict[Key, ScaledJobPlan] = {}
         for key in watched.view.scaled_jobs:
             self.changed(key)
         watched.view.on_change = self.changed
@@ -89,14 +89,14 @@ class Groups:
             self._invalidate(
                 [call.key, *self._links.sharing(self._links.update(call.key, scaled_job))]
             )
-        elif is_first and scaled_job.rule.share:
+        elif is_first and scaled_job.settings.share:
             # Its claim was a guess until now.
             self._invalidate([call.key])
         elif is_first:
             self._expire(call.key)
 
     def record(
-        self, scaled_job: KnownScaledJob, trigger: KnownTrigger, read: Backlog | Failure
+        self, scaled_job: KnownScaledJob, trigger: KnownTrigger, read: Reading | Failure
     ) -> None:
         """Take in a trigger's reading, or why it has none."""
         key, before, failed = scaled_job.spec.key, trigger.reading, trigger.failure
@@ -124,7 +124,7 @@ class Groups:
         elif last := self._last.get(key):
             last.take_in(key, read)
 
-    def record_alone(self, read: Backlog) -> None:
+    def record_alone(self, read: Reading) -> None:
         """A ScaledObject's pool has no Jobs here, but its builds use parallel jobs too."""
         if isinstance(read.id, PoolId) and read.id.organization in self._policy.organizations:
             pools = self._snapshots.read_alone
@@ -138,14 +138,14 @@ class Groups:
             scaled_job.review()
             self._invalidate([scaled_job.spec.key])
 
-    def planned(self, key: Key) -> Mapping[BacklogId, Backlog]:
+    def planned(self, key: Key) -> Mapping[SourceId, Reading]:
         """The readings of the ScaledJob's last plan, or later ones that say the same."""
-        return self._last[key].part_of[key].backlogs
+        return self._last[key].part_of[key].readings
 
     def rest(self, key: Key) -> float:
         return self._last[key].rest(self._clock.now()) if key in self._last else 0
 
-    def outcome(self, key: Key) -> Outcome:
+    def outcome(self, key: Key) -> ScaledJobPlan:
         if self._removals != self._store.state.removals:
             self._removals = self._store.state.removals
             self._invalidate(self._last)
@@ -153,7 +153,7 @@ class Groups:
         if last is None or not last.holds(self.registry.scaled_jobs, self._clock.now()):
             last = self._plan(self._links.parts(key))
         if last.failure:
-            raise last.failure.again()
+            raise last.failure.copy()
         return self.outcomes[key]
 
     def failure(self, key: Key) -> Failure | None:
@@ -162,11 +162,11 @@ class Groups:
 
     def promise(self, key: Key, answer: Decision) -> None:
         """The plan has counted on these Jobs already, so it need not be made again at once."""
-        memory, existing = self.memories.fleets[key], len(self._view.jobs(key).unfinished)
+        memory, existing = self.memories.scaled_jobs[key], len(self._view.jobs(key).unfinished)
         created, now = self._view.created[key], self._clock.now()
-        promises = memory.promises.after(answer, existing, created, now)
-        self.memories.fleets[key] = replace(memory, promises=promises)
-        if promises.are_open(existing, created, now):
+        expectations = memory.expectations.after(answer, existing, created, now)
+        self.memories.scaled_jobs[key] = replace(memory, expectations=expectations)
+        if expectations.are_open(existing, created, now):
             self._expire(key)
 
     def age(self, key: Key) -> float:
@@ -180,10 +180,10 @@ class Groups:
                 async with self._clock.timeout(at_most):
                     await self._planned.wait()
 
-    def oldest_without_build(self, pool: Backlog) -> float | None:
+    def oldest_without_build(self, pool: Reading) -> float | None:
         return self.registry.oldest_without_build(self._links.sharing(pool_links(pool)), pool)
 
-    def learns_from(self, pool: Backlog) -> bool:
+    def learns_from(self, pool: Reading) -> bool:
         """Return whether some ScaledJob learns its spares from the builds of this pool."""
         for key in self._links.sharing(pool_links(pool)):
             known = self.registry.scaled_jobs[key]
@@ -192,7 +192,7 @@ class Groups:
                 return True
         return False
 
-    def stored(self, state: State) -> State:
+    def stored(self, state: StoredState) -> StoredState:
         if self.memories.catch_up():
             self._invalidate(self._last)
         return self.memories.stored(state, self._watched.problems)
@@ -218,7 +218,7 @@ class Groups:
             if not self.failure(first):
                 log.exception("a plan failed unexpectedly", scaled_job=str(first))
             why = f"the scaler's plan failed with {type(error).__name__}; see its log"
-            failure = Failure(Cause.INTERNAL, why)
+            failure = Failure(ErrorKind.INTERNAL, why)
             parts = [self._snapshots.part(keys, now) for keys in group]
             for key in chain(*group):
                 self.outcomes.pop(key, None)
@@ -251,7 +251,9 @@ class Groups:
             kept = {k: part for k, part in kept.items() if outcomes.moved.isdisjoint(part.keys)}
         latest = min(now + LONGEST_SECONDS, self._snapshots.next_opening(now))
         for part in new:
-            part.holds_until = min(latest, *(outcomes.fleets[k].holds_until for k in part.keys))
+            part.holds_until = min(
+                latest, *(outcomes.scaled_jobs[k].holds_until for k in part.keys)
+            )
         self._keep(snapshot, outcomes, memory)
         return [*kept.values(), *new]
 
@@ -260,20 +262,20 @@ class Groups:
         known = self.registry.scaled_jobs
         return part if part and part.keys == keys and part.holds(known, now) else None
 
-    def _keep(self, snapshot: Snapshot, outcomes: Outcomes, memory: Memory) -> None:
-        for key, outcome in outcomes.fleets.items():
+    def _keep(self, snapshot: Snapshot, outcomes: GroupPlan, memory: Memory) -> None:
+        for key, outcome in outcomes.scaled_jobs.items():
             if (known := self.registry.scaled_jobs[key]).has_called:
-                strikes = memory.fleets[key].strikes
-                is_new = strikes != self.memories.fleets[key].strikes
+                strikes = memory.scaled_jobs[key].strikes
+                is_new = strikes != self.memories.scaled_jobs[key].strikes
                 self.news.tell(known, outcome.decision, strikes if is_new else None)
-        self.outcomes.update(outcomes.fleets)
+        self.outcomes.update(outcomes.scaled_jobs)
         self.memories.update(memory)
         self._shares.update((share.path, share) for share in outcomes.shares)
         ledgers = self.memories.ledgers
         try:
-            ledgers.update(account(snapshot, outcomes.fleets, ledgers))
+            ledgers.update(account(snapshot, outcomes.scaled_jobs, ledgers))
         except Exception:
-            first = min(outcomes.fleets, default="")
+            first = min(outcomes.scaled_jobs, default="")
             log.exception("the accounts failed unexpectedly", scaled_job=str(first))
 
     def _expire(self, key: Key) -> None:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from scaler.control.registry import KnownScaledJob
 from scaler.failure import Failure
-from scaler.plan.backlog import Backlog, BacklogId
-from scaler.plan.fleet import Key, silent_after
+from scaler.plan.reading import Reading, SourceId
+from scaler.plan.scaled_job import Key, silent_after
 
 PLAN_SECONDS = 1
 """Time alone causes no more than one plan in this long."""
@@ -29,7 +29,7 @@ class Part:
 
     keys: list[Key]
     made_at: float
-    backlogs: dict[BacklogId, Backlog]
+    readings: dict[SourceId, Reading]
     holds_until: float = 0
     """0 once anything in it has changed."""
 
@@ -80,10 +80,10 @@ class LastPlan:
         self.expire(key)
         self._valid = False
 
-    def take_in(self, key: Key, read: Backlog) -> None:
+    def take_in(self, key: Key, read: Reading) -> None:
         """A newer reading ends the plan if it differs in more than its time, or passes a deadline."""
         part = self.part_of[key]
-        planned = part.backlogs.get(read.id)
+        planned = part.readings.get(read.id)
         if planned is None:
             self.invalidate(key)
         elif planned.at < read.at:
@@ -91,6 +91,6 @@ class LastPlan:
             is_same = replace(read, at=planned.at, agents_at=agents_at) == planned
             if is_same and read.at < part.holds_until:
                 # The next callers then need not compare the two again.
-                part.backlogs[read.id] = read
+                part.readings[read.id] = read
             else:
                 self.invalidate(key)

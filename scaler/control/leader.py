@@ -16,19 +16,19 @@ from scaler.cluster.lease import Lease
 from scaler.cluster.store import Store
 from scaler.cluster.watched import Watched
 from scaler.control.calls import Calls
-from scaler.control.duties import events, housekeeping
-from scaler.control.duties.history_keeper import HistoryKeeper
-from scaler.control.duties.registrations import Registrations
-from scaler.control.duties.removals import Removals
-from scaler.control.duties.remover import Remover
 from scaler.control.groups import Groups
 from scaler.control.lookups import Lookups
 from scaler.control.reader import Reader, TriggerId
 from scaler.control.registry import KnownScaledJob, KnownTrigger
 from scaler.control.settings import Settings
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Backlog
-from scaler.plan.fleet import Key
+from scaler.control.tasks import events, housekeeping
+from scaler.control.tasks.history_keeper import HistoryKeeper
+from scaler.control.tasks.registrations import Registrations
+from scaler.control.tasks.removals import Removals
+from scaler.control.tasks.remover import Remover
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import Reading
+from scaler.plan.scaled_job import Key
 from scaler.supervise import supervise
 
 CLOCK_TOLERANCE_SECONDS = 10
@@ -62,7 +62,7 @@ class Leader:
     def groups_for(self, key: Key) -> Groups:
         problem = self.problem() or self.watched.problems.get(key.namespace)
         if problem or self.groups is None:
-            raise Failure(Cause.UNAVAILABLE, problem or "")
+            raise Failure(ErrorKind.UNAVAILABLE, problem or "")
         return self.groups
 
     async def find(self, caller: TriggerId) -> tuple[Groups, KnownScaledJob, KnownTrigger] | None:
@@ -79,10 +79,10 @@ class Leader:
         trigger = known.trigger(caller.signature) if known else None
         return (groups, known, trigger) if known and trigger else None
 
-    def oldest_without_build(self, pool: Backlog) -> float | None:
+    def oldest_without_build(self, pool: Reading) -> float | None:
         return self.groups.oldest_without_build(pool) if self.groups else None
 
-    def needs_finished_builds(self, pool: Backlog) -> bool:
+    def needs_finished_builds(self, pool: Reading) -> bool:
         return self.groups is not None and self.groups.learns_from(pool)
 
     def has_pod(self, name: str) -> bool:
@@ -142,7 +142,7 @@ class Leader:
         self.store = store = Store(kube, self._key)
         # If it cannot be read the scaling goes on, and every attempt to save tries again.
         await store.load()
-        groups = Groups(clock, settings, self.watched, store, took_over=self._lease.had_holder)
+        groups = Groups(clock, settings, self.watched, store, took_over=self._lease.had_leader)
         self._history_keeper.carry_over_to(groups)
         self.groups = groups
         remover = Remover(clock, kube, store, may_delete=settings.allow_job_deletion)

@@ -5,9 +5,9 @@ from collections.abc import Container, Hashable, Iterable
 
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.control.registry import KnownScaledJob
-from scaler.plan.backlog import Backlog, PoolId
-from scaler.plan.fleet import Key
 from scaler.plan.policy import Policy, budget_of
+from scaler.plan.reading import PoolId, Reading
+from scaler.plan.scaled_job import Key
 
 
 def budget_link(share: str) -> Hashable:
@@ -18,7 +18,7 @@ def organization_link(pool: PoolId) -> Hashable:
     return ("organization", pool.organization)
 
 
-def pool_links(backlog: Backlog | None) -> set[Hashable]:
+def pool_links(backlog: Reading | None) -> set[Hashable]:
     """A trigger names its pool by name or by id. A needless link costs only time."""
     if backlog is None or not isinstance(backlog.id, PoolId):
         return set()
@@ -83,12 +83,12 @@ class Links:
 
 
 def _links(known: KnownScaledJob, limited: Container[str]) -> set[Hashable]:
-    links = {budget_link(known.rule.share)} if known.rule.share else set()
+    links = {budget_link(known.settings.share)} if known.settings.share else set()
     for trigger in known.triggers:
         source = trigger.parsed and trigger.parsed.source
         if isinstance(source, PipelinesSource):
             links.add(source.pool)
-        elif source and source.rule.shares_queue:
+        elif source and source.settings.shares_queue:
             links.add(source.items)
         links |= pool_links(trigger.reading)
         pool = trigger.reading and trigger.reading.id

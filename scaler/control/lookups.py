@@ -3,14 +3,14 @@
 from scaler.clock import Clock
 from scaler.cluster import authentication, wire
 from scaler.cluster.kube import SCALED_JOBS, SCALED_OBJECTS, Kind, Kube
-from scaler.cluster.records import Declared, declared
+from scaler.cluster.records import DeclaredTrigger, declared
 from scaler.cluster.watched import Watched
 from scaler.config.credentials import Grant
 from scaler.config.keys import Signature
 from scaler.control.reader import TriggerId
-from scaler.failure import Cause, Failure
-from scaler.plan.fleet import Key
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.scale_target import ScaleTarget
+from scaler.plan.scaled_job import Key
 from scaler.sources.shared import Freshness, Shared
 
 _NAME = "the Kubernetes API server"
@@ -49,7 +49,8 @@ class Lookups:
         refs = {trigger.authentication for trigger in found}
         if len(refs) > 1:
             raise Failure(
-                Cause.UNFIT, "two triggers differ only in authenticationRef, which no call names"
+                ErrorKind.UNFIT,
+                "two triggers differ only in authenticationRef, which no call names",
             )
         ref = refs.pop() if refs else None
         return (await self._grants.get((caller.key.namespace, ref))).value if ref else Grant()
@@ -72,13 +73,13 @@ class Lookups:
     def _may_exist(self, key: Key) -> bool:
         return all(map(wire.NAME.fullmatch, key)) and self._watched.covers(key.namespace)
 
-    def _in_view(self, key: Key, signature: Signature) -> list[Declared]:
+    def _in_view(self, key: Key, signature: Signature) -> list[DeclaredTrigger]:
         spec = self._watched.view.scaled_jobs.get(key)
         return (
             [trigger for trigger in spec.triggers if trigger.signature == signature] if spec else []
         )
 
-    async def _live(self, kind: Kind, key: Key, signature: Signature) -> list[Declared]:
+    async def _live(self, kind: Kind, key: Key, signature: Signature) -> list[DeclaredTrigger]:
         found = await self._kube.get(kind.path(*key), wire.Scaled)
         return (
             [trigger for trigger in declared(found) if trigger.signature == signature]
@@ -93,9 +94,9 @@ class Lookups:
             if self._in_view(*caller):
                 return
             await self._clock.sleep(0.05)
-        raise Failure(Cause.UNAVAILABLE, "the cluster view does not show this ScaledJob yet")
+        raise Failure(ErrorKind.UNAVAILABLE, "the cluster view does not show this ScaledJob yet")
 
-    async def _in_scaled_object(self, caller: TriggerId) -> list[Declared]:
+    async def _in_scaled_object(self, caller: TriggerId) -> list[DeclaredTrigger]:
         return await self._live(SCALED_OBJECTS, *caller)
 
     async def _target_name(self, key: Key) -> str:

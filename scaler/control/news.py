@@ -3,20 +3,20 @@
 import asyncio
 from typing import NamedTuple
 
-from scaler.cluster.records import ScaledJob
+from scaler.cluster.records import ScaledJobSpec
 from scaler.control.calls import log_decision
 from scaler.control.registry import KnownScaledJob
 from scaler.plan import backoff
 from scaler.plan.backoff import Strikes
 from scaler.plan.decision import Decision
-from scaler.plan.fleet import Key
 from scaler.plan.policy import Policy
+from scaler.plan.scaled_job import Key
 
 
 class Event(NamedTuple):
     """A warning for `kubectl describe`."""
 
-    scaled_job: ScaledJob
+    scaled_job: ScaledJobSpec
     reason: str
     message: str
 

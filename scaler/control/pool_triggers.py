@@ -12,14 +12,14 @@ from typing import NamedTuple
 from scaler.control.calls import Call, current_calls
 from scaler.control.registry import Registry, names_pool, newest
 from scaler.failure import Failure
-from scaler.plan.backlog import Backlog, BacklogId, PoolId
-from scaler.plan.fleet import Key
-from scaler.plan.rules import Rule
+from scaler.plan.reading import PoolId, Reading, SourceId
+from scaler.plan.scaled_job import Key
+from scaler.plan.settings import TriggerSettings
 
 
 class PoolTrigger(NamedTuple):
     owner: Key
-    rule: Rule
+    settings: TriggerSettings
     failure: Failure | None = None
     is_alone: bool = False
     """Its calls are answered without a look at its Jobs, as those of a ScaledObject are."""
@@ -28,14 +28,14 @@ class PoolTrigger(NamedTuple):
 
 def pools_with_triggers(
     registry: Registry | None, calls: Iterable[Call], now: float
-) -> Iterator[tuple[Backlog, list[PoolTrigger]]]:
+) -> Iterator[tuple[Reading, list[PoolTrigger]]]:
     """Yield the newest reading of each pool that can be read. `calls` are those answered alone."""
     readings = []
-    by_pool: dict[BacklogId, list[PoolTrigger]] = defaultdict(list)
+    by_pool: dict[SourceId, list[PoolTrigger]] = defaultdict(list)
     for call in chain(*current_calls(calls).values()):
         if call.alone:
             _, reading = call.alone
-            rule = call.trigger.source.rule
+            rule = call.trigger.source.settings
             by_pool[reading.id].append(PoolTrigger(call.key, rule, call.failure, is_alone=True))
             readings += [] if call.failure else [reading]
 
@@ -45,7 +45,7 @@ def pools_with_triggers(
         for trigger in known.triggers:
             if trigger.parsed is None:
                 continue
-            entry = PoolTrigger(known.spec.key, trigger.parsed.source.rule, trigger.failure)
+            entry = PoolTrigger(known.spec.key, trigger.parsed.source.settings, trigger.failure)
             if trigger.reading:
                 by_pool[trigger.reading.id].append(entry)
             else:
@@ -61,7 +61,7 @@ def pools_with_triggers(
                 entry for known, trigger, entry in never_read if known.reads(trigger, pool)
             ]
             triggers += [
-                PoolTrigger(key, source.rule, is_built_in=True)
+                PoolTrigger(key, source.settings, is_built_in=True)
                 for key, sources in built_in.items()
                 for source in sources
                 if names_pool(source, source.url, pool)

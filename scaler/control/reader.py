@@ -21,9 +21,9 @@ from scaler.config.file import Config
 from scaler.config.keys import Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Backlog, PoolId
-from scaler.plan.fleet import Key
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import PoolId, Reading
+from scaler.plan.scaled_job import Key
 from scaler.sources.azure import Azure
 from scaler.sources.pipelines import Organization
 from scaler.sources.shared import Caller, Freshness, Shared
@@ -55,7 +55,7 @@ class Reader:
 
     async def read(
         self, whose: TriggerId, trigger: Trigger, caller: Caller | None = None
-    ) -> Backlog:
+    ) -> Reading:
         """With the first credential that works."""
         failures: list[Failure] = []
         for access in await self.accesses(whose, trigger):
@@ -65,14 +65,14 @@ class Reader:
             try:
                 backlog = await self._read(whose, trigger, access, caller)
             except Failure as failure:
-                failures.append(failure.again())
+                failures.append(failure.copy())
                 continue
             if not failures:
                 return backlog
             note = f"its FromEnv credential stands in for its authenticationRef: {failures[0]}"
             return replace(backlog, notes=(*backlog.notes, note))
         why = "\nits FromEnv credential fails too: ".join(dict.fromkeys(map(str, failures)))
-        raise Failure(failures[0].cause, why)
+        raise Failure(failures[0].kind, why)
 
     async def organization(
         self, whose: TriggerId, trigger: Trigger, pool: PoolId
@@ -99,7 +99,7 @@ class Reader:
                 except Failure as refusal:
                     failure = refusal
         if failure:
-            raise failure.again()
+            raise failure.copy()
         return None
 
     async def accesses(self, whose: TriggerId, trigger: Trigger) -> list[Access | Failure]:
@@ -113,18 +113,18 @@ class Reader:
         try:
             grant = await self._grants(whose) if self._grants else _NO_GRANT
         except Failure as failure:
-            grant = Grant(gap=failure.again())
+            grant = Grant(gap=failure.copy())
         found: list[Access | Failure | None] = []
         for make, otherwise in ((granted_access, grant.gap), (own_access, None)):
             try:
                 found.append(make(source, grant, self._config.allowed_hosts) or otherwise)
             except Failure as failure:
-                found.append(failure.again())
+                found.append(failure.copy())
         return [each for each in found if each] or [no_credential(source)]
 
     async def _read(
         self, whose: TriggerId, trigger: Trigger, access: Access, caller: Caller | None
-    ) -> Backlog:
+    ) -> Reading:
         match trigger.source, access:
             case PipelinesSource(pool_as_typed=pool), PipelinesAccess() as pipelines:
                 reading = await self.azure.organization(pipelines).read(pool, caller)
@@ -143,4 +143,4 @@ async def _read_secret(path: Path) -> Secret:
         why = (
             f"connectionRef: the file that the config names for it cannot be read: {error.strerror}"
         )
-        raise Failure(Cause.UNAVAILABLE, why) from None
+        raise Failure(ErrorKind.UNAVAILABLE, why) from None

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from scaler.cluster.records import Declared, ScaledJob
+from scaler.cluster.records import DeclaredTrigger, ScaledJobSpec
 from scaler.cluster.view import View
 from scaler.config.access import organization_of
 from scaler.config.bus_trigger import BusSource
@@ -15,18 +15,18 @@ from scaler.config.keys import FROM_ENV, MAX_TRIGGERS, Signature, proper_key
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.scaled_job import (
     conflicts,
-    fleet_rule,
+    merged_settings,
     pool_warnings,
     removal_warning,
-    stated_backlog,
+    stated_source,
 )
 from scaler.config.trigger import Trigger, charged_share, parse_trigger
 from scaler.control.calls import Call, admitted
 from scaler.control.settings import Settings
 from scaler.failure import Failure
-from scaler.plan.backlog import Backlog, BacklogId, PoolId, QueueId
-from scaler.plan.fleet import Fleet, Key, silent_after
-from scaler.plan.rules import Rule
+from scaler.plan.reading import PoolId, QueueId, Reading, SourceId
+from scaler.plan.scaled_job import Key, ScaledJob, silent_after
+from scaler.plan.settings import TriggerSettings
 
 _PARSED_UNASKED = 10
 """Further triggers are parsed when they call, one at a time, as a large pattern takes a while."""
@@ -36,10 +36,10 @@ _PARSED_UNASKED = 10
 class KnownTrigger:
     """One external trigger. Until it calls, the metadata that it declares stands in."""
 
-    declared: Declared
+    declared: DeclaredTrigger
     parsed: Trigger | None
     has_called: bool = False
-    reading: Backlog | None = None
+    reading: Reading | None = None
     """Its last good one."""
     failure: Failure | None = None
     answered_at: float | None = None
@@ -50,7 +50,7 @@ class KnownTrigger:
 
 
 class KnownScaledJob:
-    def __init__(self, spec: ScaledJob, settings: Settings, now: float) -> None:
+    def __init__(self, spec: ScaledJobSpec, settings: Settings, now: float) -> None:
         self._settings = settings
         self._environment: dict[str, str] = {}
         self.heard_at = now
@@ -60,7 +60,7 @@ class KnownScaledJob:
         self.upkeep_warnings: dict[PoolId, str | None] = {}
         self.declare(spec)
 
-    def declare(self, spec: ScaledJob) -> None:
+    def declare(self, spec: ScaledJobSpec) -> None:
         namespace, config = spec.key.namespace, self._settings.config
         before = self._by_signature
         self.spec, self.triggers, self.upkeep_warnings = spec, [], {}
@@ -82,19 +82,19 @@ class KnownScaledJob:
             each.declared.signature for each in self.triggers if each.parsed or is_too_many
         ]
         self.conflicts = conflicts(valid, signatures, self.spec.strategy)
-        self.rule = fleet_rule(valid)
-        self.manages_agents = any(each.source.rule.manage_agents for each in valid)
+        self.settings = merged_settings(valid)
+        self.manages_agents = any(each.source.settings.manage_agents for each in valid)
         for trigger in self.triggers:
-            if self.rule.share is None and trigger.parsed is None:
+            if self.settings.share is None and trigger.parsed is None:
                 metadata, config = trigger.declared.metadata, self._settings.config
                 share = charged_share(metadata, self.spec.key.namespace, config)
-                self.rule = replace(self.rule, share=share)
+                self.settings = replace(self.settings, share=share)
         self.review()
 
     def review(self) -> None:
         """Work out the warnings, which depend on who has called and on what they have read."""
         valid = [(each.parsed, each.reading) for each in self.triggers if each.parsed]
-        backlogs = [reading.id if reading else stated_backlog(parsed) for parsed, reading in valid]
+        readings = [reading.id if reading else stated_source(parsed) for parsed, reading in valid]
         ours = {each.address for each in self.triggers if each.has_called}
         foreign = self.spec.has_built_in_trigger or any(
             t.address not in ours for t in self.triggers
@@ -102,23 +102,23 @@ class KnownScaledJob:
         allowed = self._settings.allow_job_deletion
         self.may_remove = allowed and not foreign
         # Two triggers may name one pool in two ways, which only their readings show.
-        settled = backlogs if all(reading for _, reading in valid) else []
+        settled = readings if all(reading for _, reading in valid) else []
         removal = removal_warning(
-            self.rule, settled, may_delete=allowed, has_foreign_trigger=foreign
+            self.settings, settled, may_delete=allowed, has_foreign_trigger=foreign
         )
-        warnings = pool_warnings([parsed for parsed, _ in valid], backlogs)
-        warnings += [mistake for parsed, _ in valid for mistake in parsed.wrong_extras]
+        warnings = pool_warnings([parsed for parsed, _ in valid], readings)
+        warnings += [mistake for parsed, _ in valid for mistake in parsed.optional_key_problems]
         warnings += filter(None, self.upkeep_warnings.values())
         self.warnings = tuple([removal, *warnings] if removal else warnings) if ours else ()
 
     @property
     def learns(self) -> bool:
-        return self.rule.target_wait_seconds is not None
+        return self.settings.target_wait_seconds is not None
 
     @property
     def is_ours(self) -> bool:
         """An external trigger may be another scaler's."""
-        return self.has_called or bool(self.rule.share) or any(t.parsed for t in self.triggers)
+        return self.has_called or bool(self.settings.share) or any(t.parsed for t in self.triggers)
 
     def trigger(self, signature: Signature) -> KnownTrigger | None:
         return self._by_signature.get(signature)
@@ -154,13 +154,13 @@ class KnownScaledJob:
     def is_silent(self, now: float) -> bool:
         return not self.spec.paused and self._silent(self.heard_at, now)
 
-    def readings(self, now: float) -> list[Backlog]:
+    def readings(self, now: float) -> list[Reading]:
         """Those that its polls keep current. Any other would show builds that have long finished."""
         if self.spec.paused or self.is_silent(now):
             return []
         return [t.reading for t in self.triggers if t.reading and not t.failure]
 
-    def reads(self, trigger: KnownTrigger, backlog: Backlog) -> bool:
+    def reads(self, trigger: KnownTrigger, backlog: Reading) -> bool:
         """Until a trigger has a reading, it is taken to read any backlog that its keys fit."""
         if trigger.reading or trigger.parsed is None:
             return trigger.reading is not None and trigger.reading.id == backlog.id
@@ -169,12 +169,12 @@ class KnownScaledJob:
             case PipelinesSource() as source, PoolId():
                 url = source.url or (connection.url if connection else None)
                 return names_pool(source, url, backlog)
-            case BusSource() as bus, QueueId(host, items, None) if bus.rule.shares_queue:
+            case BusSource() as bus, QueueId(host, items, None) if bus.settings.shares_queue:
                 stated = (bus.access or connection or bus).host
                 return bus.items == items and stated in (None, host)
         return False
 
-    def counts_on(self, trigger: KnownTrigger, backlog: Backlog, now: float) -> bool:
+    def counts_on(self, trigger: KnownTrigger, backlog: Reading, now: float) -> bool:
         """Whether its Jobs may be relied on for the backlog's items, even if it can start no more."""
         if isinstance(backlog.id, PoolId):
             # The idle agents of a ScaledJob in error still take builds. One failing trigger adds none.
@@ -191,7 +191,7 @@ class KnownScaledJob:
     def is_waiting_for_azure(self) -> bool:
         """Whether all its triggers fail for a reason that may pass, such as an outage."""
         failures = [trigger.failure for trigger in self.triggers if trigger.parsed]
-        are_passing = all(failure and failure.cause.passing for failure in failures)
+        are_passing = all(failure and failure.kind.is_transient for failure in failures)
         return bool(failures) and are_passing and not self.conflicts
 
     def keeps_warm_through(self, trigger: KnownTrigger) -> bool:
@@ -252,38 +252,43 @@ class Registry:
         is_known = self.scaled_jobs.get(scaled_job.spec.key) is scaled_job
         return is_known and trigger in scaled_job.triggers
 
-    def fleet(
+    def scaled_job(
         self,
         key: Key,
-        backlogs: dict[BacklogId, Backlog],
+        readings: dict[SourceId, Reading],
         removing: frozenset[str],
         now: float,
         *,
         is_seen: bool,
-    ) -> Fleet:
+    ) -> ScaledJob:
         """Unless its namespace `is_seen`, its Jobs may be long gone, and must cover nothing."""
         known, jobs = self.scaled_jobs[key], self._view.jobs(key)
-        spec, valid = known.spec, [(t, t.parsed.source.rule) for t in known.triggers if t.parsed]
+        spec, valid = (
+            known.spec,
+            [(t, t.parsed.source.settings) for t in known.triggers if t.parsed],
+        )
         in_error = not is_seen or known.all_fail
-        rules: dict[BacklogId, tuple[Rule, ...]] = {}
+        rules: dict[SourceId, tuple[TriggerSettings, ...]] = {}
         for trigger, rule in valid if is_seen else ():
             if trigger.reading:
-                backlog = backlogs.get(trigger.reading.id)
+                backlog = readings.get(trigger.reading.id)
             else:
-                backlog = next((b for b in backlogs.values() if known.reads(trigger, b)), None)
+                backlog = next((b for b in readings.values() if known.reads(trigger, b)), None)
             if backlog and known.counts_on(trigger, backlog, now):
                 rules[backlog.id] = (*rules.get(backlog.id, ()), rule.for_reading(backlog))
         # An agent is idle only if its Job has no other source, so each trigger must show the one pool.
         one_pool = [len(own) for own in rules.values()] == [len(known.triggers)]
-        return Fleet(
+        return ScaledJob(
             key=key,
             generation=spec.generation,
             minimum=spec.minimum,
             maximum=spec.maximum,
             polling_interval=spec.polling_interval,
-            rule=known.rule if one_pool else replace(known.rule, idle_timeout_seconds=None),
+            settings=known.settings
+            if one_pool
+            else replace(known.settings, idle_timeout_seconds=None),
             size=spec.size,
-            rules=rules,
+            triggers=rules,
             workers=any(rule.workers for _, rule in valid),
             main_container=spec.main_container,
             shares_queue=any(rule.shares_queue for _, rule in valid),
@@ -300,7 +305,7 @@ class Registry:
             warnings=known.warnings,
         )
 
-    def oldest_without_build(self, keys: Collection[Key], pool: Backlog) -> float | None:
+    def oldest_without_build(self, keys: Collection[Key], pool: Reading) -> float | None:
         busy = {name for build in pool.running for name in (build.agent, build.host)}
         oldest = math.inf
         for key in keys:
@@ -314,7 +319,7 @@ class Registry:
         return None if math.isinf(oldest) else oldest
 
 
-def names_pool(source: PipelinesSource, url: str | None, pool: Backlog) -> bool:
+def names_pool(source: PipelinesSource, url: str | None, pool: Reading) -> bool:
     """Return whether a trigger's keys fit the pool. An organization that is not known fits any."""
     if not isinstance(pool.id, PoolId):
         return False
@@ -322,9 +327,9 @@ def names_pool(source: PipelinesSource, url: str | None, pool: Backlog) -> bool:
     return is_named and (url is None or organization_of(url) == pool.id.organization)
 
 
-def newest(readings: Iterable[Backlog]) -> dict[BacklogId, Backlog]:
+def newest(readings: Iterable[Reading]) -> dict[SourceId, Reading]:
     """Triggers with different credentials read a pool apart, but must share one picture of it."""
-    found: dict[BacklogId, Backlog] = {}
+    found: dict[SourceId, Reading] = {}
     for reading in readings:
         if reading.id not in found or found[reading.id].at < reading.at:
             found[reading.id] = reading

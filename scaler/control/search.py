@@ -10,25 +10,25 @@ from scaler.control.report import BuildReport, Unmatched
 from scaler.plan.account import waits
 from scaler.plan.account.incidents import Reason
 from scaler.plan.account.waits import Why
-from scaler.plan.backlog import Backlog, BacklogId, Running, Waiting
-from scaler.plan.fleet import Key
+from scaler.plan.reading import Reading, RunningBuild, SourceId, WaitingBuild
+from scaler.plan.scaled_job import Key
 from scaler.text import listed
 
 MOST_FOUND = 20
 
 
 class _Found(NamedTuple):
-    pool: Backlog
+    pool: Reading
     triggers: Sequence[PoolTrigger]
-    build: Waiting | Running
+    build: WaitingBuild | RunningBuild
     needs: Needs
 
 
 def find_builds(
     text: str,
     groups: Groups | None,
-    pools: Sequence[tuple[Backlog, Sequence[PoolTrigger]]],
-    unmatched: Mapping[BacklogId, Sequence[Unmatched]],
+    pools: Sequence[tuple[Reading, Sequence[PoolTrigger]]],
+    unmatched: Mapping[SourceId, Sequence[Unmatched]],
 ) -> tuple[tuple[BuildReport, ...], int]:
     """Return reports on the first builds that fit the text, and how many fit it in all."""
     found = _search(text, pools)
@@ -44,7 +44,7 @@ def find_builds(
     for entry in shown:
         build = entry.build
         from_plan = planned.get((entry.pool.id, build.id))
-        if isinstance(build, Running):
+        if isinstance(build, RunningBuild):
             offline = ", which is offline" if build.agent_offline else ""
             owner, why = from_plan or (None, Why(f"it runs on {build.agent}{offline}"))
         else:
@@ -56,7 +56,7 @@ def find_builds(
                 name=build.name,
                 queued_at=build.queued_at,
                 why=why.text,
-                assigned_at=build.assigned_at if isinstance(build, Running) else None,
+                assigned_at=build.assigned_at if isinstance(build, RunningBuild) else None,
                 scaled_job=str(owner) if owner else None,
                 pod=why.pod,
             )
@@ -64,7 +64,7 @@ def find_builds(
     return tuple(reports), len(found)
 
 
-def _search(text: str, pools: Sequence[tuple[Backlog, Sequence[PoolTrigger]]]) -> list[_Found]:
+def _search(text: str, pools: Sequence[tuple[Reading, Sequence[PoolTrigger]]]) -> list[_Found]:
     """Look for a request id or the id in a run's URL. If none fits, look in the builds' names."""
     builds = [
         _Found(pool, triggers, build, items.needs)
@@ -89,22 +89,22 @@ def _folded(name: str) -> str:
     return " ".join(name.replace("#", " ").casefold().split())
 
 
-def _ids(build: Waiting | Running) -> list[str]:
+def _ids(build: WaitingBuild | RunningBuild) -> list[str]:
     return [str(number) for number in (build.id, build.run_id) if number]
 
 
 def _from_the_plan(
-    groups: Groups, pools: set[BacklogId]
-) -> Iterator[tuple[tuple[BacklogId, int], tuple[Key, Why]]]:
+    groups: Groups, pools: set[SourceId]
+) -> Iterator[tuple[tuple[SourceId, int], tuple[Key, Why]]]:
     for key, outcome in groups.outcomes.items():
-        for part in outcome.assigned:
-            if part.backlog not in pools:
+        for part in outcome.assignments:
+            if part.source not in pools:
                 continue
-            pool = groups.planned(key)[part.backlog]
+            pool = groups.planned(key)[part.source]
             for build, why in waits.why_waiting(outcome, part, pool):
                 yield (pool.id, build.id), (key, why)
-            for job in outcome.seen.jobs:
-                tie = job.ties.get(pool.id)
+            for job in outcome.observation.jobs:
+                tie = job.in_pools.get(pool.id)
                 for running in tie.builds if tie else ():
                     pod = job.job.pods[0] if tie and tie.certain and job.job.pods else None
                     yield (pool.id, running.id), (key, Why(f"it runs on {running.agent}", pod))
@@ -119,7 +119,7 @@ def _why_it_waits(
     unmatched: Sequence[Unmatched],
     unparsed: Sequence[str],
 ) -> tuple[Key | None, Why]:
-    matching = [trigger for trigger in found.triggers if trigger.rule.matcher.fit(found.needs)]
+    matching = [trigger for trigger in found.triggers if trigger.settings.matcher.fit(found.needs)]
     built_in = [trigger for trigger in matching if trigger.is_built_in]
     if built_in and from_plan and from_plan[1].reason is Reason.NO_ROOM:
         # Ours starts no Job for it, as during a rollback, and the built-in trigger will.
@@ -146,7 +146,7 @@ def _why_it_waits(
         text = "it is left to KEDA's built-in trigger, and no agent has taken it yet"
     elif trigger.is_alone:
         text = "it counts towards the replicas, and no agent has taken it yet"
-    elif trigger.rule.clusters:
+    elif trigger.settings.clusters:
         text = "it is left to another cluster for now"
     else:
         text = "it has only just been seen, and the next poll will count it"

@@ -10,10 +10,10 @@ from scaler.cluster.watched import Watched
 from scaler.control.last_plan import Part
 from scaler.control.registry import Registry, newest
 from scaler.control.settings import Settings
-from scaler.plan.backlog import Backlog, PoolId
 from scaler.plan.budget.claims import Admission
-from scaler.plan.fleet import Key
 from scaler.plan.policy import budget_of
+from scaler.plan.reading import PoolId, Reading
+from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
 
 _ALONE_SECONDS = 90
@@ -35,31 +35,33 @@ class Snapshots:
         self._watched = watched
         self._store = store
         self._admit_from = admit_from
-        self.read_alone: dict[PoolId, Backlog] = {}
+        self.read_alone: dict[PoolId, Reading] = {}
         """Pools that have no Jobs here, but whose builds use parallel jobs too."""
 
     def part(self, keys: list[Key], now: float) -> Part:
         """With its readings as they are now, and not planned yet."""
         known = self._registry.scaled_jobs
-        backlogs = newest(reading for key in keys for reading in known[key].readings(now))
-        organizations = {pool.organization for pool in backlogs if isinstance(pool, PoolId)}
+        readings = newest(reading for key in keys for reading in known[key].readings(now))
+        organizations = {pool.organization for pool in readings if isinstance(pool, PoolId)}
         for pool, read in self.read_alone.items():
             if pool.organization in organizations and now - read.at < _ALONE_SECONDS:
-                backlogs.setdefault(pool, read)
-        return Part(keys, now, backlogs)
+                readings.setdefault(pool, read)
+        return Part(keys, now, readings)
 
     def of(self, parts: Sequence[Part], standing: Mapping[Key, Admission], now: float) -> Snapshot:
         removing = frozenset(removal.job_uid for removal in self._store.state.removals)
         unseen = self._watched.problems
-        fleets = tuple(
-            self._registry.fleet(
-                key, part.backlogs, removing, now, is_seen=key.namespace not in unseen
+        scaled_jobs = tuple(
+            self._registry.scaled_job(
+                key, part.readings, removing, now, is_seen=key.namespace not in unseen
             )
             for part in parts
             for key in part.keys
         )
-        backlogs = {name: read for part in parts for name, read in part.backlogs.items()}
-        return Snapshot(now, fleets, backlogs, self._policy, self._closed_budgets(now), standing)
+        readings = {name: read for part in parts for name, read in part.readings.items()}
+        return Snapshot(
+            now, scaled_jobs, readings, self._policy, self._closed_budgets(now), standing
+        )
 
     def next_opening(self, now: float) -> float:
         """When time alone will open the budgets."""

@@ -15,9 +15,9 @@ from scaler.control.registry import KnownScaledJob
 from scaler.control.report import Report, Status, Unmatched
 from scaler.control.search import find_builds
 from scaler.plan.account.incidents import WITHOUT_AGENT
-from scaler.plan.backlog import Backlog, BacklogId, PoolId
-from scaler.plan.fleet import Key
 from scaler.plan.policy import Policy
+from scaler.plan.reading import PoolId, Reading, SourceId
+from scaler.plan.scaled_job import Key
 from scaler.turns import all_in_turns
 
 _ENDED_SECONDS = 900
@@ -38,11 +38,11 @@ async def gather_status_in_turns(scaler: Scaler) -> Status:
     return _status(scaler, reports, dict(refused), None, scaler.clock.now())
 
 
-def unmatched_builds(scaler: Scaler) -> Iterator[tuple[BacklogId, list[Unmatched]]]:
+def unmatched_builds(scaler: Scaler) -> Iterator[tuple[SourceId, list[Unmatched]]]:
     return causes.unmatched_builds(_pools(scaler))
 
 
-def _pools(scaler: Scaler) -> Iterator[tuple[Backlog, list[PoolTrigger]]]:
+def _pools(scaler: Scaler) -> Iterator[tuple[Reading, list[PoolTrigger]]]:
     groups = scaler.leader.groups if scaler.leader else None
     _, calls = _callers(scaler)
     return pools_with_triggers(groups.registry if groups else None, calls, scaler.clock.now())
@@ -64,7 +64,7 @@ def _reports(scaler: Scaler, now: Callable[[], float]) -> Iterator[Report]:
 def _status(
     scaler: Scaler,
     reports: list[Report],
-    refused: dict[BacklogId, list[Unmatched]],
+    refused: dict[SourceId, list[Unmatched]],
     build: str | None,
     now: float,
 ) -> Status:
@@ -98,7 +98,7 @@ def _callers(scaler: Scaler) -> tuple[list[KnownScaledJob], list[Call]]:
     return known, [c for c in scaler.calls if not c.in_cluster and (c.alone or c.failure)]
 
 
-def _report(key: Key, readings: Sequence[Backlog], now: float) -> Report:
+def _report(key: Key, readings: Sequence[Reading], now: float) -> Report:
     return Report(
         namespace=key.namespace,
         name=key.name,
@@ -133,20 +133,22 @@ def _alone(calls: Sequence[Call], now: float, *, unwatched: bool) -> Report:
     )
 
 
-def _backlog_messages(readings: Iterable[tuple[Trigger, Backlog]]) -> int | None:
+def _backlog_messages(readings: Iterable[tuple[Trigger, Reading]]) -> int | None:
     """Messages that workers have locked count too, because a worker that hangs looks busy."""
-    counts: dict[BacklogId, int] = {}
+    counts: dict[SourceId, int] = {}
     for trigger, reading in readings:
         if not isinstance(reading.id, PoolId):
             messages = reading.messages or sum(items.count for items in reading.waiting)
             # Messages at or under the threshold are meant to wait.
-            counts[reading.id] = messages if messages > trigger.source.rule.load.threshold else 0
+            counts[reading.id] = (
+                messages if messages > trigger.source.settings.load.threshold else 0
+            )
     return sum(counts.values()) if counts else None
 
 
 def _in_cluster(groups: Groups, known: KnownScaledJob, policy: Policy, now: float) -> Report:
-    key, rule = known.spec.key, known.rule
-    outcome, memory = groups.outcomes.get(key), groups.memories.fleets[key]
+    key, rule = known.spec.key, known.settings
+    outcome, memory = groups.outcomes.get(key), groups.memories.scaled_jobs[key]
     errors = [trigger.failure.message for trigger in known.triggers if trigger.failure]
     errors += [failure.message] if (failure := groups.failure(key)) else []
     errors += [outcome.error] if outcome and outcome.error else []

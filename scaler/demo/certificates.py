@@ -24,7 +24,7 @@ class Pair(NamedTuple):
         return context
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder

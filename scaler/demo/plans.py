@@ -6,12 +6,12 @@ from matchers import Needs
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
 from scaler.demo.calls import Row
-from scaler.plan.backlog import Backlog, PoolId, QueueId, Waiting, classify, queued
 from scaler.plan.cycle import plan
-from scaler.plan.fleet import Fleet, Key
 from scaler.plan.memory import Memory
 from scaler.plan.policy import ONE
-from scaler.plan.rules import FleetRule, Rule
+from scaler.plan.reading import PoolId, QueueId, Reading, WaitingBuild, classify, queued
+from scaler.plan.scaled_job import Key, ScaledJob
+from scaler.plan.settings import ScaledJobSettings, TriggerSettings
 from scaler.plan.snapshot import Snapshot
 from scaler.replay import keda
 
@@ -25,17 +25,18 @@ _TREE = {
 
 def one_build_one_agent() -> list[Row]:
     triggers = {"plain": {}, "go": {"demands": "go"}, "gpu": {"demands": "gpu,cuda"}}
-    fleets = tuple(
-        Fleet(
-            Key("demo", name), rules={_POOL: (parse_trigger({"poolID": "1", **keys}).source.rule,)}
+    scaled_jobs = tuple(
+        ScaledJob(
+            Key("demo", name),
+            triggers={_POOL: (parse_trigger({"poolID": "1", **keys}).source.settings,)},
         )
         for name, keys in triggers.items()
     )
     rows = []
     for builds in (1, 4):
-        pool = Backlog(_POOL, 0, classify((Needs(), Waiting(0, n)) for n in range(builds)))
+        pool = Reading(_POOL, 0, classify((Needs(), WaitingBuild(0, n)) for n in range(builds)))
         counts = [keda.built_in_count([()] * builds, keys) for keys in triggers.values()]
-        ours = _new_jobs(Snapshot(0, fleets, {_POOL: pool}))
+        ours = _new_jobs(Snapshot(0, scaled_jobs, {_POOL: pool}))
         rows.append(
             Row(
                 f"{builds} waiting without demands, over plain, go and gpu", _built_in(counts), ours
@@ -49,25 +50,29 @@ def shared_budget() -> list[Row]:
         {"budgets": {"root": {"resources": {"cpu": "12"}, "shares": _TREE}}}
     ).policy
     count = 12
-    fleets = tuple(
-        Fleet(
+    scaled_jobs = tuple(
+        ScaledJob(
             Key("demo", name),
-            rule=FleetRule(share=share),
+            settings=ScaledJobSettings(share=share),
             size={"cpu": ONE},
-            rules={QueueId("", name, None): (Rule(workers=True),)},
+            triggers={QueueId("", name, None): (TriggerSettings(workers=True),)},
             workers=True,
         )
         for name, share in _SHARES.items()
     )
-    queues = {queue: Backlog(queue, 0, queued(count)) for fleet in fleets for queue in fleet.rules}
+    queues = {
+        queue: Reading(queue, 0, queued(count))
+        for scaled_job in scaled_jobs
+        for queue in scaled_job.triggers
+    }
     case = f"{count} messages each for alt/side, dev/big (weight 100), dev/little"
-    ours = _new_jobs(Snapshot(0, fleets, queues, policy))
-    return [Row(case, _built_in([count] * len(fleets)), ours)]
+    ours = _new_jobs(Snapshot(0, scaled_jobs, queues, policy))
+    return [Row(case, _built_in([count] * len(scaled_jobs)), ours)]
 
 
 def _new_jobs(snapshot: Snapshot) -> str:
-    outcomes = plan(snapshot, Memory())[0].fleets
-    decisions = [outcomes[fleet.key].decision for fleet in snapshot.fleets]
+    outcomes = plan(snapshot, Memory())[0].scaled_jobs
+    decisions = [outcomes[scaled_job.key].decision for scaled_job in snapshot.scaled_jobs]
     return _added(keda.Metric(decision.metric, decision.active) for decision in decisions)
 
 

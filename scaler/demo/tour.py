@@ -14,7 +14,7 @@ from scaler.api.server import Server, running
 from scaler.clock import Clock
 from scaler.control.settings import Settings
 from scaler.demo import calls, plans
-from scaler.demo.certificates import Authority
+from scaler.demo.certificates import CertificateAuthority
 from scaler.demo.pipelines import Pipelines
 from scaler.demo.service_bus import ServiceBus
 from scaler.table import table
@@ -31,7 +31,7 @@ async def tour(stop: asyncio.Event | None) -> None:
     """With an event, the servers stay up until it is set."""
     clock = Clock()
     with tempfile.TemporaryDirectory() as folder:
-        authority = Authority(Path(folder))
+        authority = CertificateAuthority(Path(folder))
         os.environ.update(
             SSL_CERT_FILE=str(authority.cert), no_proxy="127.0.0.1", NO_PROXY="127.0.0.1"
         )

@@ -44,7 +44,7 @@ def misfits(checked: Checked, ref: Reference | None, values: Values) -> Iterator
             Need("namespaces", namespace, Finding(where, "its namespace is not watched")), values
         ):
             yield found
-    clusters, name = checked.trigger.source.rule.clusters, str(values.get("clusterName") or "")
+    clusters, name = checked.trigger.source.settings.clusters, str(values.get("clusterName") or "")
     is_known = "clusters" not in checked.unjudged and not has_blank(name)
     if clusters and is_known and name.casefold() not in clusters:
         yield Finding(

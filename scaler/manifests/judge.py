@@ -15,10 +15,10 @@ from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.scaled_job import (
     CLUSTER_KEYS,
     conflicts,
-    fleet_rule,
+    merged_settings,
     pool_warnings,
     removal_warning,
-    stated_backlog,
+    stated_source,
 )
 from scaler.config.trigger import Trigger
 from scaler.failure import Failure
@@ -72,10 +72,10 @@ def judge(scaled: Object, config: Config | None) -> tuple[list[Checked], list[Fi
             Finding(where, why) for why in conflicts(triggers, signatures, scaled.strategy)
         ]
         findings += _scaled_job(where, scaled, triggers, config)
-        foreign, backlogs = len(ours) < len(scaled.triggers), list(map(stated_backlog, triggers))
-        findings += [warning(where, problem) for problem in pool_warnings(triggers, backlogs)]
-        rule = fleet_rule(triggers)
-        if why := removal_warning(rule, backlogs, may_delete=True, has_foreign_trigger=foreign):
+        foreign, readings = len(ours) < len(scaled.triggers), list(map(stated_source, triggers))
+        findings += [warning(where, problem) for problem in pool_warnings(triggers, readings)]
+        rule = merged_settings(triggers)
+        if why := removal_warning(rule, readings, may_delete=True, has_foreign_trigger=foreign):
             findings.append(warning(where, why))
         if foreign:
             why = "triggers: a foreign trigger's metric can win over ours, and obeys no budget"
@@ -147,7 +147,7 @@ def _trigger(checked: Checked, config: Config | None) -> Iterator[Finding]:
 def _scaled_job(
     where: str, scaled: Object, triggers: Sequence[Trigger], config: Config | None
 ) -> Iterator[Finding]:
-    rule = fleet_rule(triggers)
+    rule = merged_settings(triggers)
     if has_blank(scaled.strategy):
         yield skipped(where, "scalingStrategy.strategy: a value to be filled in is not judged")
     if scaled.rollout != "gradual":

@@ -7,7 +7,7 @@ import yaml
 
 from scaler.config.keys import LABEL, signature
 from scaler.config.scaled_job import ADDING_STRATEGIES, conflicts
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.manifests.blanks import parse_around_blanks
 from scaler.manifests.edits import Edits
 from scaler.manifests.files import File
@@ -47,7 +47,7 @@ def migrate(file: File, address: str) -> tuple[File, list[str]]:
     """The new file, and what a user should know of the change."""
     edits, objects = Edits(file), to_migrate(file)
     if problems := [f"{scaled}: {each}" for scaled in objects for each in _problems(scaled)]:
-        raise Failure(Cause.INVALID, "\n".join(problems))
+        raise Failure(ErrorKind.INVALID, "\n".join(problems))
     said = [_make_gradual(scaled, edits) for scaled in unprepared(file)]
     for scaled in objects:
         changes = [*_make_external(scaled, address, edits), *_remove_strategy(scaled, edits)]

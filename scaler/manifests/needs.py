@@ -85,7 +85,7 @@ def needs(
 ) -> Iterator[Need | Finding]:
     """A finding is of something that no value can mend."""
     where, trigger = checked.where, checked.trigger
-    if trigger.fleet.idle_timeout_seconds:
+    if trigger.scaled_job_settings.idle_timeout_seconds:
         why = "idleTimeoutSeconds: has no effect, as the server may delete no Job"
         yield Need("allowJobDeletion", None, warning(where, why))
     if not trigger.connection:

@@ -26,7 +26,7 @@ def cost_ties(checked: Sequence[Checked]) -> Iterator[Finding]:
         if entry.scaled.is_job and "cost" not in entry.unjudged:
             if isinstance(source, PipelinesSource):
                 rivals[source.pool].append(entry)
-            elif source.rule.shares_queue:
+            elif source.settings.shares_queue:
                 rivals[source.items].append(entry)
     for group in rivals.values():
         if len(group) > 1:
@@ -55,7 +55,7 @@ def _ties(group: list[Checked]) -> Iterator[Finding]:
 
 
 def _cost(entry: Checked) -> int:
-    return entry.trigger.source.rule.cost
+    return entry.trigger.source.settings.cost
 
 
 def _states_cost(*entries: Checked) -> bool:
@@ -93,7 +93,7 @@ def _are_rivals(left: Checked, right: Checked) -> bool:
         and all(
             a == b or not (a and b) for a, b in zip(addresses(left), addresses(right), strict=True)
         )
-        and _overlap(left.trigger.source.rule.matcher, right.trigger.source.rule.matcher)
+        and _overlap(left.trigger.source.settings.matcher, right.trigger.source.settings.matcher)
     )
 
 
@@ -111,7 +111,7 @@ def starved_classes(file: str, config: Config, checked: Sequence[Checked]) -> It
     classes = {"": PriorityClass(), **config.policy.priority_classes}
     shares: dict[str | None, set[str]] = defaultdict(set)
     for entry in checked:
-        rule = entry.trigger.fleet
+        rule = entry.trigger.scaled_job_settings
         if rule.share and (rule.priority_class or "") in classes:
             shares[rule.share].add(rule.priority_class or "")
     groups = shares.values() if checked else [set(config.policy.priority_classes)]

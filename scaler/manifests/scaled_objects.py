@@ -19,7 +19,7 @@ _WHEN = "on a server that does not watch this namespace"
 def unsafe_keys(checked: Checked) -> Iterator[Finding]:
     """These are errors wherever the server runs, so that a change to the server cannot end builds."""
     where = checked.where
-    rule = checked.trigger.source.rule
+    rule = checked.trigger.source.settings
     if checked.trigger.minimum > 0:
         yield Finding(
             where,
@@ -67,7 +67,7 @@ def taken_for_scaled_jobs(checked: Sequence[Checked]) -> Iterator[Finding]:
 
 def unrecognised_agents(checked: Checked) -> Iterator[Finding]:
     """Without the cluster, a busy agent counts only if its build matches or its name is stated."""
-    rule = checked.trigger.source.rule
+    rule = checked.trigger.source.settings
     counts_every_running_build = rule.matcher.mode in (Mode.ANY, Mode.PARENT)
     if checked.scaled.is_job or counts_every_running_build or rule.is_our_agent:
         return

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from scaler.plan.evidence.message_count import MessageCount
-from scaler.plan.fleet import Fleet
-from scaler.plan.policy import Backoff, Policy
-from scaler.plan.states import Cause, FailureKind, Observed
+from scaler.plan.policy import BackoffSettings, Policy
+from scaler.plan.scaled_job import ScaledJob
+from scaler.plan.states import Cause, FailureKind, ObservedJob
 from scaler.text import counted
 
 _MOST_DOUBLINGS = 32
@@ -30,8 +30,8 @@ class Strikes(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 def next_strikes(
-    fleet: Fleet,
-    jobs: Sequence[Observed],
+    scaled_job: ScaledJob,
+    jobs: Sequence[ObservedJob],
     strikes: Strikes | None,
     last_start_at: float,
     messages: MessageCount | None,
@@ -41,7 +41,7 @@ def next_strikes(
     """`jobs` are those of the present spec, including the recently finished ones."""
     if strikes and _has_recovered(strikes.failure, strikes.job_created_at, last_start_at, messages):
         strikes = None
-    if strikes and has_reached_limit(strikes, policy.pace):
+    if strikes and has_reached_limit(strikes, policy.backoff_or_default):
         return strikes
 
     # All Jobs that were created before the retry was due belong to the round that has had its strike.
@@ -55,10 +55,10 @@ def next_strikes(
             continue
         if verdict.failure is FailureKind.CRASH:
             # Without the backoff section, a crash only decides the order in a shared queue.
-            is_counted = policy.backoff is not None or fleet.shares_queue
+            is_counted = policy.backoff is not None or scaled_job.shares_queue
             if not is_counted or _others_may_start(jobs, verdict.failed_at):
                 continue
-        return _add_strike(strikes, observed, policy.pace, now)
+        return _add_strike(strikes, observed, policy.backoff_or_default, now)
     return strikes
 
 
@@ -77,7 +77,7 @@ def _has_recovered(
     return last_start_at >= job_created_at
 
 
-def _others_may_start(jobs: Sequence[Observed], crashed_at: float) -> bool:
+def _others_may_start(jobs: Sequence[ObservedJob], crashed_at: float) -> bool:
     """One bad message can crash one worker. The workers that were on their way then will tell."""
     return any(
         other.verdict.is_open and other.job.created_at <= crashed_at
@@ -86,7 +86,9 @@ def _others_may_start(jobs: Sequence[Observed], crashed_at: float) -> bool:
     )
 
 
-def _add_strike(strikes: Strikes | None, failed: Observed, rules: Backoff, now: float) -> Strikes:
+def _add_strike(
+    strikes: Strikes | None, failed: ObservedJob, rules: BackoffSettings, now: float
+) -> Strikes:
     count = strikes.count + 1 if strikes else 1
     period = min(rules.max_seconds, rules.base_seconds << min(count - 1, _MOST_DOUBLINGS))
 
@@ -104,7 +106,7 @@ def holds_jobs_back(strikes: Strikes, policy: Policy) -> bool:
     return strikes.failure is not FailureKind.NO_PROGRESS
 
 
-def has_reached_limit(strikes: Strikes, rules: Backoff) -> bool:
+def has_reached_limit(strikes: Strikes, rules: BackoffSettings) -> bool:
     if strikes.failure is FailureKind.NO_PROGRESS:
         return False
     return rules.limit_count is not None and strikes.count >= rules.limit_count
@@ -114,14 +116,14 @@ def announcement(strikes: Strikes, policy: Policy) -> str:
     """The text of the `BackOff` event."""
     if not holds_jobs_back(strikes, policy):
         return "Workers fail, so other ScaledJobs come first for its queue"
-    message = f"Jobs do not start: {describe(strikes, policy.pace)}"
-    if has_reached_limit(strikes, policy.pace):
+    message = f"Jobs do not start: {describe(strikes, policy.backoff_or_default)}"
+    if has_reached_limit(strikes, policy.backoff_or_default):
         return message
     period = strikes.trial_at - strikes.struck_at
     return f"{message}; the next retry comes in {period:.0f} s at the earliest"
 
 
-def describe(strikes: Strikes, rules: Backoff) -> str:
+def describe(strikes: Strikes, rules: BackoffSettings) -> str:
     failures = counted(strikes.count, "failed start")
     if has_reached_limit(strikes, rules):
         return f"off after {failures}, until its spec changes"

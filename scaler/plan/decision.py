@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from scaler.plan.rules import WarmStrategy
+from scaler.plan.settings import WarmStrategy
 from scaler.plan.warm.forecast import Spares
 from scaler.text import counted
 

@@ -2,31 +2,31 @@
 
 from collections.abc import Sequence
 
-from scaler.plan.assign.backlogs import Assigned
+from scaler.plan.assign.assignments import Assignment
 from scaler.plan.observe import Observation
-from scaler.plan.states import Cause, Observed, State
-from scaler.plan.upkeep.out_of_date import find_out_of_date
+from scaler.plan.removal.out_of_date import find_out_of_date
+from scaler.plan.states import Cause, ObservedJob, State
 from scaler.plan.want import Have
 
 
-def count_jobs(observation: Observation, assigned: Sequence[Assigned], now: float) -> Have:
-    fleet = observation.fleet
-    room = observation.room
+def count_jobs(observation: Observation, assigned: Sequence[Assignment], now: float) -> Have:
+    scaled_job = observation.scaled_job
+    room = observation.capacity
     dead = [job for job in observation.jobs if job.state in (State.SPENT, State.STUCK)]
-    if fleet.workers and not room.backoff:
+    if scaled_job.workers and not room.backoff:
         # Kubernetes retries a worker that has crashed. With no backoff to limit them, our own
         # retries on top of that would soon fill the ScaledJob.
         dead = [job for job in dead if job.cause is not Cause.RESTARTING]
-    stuck = [job for job in dead if job.state is State.STUCK and fleet.is_current(job.job)]
+    stuck = [job for job in dead if job.state is State.STUCK and scaled_job.is_current(job.job)]
 
     # Once an agent has been matched to its pod, we know that a pod without one is really stuck.
-    is_matching_proven = fleet.workers or observation.has_seen_agent
+    is_matching_proven = scaled_job.workers or observation.has_seen_agent
     stuck_maybe_healthy = len(stuck) if room.failing or not is_matching_proven else 0
 
     # When nodes are scarce, a pod starts whenever another one ends, which ends any backoff. So pods
     # that have timed out without a node are replaced only once the newest pod has got one.
     newest = max(observation.jobs + observation.finished, key=_created_at, default=None)
-    is_newest_on_its_way = room.promised > 0 or (
+    is_newest_on_its_way = room.expected_jobs > 0 or (
         newest is not None and newest.cause is Cause.PENDING
     )
     has_newest_timed_out = not is_newest_on_its_way and newest in stuck
@@ -48,9 +48,9 @@ def count_jobs(observation: Observation, assigned: Sequence[Assigned], now: floa
     )
 
 
-def unable_jobs(assigned: Sequence[Assigned]) -> set[str]:
+def unable_jobs(assigned: Sequence[Assignment]) -> set[str]:
     return {name for part in assigned for name in part.unable_jobs}
 
 
-def _created_at(observed: Observed) -> float:
+def _created_at(observed: ObservedJob) -> float:
     return observed.job.created_at

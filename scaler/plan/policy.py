@@ -38,7 +38,7 @@ class PriorityClass(Struct, frozen=True):
         return aged if self.maximum is None else min(self.maximum, aged)
 
 
-class Backoff(Struct, frozen=True):
+class BackoffSettings(Struct, frozen=True):
     pods_ready_timeout_seconds: int = 900
     base_seconds: int = 10
     max_seconds: int = 600
@@ -53,13 +53,13 @@ class ParallelJobs(Struct, frozen=True):
     start_ahead: int | None = None
 
 
-_DEFAULT_PACE = Backoff()
+_DEFAULT_PACE = BackoffSettings()
 
 
 class Policy(Struct, frozen=True):
     budgets: Mapping[str, Share] = {}
     priority_classes: Mapping[str, PriorityClass] = {}
-    backoff: Backoff | None = None
+    backoff: BackoffSettings | None = None
     cluster_name: str | None = None
     organizations: Mapping[str, ParallelJobs] = {}
     start_deadline_seconds: int | None = None
@@ -68,14 +68,14 @@ class Policy(Struct, frozen=True):
         return self.priority_classes[name] if name else PriorityClass()
 
     @property
-    def pace(self) -> Backoff:
+    def backoff_or_default(self) -> BackoffSettings:
         """Jobs get stuck, and agents back off, even without the config file's section."""
         return self.backoff or _DEFAULT_PACE
 
     @property
     def start_deadline(self) -> int:
         """How long work waits for one ScaledJob before the next one counts it too."""
-        default = min(START_DEADLINE_SECONDS, self.pace.pods_ready_timeout_seconds)
+        default = min(START_DEADLINE_SECONDS, self.backoff_or_default.pods_ready_timeout_seconds)
         return self.start_deadline_seconds or default
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from scaler.plan.assign.backlogs import Assigned
+from scaler.plan.assign.assignments import Assignment
 from scaler.plan.observe import Observation
-from scaler.plan.rules import Load
+from scaler.plan.removal.out_of_date import OutOfDate
+from scaler.plan.settings import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
-from scaler.plan.upkeep.out_of_date import OutOfDate
 from scaler.plan.want import Want
 from scaler.plan.warm.forecast import Spares
 from scaler.plan.warm.schedule import scheduled_jobs
@@ -22,43 +22,48 @@ def within_threshold(load: Load) -> str:
 
 def notes(
     seen: Observation,
-    assigned: Sequence[Assigned],
+    assigned: Sequence[Assignment],
     want: Want,
     spares: Spares | None,
     out_of_date: OutOfDate,
     snapshot: Snapshot,
 ) -> Iterator[str]:
-    fleet, room = seen.fleet, seen.room
-    yield from fleet.warnings
-    if room.why_none:
-        yield f"takes no new work: {room.why_none}"
-    if fleet.keeps_only_warm_jobs and want.goal > want.need:
+    scaled_job, room = seen.scaled_job, seen.capacity
+    yield from scaled_job.warnings
+    if room.unavailable_reason:
+        yield f"takes no new work: {room.unavailable_reason}"
+    if scaled_job.keeps_only_warm_jobs and want.goal > want.need:
         yield "Azure is unavailable, so only its warm Jobs are kept up"
-    if (jobs := scheduled_jobs(fleet.rule.schedule, fleet.rule.zone, snapshot.now)) is not None:
+    if (
+        jobs := scheduled_jobs(scaled_job.settings.schedule, scaled_job.settings.zone, snapshot.now)
+    ) is not None:
         yield f"a window of warmSchedule is open, for {counted(jobs, 'warm Job')}"
     if spares:
-        yield from _why_warm(spares, fleet.rule.target_wait_seconds or 0)
-    if want.goal > fleet.maximum:
-        yield f"capped by maxReplicaCount at {fleet.maximum}"
+        yield from _why_warm(spares, scaled_job.settings.target_wait_seconds or 0)
+    if want.goal > scaled_job.maximum:
+        yield f"capped by maxReplicaCount at {scaled_job.maximum}"
     if out_of_date.jobs:
         yield _about_out_of_date(out_of_date)
     if (replacements := want.wanted - want.goal - len(out_of_date.to_replace)) > 0:
         yield f"{counted(replacements, 'Job')} more, as some that exist can take no work"
-    if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= fleet.maximum - 1:
+    if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= scaled_job.maximum - 1:
         yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
     if room.backoff and want.level >= want.wanted:
         # Otherwise Jobs are held back, and the summary gives this reason.
         yield room.backoff.reason
-    if room.failing and not fleet.workers:
+    if room.failing and not scaled_job.workers:
         yield "other ScaledJobs come first for its builds, until one of its Jobs starts"
-    elif room.failing and fleet.shares_queue:
+    elif room.failing and scaled_job.shares_queue:
         yield "other ScaledJobs come first for its queue, until one of its Jobs starts"
     for part in assigned:
-        yield from snapshot.backlogs[part.backlog].notes
+        yield from snapshot.readings[part.source].notes
         if part.waiting and not part.load.jobs_for(part.items):
             yield within_threshold(part.load)
-        elif part.without_room > part.deferred and not fleet.rules[part.backlog][0].workers:
-            yield f"{counted(part.without_room - part.deferred, 'build')} for which no ScaledJob has room"
+        elif (
+            part.without_capacity > part.deferred
+            and not scaled_job.triggers[part.source][0].workers
+        ):
+            yield f"{counted(part.without_capacity - part.deferred, 'build')} for which no ScaledJob has room"
         if part.deferred:
             yield f"{counted(part.deferred, 'build')} deferred until parallel jobs are free"
         if part.overdue_jobs:

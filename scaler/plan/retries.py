@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from scaler.plan import backoff
-from scaler.plan.backlog import PoolId
 from scaler.plan.backoff import Strikes
 from scaler.plan.evidence.message_count import MessageCount
-from scaler.plan.fleet import Fleet
-from scaler.plan.rules import joint_load
+from scaler.plan.reading import PoolId
+from scaler.plan.scaled_job import ScaledJob
+from scaler.plan.settings import joint_load
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import Cause, Observed
+from scaler.plan.states import Cause, ObservedJob
 
 SLOW_RETRY_SECONDS = 3600
 SLOWED = "retries are an hour apart"
@@ -45,8 +45,8 @@ class Retries(Struct, frozen=True, kw_only=True):
 
 
 def find_retries(
-    fleet: Fleet,
-    jobs: Sequence[Observed],
+    scaled_job: ScaledJob,
+    jobs: Sequence[ObservedJob],
     strikes: Strikes,
     messages: MessageCount | None,
     snapshot: Snapshot,
@@ -56,12 +56,14 @@ def find_retries(
 ) -> Retries:
     """`requested` counts the Jobs that KEDA was asked for and that are not visible yet."""
     policy = snapshot.policy
-    current = [observed for observed in jobs if fleet.is_current(observed.job)]
+    current = [observed for observed in jobs if scaled_job.is_current(observed.job)]
     without_node = [observed for observed in current if observed.job.is_unschedulable]
-    timed_out_at = _first_timeout(without_node, policy.pace.pods_ready_timeout_seconds)
+    timed_out_at = _first_timeout(
+        without_node, policy.backoff_or_default.pods_ready_timeout_seconds
+    )
 
     retry_at = strikes.trial_at
-    reason = backoff.describe(strikes, policy.pace)
+    reason = backoff.describe(strikes, policy.backoff_or_default)
     is_retry_under_way = any(
         observed.verdict.is_open and observed.job.created_at >= retry_at for observed in current
     )
@@ -70,21 +72,21 @@ def find_retries(
         observed.verdict.has_failed for observed in jobs if observed.job.finished_at is None
     )
     slow_retry_at = max(retry_at, newest_job_at + SLOW_RETRY_SECONDS)
-    if 2 * failed_jobs >= fleet.maximum:
+    if 2 * failed_jobs >= scaled_job.maximum:
         retry_at = slow_retry_at
         reason += f"; {SLOWED}, as Jobs that never worked hold half of maxReplicaCount"
     elif timed_out_at is not None and without_node[-1].job.created_at >= timed_out_at:
         retry_at = slow_retry_at
         reason += f"; {SLOWED}, as an earlier retry still waits for a node"
 
-    is_off = backoff.has_reached_limit(strikes, policy.pace)
+    is_off = backoff.has_reached_limit(strikes, policy.backoff_or_default)
     # A retry that is suspended has no timeout, so the next one waits for it an hour at most.
     due_at = slow_retry_at if is_retry_under_way else retry_at
     is_due = snapshot.now >= due_at and requested == 0 and not is_off
-    first_tries = _jobs_for_new_work(fleet, messages, snapshot, newest_job_at) - requested
+    first_tries = _jobs_for_new_work(scaled_job, messages, snapshot, newest_job_at) - requested
 
     # A single worker would take the same bad message again, so workers are retried in pairs.
-    retry_size = 2 if fleet.workers else 1
+    retry_size = 2 if scaled_job.workers else 1
     return Retries(
         failing_since=strikes.struck_at,
         reason=reason,
@@ -97,7 +99,7 @@ def find_retries(
     )
 
 
-def _first_timeout(pending: Sequence[Observed], timeout: int) -> float | None:
+def _first_timeout(pending: Sequence[ObservedJob], timeout: int) -> float | None:
     """Return when the first of these Jobs passed its timeout, or None if none has."""
     times = (
         observed.job.pending_since + timeout
@@ -108,15 +110,15 @@ def _first_timeout(pending: Sequence[Observed], timeout: int) -> float | None:
 
 
 def _jobs_for_new_work(
-    fleet: Fleet, messages: MessageCount | None, snapshot: Snapshot, newest_job_at: float
+    scaled_job: ScaledJob, messages: MessageCount | None, snapshot: Snapshot, newest_job_at: float
 ) -> int:
     """Return the Jobs for the builds and messages that came after the newest Job was created."""
     jobs = 0
-    for backlog_id, rules in fleet.rules.items():
-        if isinstance(backlog_id, PoolId):
+    for source_id, rules in scaled_job.triggers.items():
+        if isinstance(source_id, PoolId):
             new_items = sum(
                 build.queued_at > newest_job_at
-                for items in snapshot.backlogs[backlog_id].waiting
+                for items in snapshot.readings[source_id].waiting
                 if any(rule.matcher.fit(items.needs) for rule in rules)
                 for build in items.builds
             )

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Running
-from scaler.plan.evidence.ties import LONGEST_PREFIX
+from scaler.plan.evidence.job_agents import LONGEST_PREFIX
+from scaler.plan.reading import RunningBuild
 
 _HASH_LENGTHS = range(5, 11)
 _SUFFIX_LENGTH = 5
@@ -27,7 +27,7 @@ class ScaleTarget(Struct, frozen=True):
     """None if the ScaledObject could not be read."""
     unknown_because: str = ""
 
-    def runs(self, build: Running) -> bool:
+    def runs(self, build: RunningBuild) -> bool:
         """Return whether the build's agent is named like one of this workload's pods.
 
         While the name is unknown, the pod of any workload may be one of them.

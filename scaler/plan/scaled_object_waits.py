@@ -9,9 +9,9 @@ from bisect import bisect_left
 from msgspec import Struct
 
 from scaler.plan.account.tally import WAIT_BOUNDS
-from scaler.plan.backlog import Backlog, Running
-from scaler.plan.rules import Rule
+from scaler.plan.reading import Reading, RunningBuild
 from scaler.plan.scale_target import ScaleTarget
+from scaler.plan.settings import TriggerSettings
 
 
 class BuildWaits(Struct, frozen=True, rename="camel"):
@@ -21,11 +21,15 @@ class BuildWaits(Struct, frozen=True, rename="camel"):
 
 
 def count_new_builds(
-    totals: BuildWaits, previous: Backlog, current: Backlog, target: ScaleTarget, rule: Rule
+    totals: BuildWaits,
+    previous: Reading,
+    current: Reading,
+    target: ScaleTarget,
+    rule: TriggerSettings,
 ) -> BuildWaits:
     """Add the builds that the ScaledObject's agents have taken between two readings."""
 
-    def is_ours(build: Running) -> bool:
+    def is_ours(build: RunningBuild) -> bool:
         # Sizing also counts builds that only may be ours. A statistic must not.
         if rule.is_our_agent and rule.is_our_agent(build.agent):
             return True

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Backlog, BacklogId
 from scaler.plan.budget.claims import Admission
-from scaler.plan.fleet import Fleet, Key
 from scaler.plan.policy import Policy
+from scaler.plan.reading import Reading, SourceId
+from scaler.plan.scaled_job import Key, ScaledJob
 
 
 class Snapshot(Struct, frozen=True):
     """ScaledJobs that affect each other, through a backlog or a budget, and their backlogs."""
 
     now: float
-    fleets: tuple[Fleet, ...]
-    backlogs: Mapping[BacklogId, Backlog] = {}
+    scaled_jobs: tuple[ScaledJob, ...]
+    readings: Mapping[SourceId, Reading] = {}
     policy: Policy = Policy()
     closed_budgets: Mapping[str, str] = {}
     """By name, why a budget admits no new Job: it may hold Jobs that the snapshot does not show."""

@@ -5,10 +5,10 @@ from enum import Enum, StrEnum
 
 from msgspec import Struct
 
-from scaler.plan.backlog import BacklogId
 from scaler.plan.evidence.departures import Exit
-from scaler.plan.evidence.ties import Tie
-from scaler.plan.fleet import Job
+from scaler.plan.evidence.job_agents import JobInPool
+from scaler.plan.job import Job
+from scaler.plan.reading import SourceId
 
 
 class State(StrEnum):
@@ -76,7 +76,7 @@ class Verdict(Struct, frozen=True, gc=False):
         return self.started_at is None and self.failed_at is None
 
 
-class Observed(Struct, frozen=True, gc=False):
+class ObservedJob(Struct, frozen=True, gc=False):
     """One Job with its evidence. A cycle also gets those of the cycle before."""
 
     job: Job
@@ -85,8 +85,8 @@ class Observed(Struct, frozen=True, gc=False):
     """When it was first seen with this cause."""
     unchanged_since: float = 0
     """When its pod was first seen pending, or running. No other clock has a part in this time."""
-    ties: Mapping[BacklogId, Tie] = {}
-    online: tuple[BacklogId, float] | None = None
+    in_pools: Mapping[SourceId, JobInPool] = {}
+    online: tuple[SourceId, float] | None = None
     """The pool in which its own agent was last seen online, and when that pod had started."""
     online_since: float | None = None
     """When the agent of its present pod came online, if one was seen."""
@@ -99,7 +99,7 @@ class Observed(Struct, frozen=True, gc=False):
     def state(self) -> State:
         return self.cause.state
 
-    def was_seen_in(self, pool: BacklogId) -> bool:
+    def was_seen_in(self, pool: SourceId) -> bool:
         """Return whether the agent of its present pod has been seen online in this pool."""
         return self.online == (pool, self.job.started_at or 0)
 

@@ -7,8 +7,9 @@ Job did, we assume that it was healthy, because a spare Job is cheaper than a bu
 
 from scaler.plan.evidence.departures import Exit
 from scaler.plan.evidence.message_count import MessageCount
-from scaler.plan.fleet import Fleet, Job
-from scaler.plan.states import Cause, FailureKind, Observed, Verdict
+from scaler.plan.job import Job
+from scaler.plan.scaled_job import ScaledJob
+from scaler.plan.states import Cause, FailureKind, ObservedJob, Verdict
 
 ONLINE_SECONDS = 60
 """An agent that stays online for this long has started, even if it gets no build."""
@@ -21,7 +22,11 @@ an unknown time. The time 0 is before every failure, so this verdict never ends 
 
 
 def verdict_of_agent(
-    fleet: Fleet, observed: Observed, cause: Cause, agents_listed_at: float | None, now: float
+    scaled_job: ScaledJob,
+    observed: ObservedJob,
+    cause: Cause,
+    agents_listed_at: float | None,
+    now: float,
 ) -> Verdict:
     """Return the verdict on an agent's Job. `observed.verdict` is that of the previous cycle."""
     job = observed.job
@@ -34,14 +39,14 @@ def verdict_of_agent(
 
     # While Azure cannot be read, running for startupSeconds is enough. Before KEDA's first call we
     # have not tried to read Azure, so a restart does not turn every hanging Job into a healthy one.
-    if cause is Cause.TIMER and fleet.has_called:
+    if cause is Cause.TIMER and scaled_job.has_called:
         return started
 
     if cause in (Cause.ENDING, Cause.EXITED, Cause.EXITED_UNSEEN):
         if previous.has_started:
             return previous
-        if fleet.is_waiting_for_azure and previous.is_open and observed.exit is None:
-            return _verdict_without_azure(job, fleet.rule.startup_seconds, now)
+        if scaled_job.is_waiting_for_azure and previous.is_open and observed.exit is None:
+            return _verdict_without_azure(job, scaled_job.settings.startup_seconds, now)
         return _verdict_after_exit(observed, now)
     if cause is Cause.NOT_REGISTERED:
         return failed
@@ -51,12 +56,12 @@ def verdict_of_agent(
         return failed
 
     # An agent can go offline for a moment, so it has as long to come back as it had to register.
-    if cause is Cause.OFFLINE and now >= (job.started_at or 0) + fleet.rule.agent_timeout:
+    if cause is Cause.OFFLINE and now >= (job.started_at or 0) + scaled_job.settings.agent_timeout:
         return failed
     return previous
 
 
-def _has_stayed_online(observed: Observed, cause: Cause, agents_listed_at: float | None) -> bool:
+def _has_stayed_online(observed: ObservedJob, cause: Cause, agents_listed_at: float | None) -> bool:
     if observed.online_since is None:
         return False
     if cause is Cause.REMOVING:
@@ -67,7 +72,7 @@ def _has_stayed_online(observed: Observed, cause: Cause, agents_listed_at: float
     return online_until is not None and online_until - observed.online_since >= ONLINE_SECONDS
 
 
-def _verdict_after_exit(observed: Observed, now: float) -> Verdict:
+def _verdict_after_exit(observed: ObservedJob, now: float) -> Verdict:
     """The Job's agent has exited, and was never seen with a build."""
     job = observed.job
     if observed.exit is None:
@@ -90,7 +95,7 @@ def _verdict_without_azure(job: Job, startup_seconds: int, now: float) -> Verdic
 
 
 def verdict_of_worker(
-    fleet: Fleet, job: Job, cause: Cause, messages: MessageCount | None, now: float
+    scaled_job: ScaledJob, job: Job, cause: Cause, messages: MessageCount | None, now: float
 ) -> Verdict:
     """Return the verdict on a worker's Job. `messages` is None while no queue can be read."""
     if cause is Cause.NOT_STARTED:
@@ -99,14 +104,14 @@ def verdict_of_worker(
         # Some workers do their work in an init container.
         return Verdict(started_at=job.created_at)
 
-    exited_at = job.exits.get(fleet.main_container) or job.ended_at
+    exited_at = job.exits.get(scaled_job.main_container) or job.ended_at
     ended_at = exited_at if cause in (Cause.ENDING, Cause.WORKER_EXITED) else None
     if ended_at is not None and job.exited_with_zero:
-        return _verdict_after_clean_exit(fleet, job, ended_at, messages)
+        return _verdict_after_clean_exit(scaled_job, job, ended_at, messages)
 
-    startup_seconds = fleet.rule.startup_seconds
+    startup_seconds = scaled_job.settings.startup_seconds
     if job.crash is not None and job.crash.ran >= startup_seconds:
-        if _has_left_shared_queue_unserved(fleet, job, messages):
+        if _has_left_shared_queue_unserved(scaled_job, job, messages):
             return Verdict(failed_at=job.crash.at, failure=FailureKind.NO_PROGRESS)
         return Verdict(started_at=job.crash.at - job.crash.ran + startup_seconds)
     running_since = job.running_since
@@ -123,10 +128,10 @@ def verdict_of_worker(
 
 
 def _verdict_after_clean_exit(
-    fleet: Fleet, job: Job, exited_at: float, messages: MessageCount | None
+    scaled_job: ScaledJob, job: Job, exited_at: float, messages: MessageCount | None
 ) -> Verdict:
     """A worker that exits with 0 has failed only if the count of messages shows no progress."""
-    startup_ends_at = (job.started_at or exited_at) + fleet.rule.startup_seconds
+    startup_ends_at = (job.started_at or exited_at) + scaled_job.settings.startup_seconds
     has_run_long = exited_at >= startup_ends_at
     started = Verdict(started_at=min(exited_at, startup_ends_at))
     if messages is None:
@@ -137,17 +142,19 @@ def _verdict_after_clean_exit(
 
     # A worker that waits for a while on an empty queue and then gives up is doing the right thing.
     is_idle_exit = has_run_long and messages.count == 0
-    patience = POLLS_WITHOUT_PROGRESS * fleet.polling_interval
+    patience = POLLS_WITHOUT_PROGRESS * scaled_job.polling_interval
     is_stalled = messages.changed_at <= min(job.created_at, exited_at - patience)
     if is_stalled and not is_idle_exit:
         return Verdict(failed_at=exited_at, failure=FailureKind.NO_MESSAGE)
-    if not has_run_long and _has_left_shared_queue_unserved(fleet, job, messages):
+    if not has_run_long and _has_left_shared_queue_unserved(scaled_job, job, messages):
         return Verdict(failed_at=exited_at, failure=FailureKind.NO_PROGRESS)
     return started
 
 
-def _has_left_shared_queue_unserved(fleet: Fleet, job: Job, messages: MessageCount | None) -> bool:
+def _has_left_shared_queue_unserved(
+    scaled_job: ScaledJob, job: Job, messages: MessageCount | None
+) -> bool:
     """This is weak evidence, so it only lets the queue's other ScaledJobs come first."""
-    if not fleet.shares_queue or messages is None or messages.count == 0:
+    if not scaled_job.shares_queue or messages is None or messages.count == 0:
         return False
     return messages.fell_at <= job.created_at

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from scaler.plan.retries import Retries
-from scaler.plan.rules import FleetRule, WarmStrategy
+from scaler.plan.settings import ScaledJobSettings, WarmStrategy
 
 
 class Have(Struct, frozen=True, kw_only=True):
@@ -51,7 +51,7 @@ class Want(NamedTuple):
 def want(
     jobs_for_items: int,
     have: Have,
-    rule: FleetRule,
+    rule: ScaledJobSettings,
     minimum: int,
     maximum: float,
     *,

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from matchers import Needs, parse_demands
-from scaler.config.scaled_job import fleet_rule
+from scaler.config.scaled_job import merged_settings
 from scaler.config.trigger import Trigger, parse_trigger
-from scaler.plan.backlog import Backlog, ItemClass, PoolId
 from scaler.plan.cycle import plan
 from scaler.plan.deadlines import LONGEST_SECONDS
-from scaler.plan.fleet import Fleet, Key
 from scaler.plan.memory import Memory
-from scaler.plan.policy import Backoff, Policy
-from scaler.plan.rules import Load
+from scaler.plan.policy import BackoffSettings, Policy
+from scaler.plan.reading import PoolId, Reading, WaitingItems
+from scaler.plan.scaled_job import Key, ScaledJob
+from scaler.plan.settings import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.warm.schedule import DAY
 from scaler.replay import keda
@@ -25,7 +25,7 @@ from scaler.replay.setups import Assumed, Kind, Setup
 from scaler.replay.world import Arrival, World
 
 _POOL = PoolId("replay", 1)
-_PATIENT = Policy(backoff=Backoff(pods_ready_timeout_seconds=2 * DAY))
+_PATIENT = Policy(backoff=BackoffSettings(pods_ready_timeout_seconds=2 * DAY))
 """A Job that needs as long as was assumed is not stuck."""
 _PHASE = 0.5
 """Recorded times are often whole seconds, and a poll at the very moment of a build would flatter."""
@@ -90,7 +90,7 @@ def needs_of(demands: tuple[str, ...]) -> Needs:
 
 
 def can_run(triggers: Sequence[Trigger], needs: Needs) -> bool:
-    matchers = [trigger.source.rule.matcher for trigger in triggers]
+    matchers = [trigger.source.settings.matcher for trigger in triggers]
     return any(matcher.fit(needs) or not matcher.unmet(needs) for matcher in matchers)
 
 
@@ -107,14 +107,14 @@ class _Ours:
         self._world = world
         self._kinds = kinds
         self._memory = Memory()
-        self._fleets = [
-            Fleet(
+        self._scaled_jobs = [
+            ScaledJob(
                 Key("", kind.name),
                 minimum=min(kind.minimum, maximum),
                 maximum=maximum,
                 polling_interval=kind.interval,
-                rule=replace(fleet_rule(own), share=None),
-                rules={_POOL: tuple(replace(each.source.rule, clusters=()) for each in own)},
+                settings=replace(merged_settings(own), share=None),
+                triggers={_POOL: tuple(replace(each.source.settings, clusters=()) for each in own)},
                 may_remove=True,
             )
             for kind, own in zip(kinds, triggers, strict=True)
@@ -127,27 +127,31 @@ class _Ours:
         world, has_changed = self._world, False
         outcomes, self._memory = plan(self._snapshot(), self._memory)
         for number in polled:
-            fleet, kind = self._fleets[number], self._kinds[number]
-            outcome, existing = outcomes.fleets[fleet.key], len(world.runners[number])
+            scaled_job, kind = self._scaled_jobs[number], self._kinds[number]
+            outcome, existing = outcomes.scaled_jobs[scaled_job.key], len(world.runners[number])
             metric = keda.Metric(outcome.decision.metric, outcome.decision.active)
             for _ in range(keda.new_jobs([metric], existing, kind.minimum, kind.maximum)):
                 world.create(number)
             for entry in outcome.removable:
                 world.remove(number, entry.job.name)
             # Jobs that are just those asked for change nothing, unless another ScaledJob has room for them.
-            has_changed |= existing < fleet.minimum or bool(outcome.removable and world.waiting)
+            has_changed |= existing < scaled_job.minimum or bool(
+                outcome.removable and world.waiting
+            )
             has_changed |= len(self._kinds) > 1 and existing != len(world.runners[number])
-        notes = (note for each in outcomes.fleets.values() for note in each.decision.notes)
+        notes = (note for each in outcomes.scaled_jobs.values() for note in each.decision.notes)
         self.notes = tuple(note for note in notes if note.startswith("targetWaitSeconds"))
         longest = LONGEST_SECONDS if world.waiting else DAY
-        deadlines = (each.holds_until for each in outcomes.fleets.values())
+        deadlines = (each.holds_until for each in outcomes.scaled_jobs.values())
         return has_changed, min([*deadlines, world.now + longest])
 
     def _snapshot(self) -> Snapshot:
         world = self._world
         runners = [runner for own in world.runners for runner in own.values()]
-        classes = (ItemClass(needs, len(own), tuple(own)) for needs, own in world.waiting.items())
-        pool = Backlog(
+        classes = (
+            WaitingItems(needs, len(own), tuple(own)) for needs, own in world.waiting.items()
+        )
+        pool = Reading(
             _POOL,
             world.now,
             waiting=tuple(sorted(classes, key=lambda items: items.builds[0])),
@@ -156,11 +160,11 @@ class _Ours:
             agents_at=world.now,
             finished=world.take_finished(),
         )
-        fleets = tuple(
-            replace(fleet, jobs=tuple([runner.job for runner in own.values()]))
-            for fleet, own in zip(self._fleets, world.runners, strict=True)
+        scaled_jobs = tuple(
+            replace(scaled_job, jobs=tuple([runner.job for runner in own.values()]))
+            for scaled_job, own in zip(self._scaled_jobs, world.runners, strict=True)
         )
-        return Snapshot(world.now, fleets, {_POOL: pool}, _PATIENT)
+        return Snapshot(world.now, scaled_jobs, {_POOL: pool}, _PATIENT)
 
 
 class _BuiltIn:
@@ -197,4 +201,4 @@ class _BuiltIn:
 
 @cache
 def _load_of(keys: frozenset[tuple[str, str]]) -> Load:
-    return parse_trigger(dict(keys), resolved=False).source.rule.load
+    return parse_trigger(dict(keys), resolved=False).source.settings.load

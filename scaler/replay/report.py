@@ -17,7 +17,7 @@ HEADING = ("", "Mean wait", "95th percentile", "Idle agent-hours", "Jobs")
 def runnable(builds: Sequence[Build], kinds: Sequence[Kind]) -> list[Build]:
     """Those that some trigger matches. The others ran on machines that the replay does not know."""
     triggers = (parse_trigger(keys, resolved=False) for kind in kinds for keys in kind.triggers)
-    matchers = [trigger.source.rule.matcher for trigger in triggers]
+    matchers = [trigger.source.settings.matcher for trigger in triggers]
 
     @cache
     def matches(demands: tuple[str, ...]) -> bool:

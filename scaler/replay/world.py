@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from matchers import Needs
-from scaler.plan.backlog import Agent, FinishedBuild, Running, Waiting
-from scaler.plan.fleet import Job
+from scaler.plan.job import Job
+from scaler.plan.reading import Agent, FinishedBuild, RunningBuild, WaitingBuild
 from scaler.replay.setups import Assumed
 
 
@@ -30,7 +30,7 @@ class Runner:
     kind: int
     job: Job
     agent: Agent | None = None
-    build: Running | None = None
+    build: RunningBuild | None = None
     idle_since: float = 0
 
 
@@ -51,7 +51,7 @@ class World:
         self._idle: list[Runner] = []
         self._finished: list[FinishedBuild] = []
         self.now = arrivals[0].queued
-        self.waiting: dict[Needs, deque[Waiting]] = {}
+        self.waiting: dict[Needs, deque[WaitingBuild]] = {}
         self.runners: list[dict[str, Runner]] = [{} for _ in range(kinds)]
         self.waits: dict[int, float] = {}
         """By the build's place among the arrivals."""
@@ -97,7 +97,7 @@ class World:
         self.idle_spells += [(runner.idle_since, self.now) for runner in self._idle]
 
     def _arrive(self, number: int) -> None:
-        needs, build = self._arrivals[number].needs, Waiting(self.now, number)
+        needs, build = self._arrivals[number].needs, WaitingBuild(self.now, number)
         runner = next((each for each in self._idle if self._can_run(each.kind, needs)), None)
         if runner:
             self._stop_idling(runner)
@@ -138,9 +138,9 @@ class World:
         if not self.waiting[needs]:
             del self.waiting[needs]
 
-    def _start(self, runner: Runner, build: Waiting) -> None:
+    def _start(self, runner: Runner, build: WaitingBuild) -> None:
         arrival = self._arrivals[build.id]
-        runner.build = Running(
+        runner.build = RunningBuild(
             build.id, arrival.needs, runner.job.name, "", build.queued_at, self.now
         )
         self.waits[build.id] = self.now - build.queued_at

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from scaler.plan.backlog import Agent
+from scaler.plan.reading import Agent
 from scaler.sources.job_requests import cut_off
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from scaler.clock import Clock
 from scaler.failure import Failure
-from scaler.plan.backlog import Agent, Backlog
+from scaler.plan.reading import Agent, Reading
 from scaler.recent import Recent
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import NAME
@@ -32,10 +32,10 @@ log = structlog.get_logger()
 class Pods(Protocol):
     """What the cluster view knows."""
 
-    def oldest_without_build(self, pool: Backlog) -> float | None:
+    def oldest_without_build(self, pool: Reading) -> float | None:
         """When the oldest Job of the pool was created that runs without a build."""
 
-    def needs_finished_builds(self, pool: Backlog) -> bool:
+    def needs_finished_builds(self, pool: Reading) -> bool:
         """Whether some ScaledJob learns from the pool's builds."""
 
     def has_pod(self, name: str) -> bool: ...
@@ -72,7 +72,7 @@ class Agents:
         self._lists = Shared(clock, _FRESHNESS, NAME, self._list)
         self._pools: Recent[int, _Pool] = Recent(clock)
 
-    async def add_to(self, backlog: Backlog, number: int) -> Backlog:
+    async def add_to(self, backlog: Reading, number: int) -> Reading:
         pool = self._pools.use(number, lambda _: _Pool())
         oldest = self._pods.oldest_without_build(_with_hosts(backlog, pool))
         if oldest is None:
@@ -157,7 +157,7 @@ class Agents:
         return host is not None and host.was_a_pod and not self._pods.runs_pod(host.name)
 
     async def _look_up_busy(
-        self, number: int, backlog: Backlog, pool: _Pool, listed: _Listed
+        self, number: int, backlog: Reading, pool: _Pool, listed: _Listed
     ) -> None:
         """An agent that has registered and taken a build since the last list need not wait for the next."""
         unknown = [
@@ -181,7 +181,7 @@ class Agents:
         return None
 
 
-def _with_hosts(backlog: Backlog, pool: _Pool) -> Backlog:
+def _with_hosts(backlog: Reading, pool: _Pool) -> Reading:
     if not pool.hosts:
         return backlog
     running = (

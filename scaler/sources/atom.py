@@ -4,7 +4,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from scaler.config.bus_trigger import Entities
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 
 ATOM = "{http://www.w3.org/2005/Atom}"
 BUS = "{http://schemas.microsoft.com/netservices/2010/10/servicebus/connect}"
@@ -30,11 +30,11 @@ def parse_page(body: bytes, asked: Entities) -> Page:
         root = ElementTree.fromstring(body)  # noqa: S314 - expat bounds entity expansion
     except ElementTree.ParseError:
         raise Failure(
-            Cause.UNAVAILABLE, "Service Bus sent XML that is cut off or invalid"
+            ErrorKind.UNAVAILABLE, "Service Bus sent XML that is cut off or invalid"
         ) from None
     if root.tag not in (f"{ATOM}feed", f"{ATOM}entry"):
         raise Failure(
-            Cause.UNAVAILABLE, "the reply is not from Service Bus: it is no ATOM document"
+            ErrorKind.UNAVAILABLE, "the reply is not from Service Bus: it is no ATOM document"
         )
     is_feed = root.tag == f"{ATOM}feed"
     title = " ".join(root.findtext(f"{ATOM}title", "").split())
@@ -48,7 +48,7 @@ def parse_page(body: bytes, asked: Entities) -> Page:
 
 
 def missing(asked: Entities) -> Failure:
-    return Failure(Cause.NOT_FOUND, f"{asked} does not exist in the Service Bus namespace")
+    return Failure(ErrorKind.NOT_FOUND, f"{asked} does not exist in the Service Bus namespace")
 
 
 def _entity(entry: ElementTree.Element, asked: Entities) -> Entity:
@@ -56,12 +56,14 @@ def _entity(entry: ElementTree.Element, asked: Entities) -> Entity:
     description = entry.find(f"{ATOM}content/{BUS}{kind}")
     if description is None:
         if entry.find(f"{ATOM}content/{BUS}TopicDescription") is not None:
-            raise Failure(Cause.INVALID, f"{asked} is a topic; give topicName and subscriptionName")
+            raise Failure(
+                ErrorKind.INVALID, f"{asked} is a topic; give topicName and subscriptionName"
+            )
         raise missing(asked)
     count = description.findtext(f"{BUS}CountDetails/{_ACTIVE}", "").strip()
     if not count.isdecimal() or len(count) > 15:
         raise Failure(
-            Cause.THROTTLED, "Service Bus answered without counts, as it does when throttling"
+            ErrorKind.THROTTLED, "Service Bus answered without counts, as it does when throttling"
         )
     status = description.findtext(f"{BUS}Status")
     return Entity(

@@ -7,8 +7,8 @@ from typing import Protocol
 from scaler.clock import Clock
 from scaler.config.access import BusAccess, PipelinesAccess
 from scaler.config.bus_trigger import Entities
-from scaler.plan.backlog import Agent, FinishedBuild
-from scaler.plan.upkeep.registrations import Placeholder
+from scaler.plan.reading import Agent, FinishedBuild
+from scaler.plan.registrations import Placeholder
 from scaler.sources.atom import Entity
 from scaler.sources.bodies import LARGE_AT_ONCE
 from scaler.sources.job_requests import Builds

@@ -12,7 +12,7 @@ from azure.identity.aio import WorkloadIdentityCredential
 
 from scaler.clock import Clock
 from scaler.config.access import Identity
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 
 _RENEW_SECONDS = 300
 
@@ -31,7 +31,7 @@ class Tokens:
             )
         except ValueError:
             raise Failure(
-                Cause.UNFIT,
+                ErrorKind.UNFIT,
                 "workload identity needs a client id, a tenant id and AZURE_FEDERATED_TOKEN_FILE in "
                 "the scaler's pod; set the chart's workloadIdentity.enabled",
             ) from None
@@ -47,16 +47,18 @@ class Tokens:
         except ClientAuthenticationError as error:
             status = error.status_code or 400
             if status == 429 or status >= 500:
-                raise Failure(Cause.UNAVAILABLE, f"Entra ID is failing (HTTP {status})") from None
+                raise Failure(
+                    ErrorKind.UNAVAILABLE, f"Entra ID is failing (HTTP {status})"
+                ) from None
             code = re.search(r"AADSTS\d+", str(error))
             raise Failure(
-                Cause.UNAUTHENTICATED,
+                ErrorKind.UNAUTHENTICATED,
                 f"Entra ID refused the workload identity{f' ({code[0]})' if code else ''}; its "
                 "federated credential must name the scaler's service account",
             ) from None
         except (AzureError, OSError) as error:
             raise Failure(
-                Cause.UNAVAILABLE, f"no token from Entra ID ({type(error).__name__})"
+                ErrorKind.UNAVAILABLE, f"no token from Entra ID ({type(error).__name__})"
             ) from None
 
     async def close(self) -> None:

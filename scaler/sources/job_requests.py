@@ -10,16 +10,16 @@ import msgspec
 from msgspec import Struct
 
 from matchers import Needs, parse_agent_version, parse_demands
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import FinishedBuild, ItemClass, Running, Waiting, classify
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, WaitingItems, classify
 
 _NEEDED = "the token needs the scope Agent Pools: Read, or Read & manage to change agents"
 _LONGEST_NAME = 100
 
 
 class Builds(NamedTuple):
-    waiting: tuple[ItemClass, ...]
-    running: tuple[Running, ...]
+    waiting: tuple[WaitingItems, ...]
+    running: tuple[RunningBuild, ...]
     skipped: int = 0
     """Rows that could not be read."""
 
@@ -68,17 +68,20 @@ _decode_row = msgspec.json.Decoder(_Request).decode
 def check_status(status: int, content_type: str) -> None:
     if status == 203 or (status == 200 and "html" in content_type):
         why = f"answered with a sign-in page, so the token is wrong or has expired; {_NEEDED}"
-        cause = Cause.UNAUTHENTICATED
+        cause = ErrorKind.UNAUTHENTICATED
     elif 300 <= status < 400:
         why = f"answered with a redirect (HTTP {status}), so the token or the URL is wrong"
-        cause = Cause.UNAUTHENTICATED
+        cause = ErrorKind.UNAUTHENTICATED
     elif status in (401, 403):
         why = f"refused the credential (HTTP {status}), which may have expired; {_NEEDED}"
-        cause = Cause.UNAUTHENTICATED if status == 401 else Cause.FORBIDDEN
+        cause = ErrorKind.UNAUTHENTICATED if status == 401 else ErrorKind.FORBIDDEN
     elif status == 404:
-        why, cause = "has no such organization (HTTP 404); check organizationURL", Cause.NOT_FOUND
+        why, cause = (
+            "has no such organization (HTTP 404); check organizationURL",
+            ErrorKind.NOT_FOUND,
+        )
     elif status >= 400:
-        why, cause = f"rejected the request (HTTP {status})", Cause.UNFIT
+        why, cause = f"rejected the request (HTTP {status})", ErrorKind.UNFIT
     else:
         return
     raise Failure(cause, f"Azure Pipelines {why}")
@@ -86,7 +89,7 @@ def check_status(status: int, content_type: str) -> None:
 
 def cut_off() -> Failure:
     return Failure(
-        Cause.UNAVAILABLE, "Azure Pipelines sent JSON that is cut off or not as expected"
+        ErrorKind.UNAVAILABLE, "Azure Pipelines sent JSON that is cut off or not as expected"
     )
 
 
@@ -116,7 +119,7 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
         run_id = (request.owner.id if request.owner else None) or 0
         if agent := request.reserved_agent:
             running.append(
-                Running(
+                RunningBuild(
                     id=number,
                     needs=needs,
                     agent=agent.name.casefold(),
@@ -130,7 +133,7 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
                 )
             )
         else:
-            waiting.append((needs, Waiting(queued_at, number, name, public, run_id)))
+            waiting.append((needs, WaitingBuild(queued_at, number, name, public, run_id)))
     # That would be a new format, and must not pass for a pool without builds.
     if skipped == len(rows) > 1:
         raise cut_off()

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from scaler.clock import Clock
 from scaler.config.bus_trigger import BusSource, Entities
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Backlog, QueueId, queued
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import QueueId, Reading, queued
 from scaler.recent import Recent
 from scaler.sources.atom import Entity
 from scaler.sources.clients import BusClient
@@ -31,15 +31,15 @@ class Namespace:
         self._listings = Shared(clock, freshness, NAME, client.sessions)
         self._listers: Recent[Entities, Caller] = Recent(clock)
 
-    async def read(self, source: BusSource, trigger: Hashable, caller: Caller | None) -> Backlog:
+    async def read(self, source: BusSource, trigger: Hashable, caller: Caller | None) -> Reading:
         deadline = self._clock.now() + SESSIONS_SECONDS
         reading = await self.readings.get(source.entities, caller)
         chosen = [each for each in reading.value if not source.selects or source.selects(each.name)]
         counts = [0 if entity.closed else entity.active for entity in chosen] or [0]
         totals = {"sum": sum(counts), "max": max(counts), "avg": sum(counts) // len(counts)}
         count = totals[source.operation]
-        backlog = Backlog(
-            QueueId(self._host, source.items, None if source.rule.shares_queue else trigger),
+        backlog = Reading(
+            QueueId(self._host, source.items, None if source.settings.shares_queue else trigger),
             reading.at,
             queued(count),
             notes=tuple(islice(_notes(chosen, source), _NOTES)),
@@ -49,7 +49,7 @@ class Namespace:
             return backlog
         if not all(entity.requires_session for entity in chosen):
             raise Failure(
-                Cause.INVALID,
+                ErrorKind.INVALID,
                 f"sessionCount: {source.entities} does not require sessions; use messageCount",
             )
         return await self._by_session(replace(backlog, messages=count), source.entities, deadline)
@@ -67,7 +67,7 @@ class Namespace:
         await self._listings.close()
         await self.client.close()
 
-    async def _by_session(self, backlog: Backlog, asked: Entities, deadline: float) -> Backlog:
+    async def _by_session(self, backlog: Reading, asked: Entities, deadline: float) -> Reading:
         """Where the sessions are unknown, each message is taken for one. That starves nobody."""
         if backlog.messages <= 1:
             return backlog
@@ -76,7 +76,7 @@ class Namespace:
             async with self._clock.timeout(deadline - self._clock.now()):
                 listed = await self._listings.get(asked, caller)
         except (Failure, TimeoutError) as error:
-            is_said = isinstance(error, Failure) and error.cause is not Cause.TIMEOUT
+            is_said = isinstance(error, Failure) and error.kind is not ErrorKind.TIMEOUT
             why = str(error) if is_said else SILENCE
             note = f"its sessions cannot be listed, so each message counts as one: {why}"
             return replace(backlog, notes=(*backlog.notes, note))

@@ -1,12 +1,12 @@
 """The readings of the pools of one Azure DevOps organization, with one credential."""
 
 from scaler.clock import Clock
-from scaler.plan.backlog import Agent, Backlog, PoolId
+from scaler.plan.reading import Agent, PoolId, Reading
 from scaler.sources.agents import Agents, Pods
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import NAME
 from scaler.sources.recently_finished import RecentlyFinished
-from scaler.sources.shared import Caller, Freshness, Reading, Shared
+from scaler.sources.shared import Caller, Fetched, Freshness, Shared
 from scaler.text import counted
 
 POOL_CHECK_SECONDS = 60
@@ -30,7 +30,7 @@ class Organization:
     async def find(self, pool: str | int) -> PoolId:
         return PoolId(self._name, (await self._ids.get(pool)).value[0])
 
-    async def read(self, pool: str | int, caller: Caller | None) -> Reading[Backlog]:
+    async def read(self, pool: str | int, caller: Caller | None) -> Fetched[Reading]:
         return await self.readings.get((await self._ids.get(pool)).value, caller)
 
     async def agents_now(self, pool: PoolId) -> list[Agent]:
@@ -56,13 +56,13 @@ class Organization:
             await self._agents.close()
         await self.client.close()
 
-    async def _fetch(self, pool: tuple[int, str]) -> Backlog:
+    async def _fetch(self, pool: tuple[int, str]) -> Reading:
         (number, name), at = pool, self._clock.now()
         waiting, running, skipped = await self.client.builds(number)
         notes = (
             (f"{counted(skipped, 'row')} of the pool's builds cannot be read",) if skipped else ()
         )
-        backlog = Backlog(PoolId(self._name, number), at, waiting, running, name=name, notes=notes)
+        backlog = Reading(PoolId(self._name, number), at, waiting, running, name=name, notes=notes)
         if self._pods and self._pods.needs_finished_builds(backlog):
             backlog = self._finished.add_to(backlog, number)
         return await self._agents.add_to(backlog, number) if self._agents else backlog

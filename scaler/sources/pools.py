@@ -22,9 +22,9 @@ from msrest.exceptions import ClientException, ClientRequestError
 
 from scaler.clock import Clock
 from scaler.config.access import Identity, PipelinesAccess
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Agent, FinishedBuild
-from scaler.plan.upkeep.registrations import VERSION, Placeholder
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import Agent, FinishedBuild
+from scaler.plan.registrations import VERSION, Placeholder
 from scaler.proxy import proxy_for
 from scaler.sources.agent_list import parse_agents
 from scaler.sources.bodies import LARGE_BYTES, Bodies
@@ -115,9 +115,11 @@ class Pools:
         found = [entry for entry in found if entry and entry.id]
         label = f"id {pool}" if isinstance(pool, int) else f"the name {quoted(pool)}"
         if not found:
-            raise Failure(Cause.NOT_FOUND, f"no agent pool has {label}, or the token cannot see it")
+            raise Failure(
+                ErrorKind.NOT_FOUND, f"no agent pool has {label}, or the token cannot see it"
+            )
         if len(found) > 1:
-            raise Failure(Cause.INVALID, f"{len(found)} agent pools have {label}; give poolID")
+            raise Failure(ErrorKind.INVALID, f"{len(found)} agent pools have {label}; give poolID")
         return found[0].id, found[0].name or ""
 
     async def builds(self, pool: int) -> Builds:
@@ -230,7 +232,7 @@ class Pools:
                 return await asyncio.get_running_loop().run_in_executor(self._threads, call)
             except _Missing:
                 if if_missing is None:
-                    raise Failure(Cause.NOT_FOUND, "the agent or its pool is gone") from None
+                    raise Failure(ErrorKind.NOT_FOUND, "the agent or its pool is gone") from None
                 return if_missing
             except ClientRequestError:
                 raise

@@ -11,7 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.plan.backlog import Backlog, FinishedBuild
+from scaler.plan.reading import FinishedBuild, Reading
 from scaler.recent import Recent
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import NAME
@@ -34,7 +34,7 @@ class RecentlyFinished:
         self._warnings: Recent[int, set[str]] = Recent(clock)
         """By pool, what was logged since its list was last read."""
 
-    def add_to(self, backlog: Backlog, pool: int) -> Backlog:
+    def add_to(self, backlog: Reading, pool: int) -> Reading:
         """Add the last list that has arrived, and start to fetch the next one if it is due."""
         builds, failure = self._lists.get_without_waiting(pool)
         warnings = self._warnings.use(pool, lambda _: set())

@@ -22,7 +22,7 @@ from azure.servicebus.aio.management import ServiceBusAdministrationClient
 from scaler.clock import Clock
 from scaler.config.access import BusAccess
 from scaler.config.bus_trigger import Entities
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.proxy import proxy_for
 from scaler.sources import atom
 from scaler.sources.bodies import Bodies
@@ -88,8 +88,8 @@ class Bus:
         try:
             return await self._entities(asked)
         except Failure as failure:
-            if self._access.emulator and failure.cause is Cause.UNAVAILABLE:
-                raise Failure(Cause.UNFIT, _EMULATOR) from None
+            if self._access.emulator and failure.kind is ErrorKind.UNAVAILABLE:
+                raise Failure(ErrorKind.UNFIT, _EMULATOR) from None
             raise
 
     async def _entities(self, asked: Entities) -> tuple[atom.Entity, ...]:
@@ -109,7 +109,7 @@ class Bus:
             )
             async for _ in listing.by_page():
                 if len(pages) >= MAX_PAGES and pages[-1].next_link:
-                    raise Failure(Cause.TOO_LARGE, f"{asked} has more than {MAX_PAGES} pages")
+                    raise Failure(ErrorKind.TOO_LARGE, f"{asked} has more than {MAX_PAGES} pages")
         # A name shows on two pages when an entity is created between their requests.
         return tuple({entity.name: entity for page in pages for entity in page.entities}.values())
 
@@ -153,7 +153,7 @@ class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
         self._upstream.replied(status, reply.headers.get("Retry-After"))
         if status in (401, 403):
             raise Failure(
-                Cause.UNAUTHENTICATED if status == 401 else Cause.FORBIDDEN,
+                ErrorKind.UNAUTHENTICATED if status == 401 else ErrorKind.FORBIDDEN,
                 f"Service Bus refused the credential (HTTP {status}): it is wrong or has expired; "
                 "it lacks the Manage right, which an identity gets with the role Azure Service Bus "
                 "Data Owner; or the namespace's firewall does not admit this cluster",
@@ -162,7 +162,7 @@ class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
             raise atom.missing(asked)
         if status != 200:
             kind = "a redirect, which is never followed" if 300 <= status < 400 else "a refusal"
-            raise Failure(Cause.UNFIT, f"Service Bus answered with {kind} (HTTP {status})")
+            raise Failure(ErrorKind.UNFIT, f"Service Bus answered with {kind} (HTTP {status})")
         self._upstream.check_size(reply.content_length or 0, MAX_PAGE_BYTES)
 
 

@@ -8,7 +8,7 @@ from azure.servicebus import exceptions
 from azure.servicebus.aio import ServiceBusClient
 
 from scaler.config.bus_trigger import Entities
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.sources.bus_credential import BusCredential
 from scaler.sources.upstream import why_unreachable
 
@@ -36,7 +36,7 @@ async def count_sessions(
                 ids.add(session)
                 listed += 1
                 if listed > MAX_SESSIONS:
-                    raise Failure(Cause.TOO_LARGE, f"there are more than {MAX_SESSIONS}")
+                    raise Failure(ErrorKind.TOO_LARGE, f"there are more than {MAX_SESSIONS}")
     except exceptions.ServiceBusError as error:
         raise _failure(error) from None
     return len(ids)
@@ -46,19 +46,21 @@ def _failure(error: exceptions.ServiceBusError) -> Failure:
     """The SDK's own messages repeat what the peer sent, which can hold a token."""
     match error:
         case _ if isinstance(error.inner_exception, Failure):
-            return error.inner_exception.again()
+            return error.inner_exception.copy()
         case exceptions.ServiceBusAuthenticationError() | exceptions.ServiceBusAuthorizationError():
             return Failure(
-                Cause.UNAUTHENTICATED,
+                ErrorKind.UNAUTHENTICATED,
                 "Service Bus refused the credential over AMQP, where it needs the Listen right",
             )
         case exceptions.ServiceBusServerBusyError() | exceptions.ServiceBusQuotaExceededError():
-            return Failure(Cause.THROTTLED, "Service Bus is throttling")
+            return Failure(ErrorKind.THROTTLED, "Service Bus is throttling")
         case exceptions.OperationTimeoutError():
-            return Failure(Cause.TIMEOUT, SILENCE)
+            return Failure(ErrorKind.TIMEOUT, SILENCE)
         case exceptions.ServiceBusConnectionError():
             return Failure(
-                Cause.UNAVAILABLE,
+                ErrorKind.UNAVAILABLE,
                 f"on port 5671 (AMQP), which may be blocked, {why_unreachable(error)}",
             )
-    return Failure(Cause.UNAVAILABLE, f"Service Bus rejected the listing ({type(error).__name__})")
+    return Failure(
+        ErrorKind.UNAVAILABLE, f"Service Bus rejected the listing ({type(error).__name__})"
+    )

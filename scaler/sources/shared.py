@@ -14,7 +14,7 @@ import structlog
 from msgspec import Struct
 
 from scaler.clock import Clock
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.recent import Recent
 
 FETCH_SECONDS = 45
@@ -30,7 +30,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 
-class Reading(Struct, Generic[T], frozen=True):
+class Fetched(Struct, Generic[T], frozen=True):
     value: T
     at: float
     """When it was asked for."""
@@ -60,7 +60,7 @@ class Caller:
 
 @dataclass
 class _Slot(Generic[T]):
-    last: Reading[T] | None = None
+    last: Fetched[T] | None = None
     failure: Failure | None = None
     due: float = 0
     started: float = 0
@@ -76,10 +76,10 @@ class Shared(Generic[K, T]):
         self._freshness = freshness
         self._fetch = fetch
         self._upstream = upstream
-        self._silence = Failure(Cause.TIMEOUT, f"{upstream} did not answer in time")
+        self._silence = Failure(ErrorKind.TIMEOUT, f"{upstream} did not answer in time")
         self._slots: Recent[K, _Slot[T]] = Recent(clock)
 
-    async def get(self, key: K, caller: Caller | None = None) -> Reading[T]:
+    async def get(self, key: K, caller: Caller | None = None) -> Fetched[T]:
         slot, caller = self._slots.use(key, lambda _: _Slot()), caller or Caller()
         now, missed = self._clock.now(), caller.gave_up_on
         # A caller that polls once per refresh comes a hair early half the time. Giving it the
@@ -99,9 +99,9 @@ class Shared(Generic[K, T]):
         if late and self._fallback(slot, None) is None:
             slot.missed_at = now
         if reading is None:
-            raise (failure or self._silence).again()
+            raise (failure or self._silence).copy()
         caller.had, caller.gave_up_on = reading.at, slot.started if late else None
-        return Reading(reading.value, reading.at, failure.message) if failure else reading
+        return Fetched(reading.value, reading.at, failure.message) if failure else reading
 
     def get_without_waiting(self, key: K) -> tuple[T | None, Failure | None]:
         """Return the last value and why the last fetch failed. Start the next fetch if it is due."""
@@ -139,7 +139,7 @@ class Shared(Generic[K, T]):
     def _is_awaited(self, slot: _Slot[T]) -> bool:
         return slot.failure is None and self._clock.now() - slot.missed_at < LATE_REPLY_SECONDS
 
-    def _fallback(self, slot: _Slot[T], missed: float | None) -> Reading[T] | None:
+    def _fallback(self, slot: _Slot[T], missed: float | None) -> Fetched[T] | None:
         """The last value if it is young enough, or if it came too late for this caller's last poll."""
         if slot.last is None:
             return None
@@ -163,22 +163,22 @@ class Shared(Generic[K, T]):
                 value = await self._fetch(key)
             is_slow = self._clock.now() - slot.started > WAIT_SECONDS
             why = f"{self._upstream} answers slowly" if is_slow else None
-            slot.last, slot.failure = Reading(value, slot.started, why), None
+            slot.last, slot.failure = Fetched(value, slot.started, why), None
             slot.due = slot.started + self._freshness.refresh
         except Exception as error:
             slot.failure = self._as_failure(error)
             slot.due = self._clock.now() + self._freshness.retry
-            if not slot.failure.cause.passing:
+            if not slot.failure.kind.is_transient:
                 slot.last = None
         finally:
             slot.fetching = None
 
     def _as_failure(self, error: Exception) -> Failure:
         if isinstance(error, Failure):
-            return error.again()
+            return error.copy()
         if isinstance(error, TimeoutError):
             return self._silence
         log.error("fetch failed unexpectedly", exc_info=error)
         return Failure(
-            Cause.INTERNAL, f"the scaler failed with {type(error).__name__}; see its log"
+            ErrorKind.INTERNAL, f"the scaler failed with {type(error).__name__}; see its log"
         )

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from prometheus_client import CollectorRegistry, Counter
 
 from scaler.clock import Clock
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 
 LONGEST_RETRY_AFTER_SECONDS = 300
 """Azure counts requests over five minutes. A longer wait is a mistake, and would stop all scaling."""
@@ -44,7 +44,7 @@ class Upstream:
     def check_not_throttled(self) -> None:
         if self.throttled:
             raise Failure(
-                Cause.THROTTLED, f"{self.name} is throttling; waiting for its Retry-After"
+                ErrorKind.THROTTLED, f"{self.name} is throttling; waiting for its Retry-After"
             )
 
     @contextmanager
@@ -60,11 +60,11 @@ class Upstream:
                 error
                 if isinstance(error, Failure)
                 else Failure(
-                    Cause.UNAVAILABLE, f"{self.name} cannot be read: {why_unreachable(error)}"
+                    ErrorKind.UNAVAILABLE, f"{self.name} cannot be read: {why_unreachable(error)}"
                 )
             )
-            self._traffic.errors.labels(self._label, failure.cause.name.lower()).inc()
-            if failure.cause is Cause.THROTTLED:
+            self._traffic.errors.labels(self._label, failure.kind.name.lower()).inc()
+            if failure.kind is ErrorKind.THROTTLED:
                 self._traffic.throttled.labels(self._label).inc()
             raise failure from None
 
@@ -74,15 +74,15 @@ class Upstream:
             latest = self._clock.now() + LONGEST_RETRY_AFTER_SECONDS
             self._not_before = max(self._not_before, min(latest, self._moment(retry_after)))
         if status in (429, 503):
-            raise Failure(Cause.THROTTLED, f"{self.name} is throttling (HTTP {status})")
+            raise Failure(ErrorKind.THROTTLED, f"{self.name} is throttling (HTTP {status})")
         if retry_after:
             self._traffic.throttled.labels(self._label).inc()
         if status >= 500 or status == 408:
-            raise Failure(Cause.UNAVAILABLE, f"{self.name} is failing (HTTP {status})")
+            raise Failure(ErrorKind.UNAVAILABLE, f"{self.name} is failing (HTTP {status})")
 
     def check_size(self, size: int, limit: int) -> None:
         if size > limit:
-            raise Failure(Cause.TOO_LARGE, f"{self.name} sent more than {limit // 2**20} MiB")
+            raise Failure(ErrorKind.TOO_LARGE, f"{self.name} sent more than {limit // 2**20} MiB")
 
     def _moment(self, retry_after: str) -> float:
         if retry_after.replace(".", "", 1).isdecimal():

@@ -5,7 +5,7 @@ import grpc
 import pytest
 from cryptography import x509
 
-from scaler.demo.certificates import Authority
+from scaler.demo.certificates import CertificateAuthority
 from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity
 from scaler.failure import Failure
@@ -26,7 +26,7 @@ async def reaches(client, authority, pair=None):
 @pytest.fixture
 def authorities(tmp_path, bus):
     bus.queues["orders"] = Entity(waiting=1)
-    return Authority(tmp_path / "ours"), Authority(tmp_path / "other")
+    return CertificateAuthority(tmp_path / "ours"), CertificateAuthority(tmp_path / "other")
 
 
 async def test_mutual_tls_admits_only_clients_with_a_certificate_from_its_authority(

@@ -4,7 +4,7 @@ import pytest
 from scaler.cluster import pod_reports, records, wire
 from scaler.cluster.requests import pod_requests
 from scaler.cluster.view import View
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 from scaler.plan.states import Cause, trouble_of_pod
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from scaler.config.file import InvalidConfig, load_config
 from scaler.config.quantity import quantity
-from scaler.plan.policy import Backoff
+from scaler.plan.policy import BackoffSettings
 from tests.support.commands import ROOT
 
 CLEAN = """\
@@ -59,7 +59,9 @@ def test_the_file_as_people_save_it_gives_the_clean_result(load, saved):
 
 def test_backoff_is_off_without_its_section_and_has_defaults_with_it(load):
     assert load("").policy.backoff is None
-    assert load("backoff:").policy.backoff == Backoff(900, 10, 600, None, restarts_wait=True)
+    assert load("backoff:").policy.backoff == BackoffSettings(
+        900, 10, 600, None, restarts_wait=True
+    )
 
 
 @pytest.mark.parametrize(

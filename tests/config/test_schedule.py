@@ -8,11 +8,13 @@ from scaler.manifests.cron import advice
 
 
 def rule(schedule, **keys):
-    return parse_trigger({"poolID": "1", "warmSchedule": schedule, **keys}).fleet
+    return parse_trigger({"poolID": "1", "warmSchedule": schedule, **keys}).scaled_job_settings
 
 
-def at(fleet, *moments):
-    return [fleet.warm_jobs_at(datetime.fromisoformat(moment).timestamp()) for moment in moments]
+def at(scaled_job, *moments):
+    return [
+        scaled_job.warm_jobs_at(datetime.fromisoformat(moment).timestamp()) for moment in moments
+    ]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_a_zone_is_known_in_any_case_and_a_wrong_one_is_named():
 
 
 def test_a_window_past_midnight_belongs_to_its_first_day_and_the_largest_replaces_warm_jobs():
-    fleet = rule("Sun 22:00-02:00 = 1; Mon 01:00-01:30 = 5; Mon 03:00-04:00 = 0", warmJobs="2")
+    scaled_job = rule("Sun 22:00-02:00 = 1; Mon 01:00-01:30 = 5; Mon 03:00-04:00 = 0", warmJobs="2")
     sunday, monday = "2026-01-04T", "2026-01-05T"
     times = (
         f"{sunday}01:00Z",
@@ -68,17 +70,25 @@ def test_a_window_past_midnight_belongs_to_its_first_day_and_the_largest_replace
         f"{monday}01:00Z",
         f"{monday}02:00Z",
     )
-    assert at(fleet, *times, f"{monday}03:00Z") == [2, 1, 1, 5, 2, 0]
+    assert at(scaled_job, *times, f"{monday}03:00Z") == [2, 1, 1, 5, 2, 0]
 
 
 def test_both_changes_of_daylight_saving_time():
-    fleet = rule("Sun 02:30-03:30 = 1; Sat-Mon 08:00-09:00 = 4", timeZone="Europe/Berlin")
-    assert at(fleet, "2026-03-28T07:00Z", "2026-03-29T06:00Z", "2026-03-29T07:00Z") == [4, 4, 0]
-    assert at(fleet, "2026-03-29T00:59Z", "2026-03-29T01:00Z", "2026-03-29T01:30Z") == [0, 1, 0]
+    scaled_job = rule("Sun 02:30-03:30 = 1; Sat-Mon 08:00-09:00 = 4", timeZone="Europe/Berlin")
+    assert at(scaled_job, "2026-03-28T07:00Z", "2026-03-29T06:00Z", "2026-03-29T07:00Z") == [
+        4,
+        4,
+        0,
+    ]
+    assert at(scaled_job, "2026-03-29T00:59Z", "2026-03-29T01:00Z", "2026-03-29T01:30Z") == [
+        0,
+        1,
+        0,
+    ]
     autumn = (
         f"2026-10-25T{time}Z" for time in ("00:30", "01:00", "01:30", "02:30", "06:30", "07:00")
     )
-    assert at(fleet, *autumn) == [1, 0, 1, 0, 0, 4]
+    assert at(scaled_job, *autumn) == [1, 0, 1, 0, 0, 4]
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_kedas_own_keys_and_those_without_effect_are_accepted_and_strays_are_not
 
 
 def test_built_in_defaults_and_precedence_hold():
-    assert parse_trigger(QUEUE).source.rule.load.items_per_job == 5
+    assert parse_trigger(QUEUE).source.settings.load.items_per_job == 5
     both = parse_trigger(
         POOL
         | {
@@ -137,7 +137,7 @@ def test_built_in_defaults_and_precedence_hold():
             "requireAllDemandsAndIgnoreOthers": "true",
         }
     )
-    assert (both.source.pool, both.source.rule.matcher.mode, both.source.rule.cost) == (
+    assert (both.source.pool, both.source.settings.matcher.mode, both.source.settings.cost) == (
         "builds",
         "exact",
         1,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.cluster.kube import KubeError
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.warm.forecast import fit, spares
 from scaler.plan.warm.history import History
 from scaler.plan.warm.schedule import UTC
@@ -526,7 +526,7 @@ def test_trouble_with_finished_builds_delays_no_job(simulate, log, trouble):
         if request != "finished builds":
             return 0
         if trouble == "fails":
-            raise Failure(Cause.UNAVAILABLE, "Azure Pipelines is failing (HTTP 500)")
+            raise Failure(ErrorKind.UNAVAILABLE, "Azure Pipelines is failing (HTTP 500)")
         return 30 if trouble == "slow" else HOUR
 
     agents = ScaledJob("a", LEARNS | {"maxWarmJobs": 0})

@@ -25,12 +25,12 @@ def run_and_count_agents(sim, seconds):
 
 
 @pytest.mark.parametrize(
-    "warmth",
+    "warm_setting",
     [{"keys": WARM}, {"keys": {"idleTimeoutSeconds": 3000}, "minimum": 2}],
     ids=["warmJobs", "minReplicaCount"],
 )
-def test_after_an_edit_the_new_agents_come_before_the_old_ones_go(simulate, warmth):
-    agents = ScaledJob("agents", program=OLD_IMAGE, **warmth)
+def test_after_an_edit_the_new_agents_come_before_the_old_ones_go(simulate, warm_setting):
+    agents = ScaledJob("agents", program=OLD_IMAGE, **warm_setting)
     sim = simulate(agents).run(300)
 
     sim.edit(agents, program=NEW_IMAGE)

@@ -69,12 +69,12 @@ def test_explain_says_why_the_next_scaled_job_starts_a_job(simulate):
 
 
 @pytest.mark.parametrize(
-    "without_room",
+    "without_capacity",
     [{"paused": True}, {"maximum": 0}, {"keys": {"demands": "zip", "demandsMatch": "all"}}],
     ids=["paused", "full", "no match"],
 )
-def test_a_scaled_job_that_cannot_take_the_build_is_skipped(simulate, without_room):
-    skipped = ScaledJob("b", program=AGENT, **without_room)
+def test_a_scaled_job_that_cannot_take_the_build_is_skipped(simulate, without_capacity):
+    skipped = ScaledJob("b", program=AGENT, **without_capacity)
     sim = simulate(ScaledJob("a", {}, NO_NODE), skipped, ScaledJob("c", {"cost": 5}, AGENT))
     build = sim.queue()
 

@@ -19,7 +19,7 @@ def planned(monkeypatch):
     """How many ScaledJobs each plan was for."""
     sizes, real = [], groups.plan
     monkeypatch.setattr(
-        groups, "plan", lambda s, memory: sizes.append(len(s.fleets)) or real(s, memory)
+        groups, "plan", lambda s, memory: sizes.append(len(s.scaled_jobs)) or real(s, memory)
     )
     return sizes
 
@@ -168,7 +168,7 @@ def test_in_a_budget_a_first_call_is_not_answered_from_a_plan_that_guessed_its_c
     kinds = [ScaledJob(name, {"share": "root"}, phase=n / 10) for n, name in enumerate("ab")]
     sim = simulate(*kinds, config={"budgets": {"root": {"resources": {"cpu": "4"}}}}).run(0.9)
     outcomes = sim.scaler.leader.groups.outcomes
-    assert [outcomes[each.key].seen.fleet.has_called for each in kinds] == [True, True]
+    assert [outcomes[each.key].observation.scaled_job.has_called for each in kinds] == [True, True]
 
 
 def mixed_cluster(simulate, seed):
@@ -244,7 +244,7 @@ def test_a_plan_of_the_parts_that_changed_says_what_a_plan_of_all_would(simulate
         parts = real(self, group, now)
         kept = sum(part.made_at < now for part in parts)
         seen.update(kept=kept > 0, moved=0 < kept < held)
-        pairs = [(said(each), said(self.outcomes[key])) for key, each in whole.fleets.items()]
+        pairs = [(said(each), said(self.outcomes[key])) for key, each in whole.scaled_jobs.items()]
         pairs += [(share, self._shares[share.path]) for share in whole.shares]
         differences.extend(pair for pair in pairs if pair[0] != pair[1])
         return parts

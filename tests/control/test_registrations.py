@@ -5,7 +5,7 @@ import pytest
 from scaler.cluster.kube import KubeError
 from scaler.control.answer import Scaler
 from scaler.control.settings import Settings
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from tests.simulation.api_server import ApiServer, Connection
 from tests.simulation.workload import Program, ScaledJob
 
@@ -125,7 +125,7 @@ def test_a_namesake_on_another_pool_does_not_stop_the_cleaning(simulate):
 def test_nothing_goes_before_a_placeholder_is_there(empty):
     def refuse(name):
         if name == "add":
-            raise Failure(Cause.UNAUTHENTICATED, "Azure Pipelines refused the credential; ...")
+            raise Failure(ErrorKind.UNAUTHENTICATED, "Azure Pipelines refused the credential; ...")
         return 0
 
     agents = ScaledJob("agents", MANAGED)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.cluster.kube import KubeError
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from tests.simulation.workload import Program, ScaledJob
 
 TIMEOUT = {"idleTimeoutSeconds": 60}
@@ -148,7 +148,7 @@ def test_a_removal_is_undone_without_a_poll(simulate):
 def test_a_token_that_may_only_read_costs_the_removal_and_no_more(simulate, log):
     def refuse(name):
         if name == "disable":
-            raise Failure(Cause.UNAUTHENTICATED, "refused")
+            raise Failure(ErrorKind.UNAUTHENTICATED, "refused")
         return 0
 
     sim = idle(simulate)
@@ -281,7 +281,7 @@ def test_a_job_whose_agent_left_an_offline_registration_goes(simulate):
 def test_nothing_is_removed_on_a_stale_reading(simulate):
     def fail(name):
         if name == "builds":
-            raise Failure(Cause.UNAVAILABLE, "failing")
+            raise Failure(ErrorKind.UNAVAILABLE, "failing")
         return 0
 
     sim = simulate(

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from scaler.control.duties import remover
-from scaler.plan.upkeep import removable
+from scaler.control.tasks import remover
+from scaler.plan.removal import removable
 from tests.simulation.pools_client import PoolsClient
 from tests.simulation.workload import Program, ScaledJob
 

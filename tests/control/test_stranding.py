@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from tests.simulation.workload import Program, ScaledJob
 
 HEALTHY = Program(node_seconds=(120, 120), register_seconds=(10, 10))
@@ -223,7 +223,7 @@ def test_work_within_two_thresholds_goes_to_a_scaled_job_without_one(simulate, c
 def test_the_builds_still_count_while_the_agents_cannot_be_listed(simulate, log):
     def refuse(name):
         if name == "agents":
-            raise Failure(Cause.FORBIDDEN, "refused")
+            raise Failure(ErrorKind.FORBIDDEN, "refused")
         return 0
 
     agents = ScaledJob("agents", {"warmJobs": 1}, HEALTHY)

@@ -9,8 +9,8 @@ import pytest
 from scaler.cluster.kube import KubeError
 from scaler.config import keys
 from scaler.control import groups
-from scaler.control.duties import events
-from scaler.failure import Cause, Failure
+from scaler.control.tasks import events
+from scaler.failure import ErrorKind, Failure
 from scaler.plan.budget import fill
 from tests.simulation.workload import Program, ScaledJob
 
@@ -117,7 +117,7 @@ def test_triggers_past_the_first_ten_count_once_they_have_called(simulate):
 def test_a_plan_that_fails_ends_only_its_own_group(simulate, monkeypatch, log):
     real = groups.plan
     monkeypatch.setattr(
-        groups, "plan", lambda s, m: 1 / 0 if s.fleets[0].key.name == "a" else real(s, m)
+        groups, "plan", lambda s, m: 1 / 0 if s.scaled_jobs[0].key.name == "a" else real(s, m)
     )
     sim = flood(simulate(workers("a"), workers("b")), 2)
     assert sim.run(100).counts() == [0, 2]
@@ -184,7 +184,7 @@ def test_a_late_reply_is_kept_for_a_poll_that_comes_minutes_later(simulate, seco
 def test_the_builds_count_though_their_reply_says_that_the_agents_must_wait(simulate):
     def throttle(name):
         if name in ("agents", "agent"):
-            raise Failure(Cause.THROTTLED, "waiting for its Retry-After")
+            raise Failure(ErrorKind.THROTTLED, "waiting for its Retry-After")
         return 0
 
     sim = simulate(ScaledJob("a", {"warmJobs": 1}, replace(FOR_LONG, own_name=True))).run(100)

@@ -8,7 +8,7 @@ import pytest
 from scaler.cluster import kube as kube_module
 from scaler.cluster.kube import Kube
 from scaler.cluster.watched import Watched
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 from tests.support.waiting import until
 
 

@@ -3,15 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
-from scaler.plan.backlog import Agent, Backlog, PoolId
 from scaler.plan.cycle import plan
-from scaler.plan.fleet import Fleet, Job, Key
+from scaler.plan.job import Job
 from scaler.plan.memory import Memory
-from scaler.plan.policy import Backoff, Policy
-from scaler.plan.rules import FleetRule, Rule
+from scaler.plan.policy import BackoffSettings, Policy
+from scaler.plan.reading import Agent, PoolId, Reading
+from scaler.plan.removal.removable import Removable, has_no_work, is_unchanged
+from scaler.plan.removal.steps import Next, Step, what_next
+from scaler.plan.scaled_job import Key, ScaledJob
+from scaler.plan.settings import ScaledJobSettings, TriggerSettings
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.upkeep.intents import Next, Step, what_next
-from scaler.plan.upkeep.removable import Removable, has_no_work, is_unchanged
 
 POOL = PoolId("acme", 1)
 IDLE = Job("j", 100, pods=("p",), started_at=110, any_started=True)
@@ -21,14 +22,17 @@ OWN = Agent(1, "p")
 
 
 def is_listed(job, agents=(), seen_for=1000, **fields):
-    given = {"rule": FleetRule(idle_timeout_seconds=60), "may_remove": True} | fields
-    fleet, memory = Fleet(Key("ci", "a"), rules={POOL: (Rule(),)}, jobs=(job,), **given), Memory()
+    given = {"settings": ScaledJobSettings(idle_timeout_seconds=60), "may_remove": True} | fields
+    scaled_job, memory = (
+        ScaledJob(Key("ci", "a"), triggers={POOL: (TriggerSettings(),)}, jobs=(job,), **given),
+        Memory(),
+    )
     for now in (5000, 5000 + seen_for):
-        pool = Backlog(POOL, now, agents=agents, agents_at=now)
+        pool = Reading(POOL, now, agents=agents, agents_at=now)
         outcomes, memory = plan(
-            Snapshot(now, (fleet,), {POOL: pool}, Policy(backoff=Backoff())), memory
+            Snapshot(now, (scaled_job,), {POOL: pool}, Policy(backoff=BackoffSettings())), memory
         )
-    return bool(outcomes.fleets[fleet.key].removable)
+    return bool(outcomes.scaled_jobs[scaled_job.key].removable)
 
 
 @pytest.mark.parametrize(("job", "agents"), [(IDLE, (OWN,)), (EXITED, ()), (PENDING, ())])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scaler.config.access import BusAccess, PipelinesAccess, Secret, SharedKey
 from scaler.config.bus_trigger import Entities
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.sources.atom import Entity
 from tests.simulation.clock import SimClock
 from tests.simulation.pipelines import Organization
@@ -78,7 +78,7 @@ class Azure:
 
     def check_available(self) -> None:
         if self.is_down:
-            raise Failure(Cause.UNAVAILABLE, "Azure answered with HTTP 503")
+            raise Failure(ErrorKind.UNAVAILABLE, "Azure answered with HTTP 503")
 
     def pools(self, access: PipelinesAccess) -> PoolsClient:
         accepted = access.credential == Secret(TOKEN)
@@ -100,7 +100,7 @@ class BusClient:
     async def entities(self, asked: Entities) -> tuple[Entity, ...]:
         self._check_available()
         if isinstance(self._credential, SharedKey) and self._credential.key.value in self._revoked:
-            raise Failure(Cause.UNAUTHENTICATED, "Service Bus refused the credential")
+            raise Failure(ErrorKind.UNAUTHENTICATED, "Service Bus refused the credential")
         names = [asked.name] if asked.name else list(self._queues)
         queues = ((name, self._queues[name]) for name in names)
         return tuple(

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from matchers import Needs, parse_agent_version, parse_demands
 from scaler.demo import agent_pool
 from scaler.demo.agent_pool import AgentPool, Request
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import FinishedBuild, Running, Waiting, classify
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, classify
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import REQUEST_SECONDS
 from tests.simulation.clock import SimClock
@@ -108,7 +108,7 @@ class Organization:
         try:
             return await self._clock.request(self.delay(name), REQUEST_SECONDS, apply)
         except TimeoutError:
-            raise Failure(Cause.UNAVAILABLE, "Azure Pipelines did not answer") from None
+            raise Failure(ErrorKind.UNAVAILABLE, "Azure Pipelines did not answer") from None
 
     def builds(self, pool: AgentPool) -> Builds:
         listed_by = self._clock.now() - self.listing_seconds
@@ -119,7 +119,7 @@ class Organization:
             name = f"{build.pipeline} #{build.run}" if build.pipeline else ""
             if build.agent:
                 running.append(
-                    Running(
+                    RunningBuild(
                         id=build.id,
                         needs=_needs_of(build),
                         agent=build.agent.name.lower(),
@@ -143,7 +143,7 @@ class Organization:
             waiting.append(
                 (
                     known[build.demands],
-                    Waiting(build.queued_at, build.id, name, build.public, build.run_id),
+                    WaitingBuild(build.queued_at, build.id, name, build.public, build.run_id),
                 )
             )
         return Builds(classify(waiting), tuple(running))

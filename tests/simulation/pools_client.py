@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from scaler.demo import agent_pool
 from scaler.demo.agent_pool import AgentPool
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Agent, FinishedBuild
-from scaler.plan.upkeep.registrations import Placeholder
+from scaler.failure import ErrorKind, Failure
+from scaler.plan.reading import Agent, FinishedBuild
+from scaler.plan.registrations import Placeholder
 from scaler.sources.job_requests import Builds, check_status
 from tests.simulation.pipelines import Organization
 
@@ -56,7 +56,7 @@ class PoolsClient:
                 found.enabled = enabled
                 self._organization.dispatch()
             elif not enabled:
-                raise Failure(Cause.NOT_FOUND, "the agent or its pool is gone")
+                raise Failure(ErrorKind.NOT_FOUND, "the agent or its pool is gone")
 
         await self._ask("enable" if enabled else "disable", change)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 from tests.simulation.api_server import Object
 from tests.simulation.azure import CONNECTION, TOKEN, URL
 

@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry
 
 from scaler.config.access import PipelinesAccess, Secret
 from scaler.demo.pipelines import TOKENS
-from scaler.plan.upkeep.registrations import Placeholder
+from scaler.plan.registrations import Placeholder
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
 

@@ -9,7 +9,7 @@ from matchers import parse_demands
 from scaler.config.access import PipelinesAccess, Secret
 from scaler.demo.pipelines import TOKENS
 from scaler.demo.stand_in import Fault
-from scaler.failure import Cause, Failure
+from scaler.failure import ErrorKind, Failure
 from scaler.sources.bodies import LARGE_BYTES
 from scaler.sources.clients import Network
 from scaler.sources.job_requests import parse_finished_builds
@@ -77,7 +77,7 @@ async def test_a_list_too_large_to_read_beside_the_readings_is_refused(pools, po
 
     with pytest.raises(Failure) as refused:
         await pools.finished_builds(pool.id, 10)
-    assert refused.value.cause is Cause.TOO_LARGE
+    assert refused.value.kind is ErrorKind.TOO_LARGE
 
 
 @pytest.mark.parametrize(

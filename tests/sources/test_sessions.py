@@ -10,7 +10,7 @@ from scaler.api.collector import LISTINGS, collect_when_due
 from scaler.cli.status_text import render
 from scaler.config.file import parse_config
 from scaler.control.status import gather_status
-from scaler.demo.certificates import Authority
+from scaler.demo.certificates import CertificateAuthority
 from scaler.demo.service_bus import Entity
 from scaler.sources import sessions
 from scaler.sources.namespace import SESSIONS_SECONDS
@@ -142,7 +142,9 @@ async def test_a_port_that_swallows_packets_holds_up_no_call(client, bus, amqp, 
 
 async def test_only_the_authorities_of_ssl_cert_file_are_trusted(client, bus, tmp_path):
     bus.queues["orders"] = Entity(sessions=TWO)
-    async with AmqpPeer(bus, Authority(tmp_path).issue("other").server_context()) as stranger:
+    async with AmqpPeer(
+        bus, CertificateAuthority(tmp_path).issue("other").server_context()
+    ) as stranger:
         assert (await client.metric(client.queue(**ONE_EACH)), stranger.connections) == (40, 0)
     assert "certificate is not trusted; SSL_CERT_FILE" in explain(client)
 

@@ -6,10 +6,10 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scaler.plan.cycle import Outcome
-from scaler.plan.fleet import Fleet
+from scaler.plan.cycle import ScaledJobPlan
 from scaler.plan.job_counts import unable_jobs
-from scaler.plan.states import Cause, FailureKind, Observed, State
+from scaler.plan.scaled_job import ScaledJob
+from scaler.plan.states import Cause, FailureKind, ObservedJob, State
 
 _HOW_TO_TIE = "; if one runs there, name it after its pod or set agentNamePattern"
 _NEVER_SEEN = (
@@ -68,13 +68,13 @@ _REASONS = {
 }
 
 
-def pod_of(seen: Observed) -> str:
+def pod_of(seen: ObservedJob) -> str:
     """Its Job's name if it has none."""
     job = seen.job
     return job.obstacle.pod if job.obstacle else (*job.pods, *job.ended_pods, job.name)[0]
 
 
-def of_job(seen: Observed) -> Incident | None:
+def of_job(seen: ObservedJob) -> Incident | None:
     job, cause = seen.job, seen.cause
     if job.obstacle and seen.state in (State.STARTING, State.STUCK):
         pod, reason, text = job.obstacle
@@ -87,40 +87,44 @@ def of_job(seen: Observed) -> Incident | None:
     return Incident(_REASONS[cause], seen.since, pod_of(seen), text, seen.state)
 
 
-def of_jobs(outcome: Outcome) -> Iterator[Incident]:
-    unable = unable_jobs(outcome.assigned)
-    for each in outcome.seen.jobs:
+def of_jobs(outcome: ScaledJobPlan) -> Iterator[Incident]:
+    unable = unable_jobs(outcome.assignments)
+    for each in outcome.observation.jobs:
         if each.job.name in unable:
             text = "Azure does not list its agent as able to run the builds that wait"
             yield Incident(Reason.UNABLE, each.since, pod_of(each), text, each.state)
         elif incident := of_job(each):
-            if _is_kept_for_lack_of_evidence(each, outcome.seen.fleet):
+            if _is_kept_for_lack_of_evidence(each, outcome.observation.scaled_job):
                 incident = replace(incident, text=incident.text + _NEVER_SEEN)
             yield incident
 
 
-def _is_kept_for_lack_of_evidence(observed: Observed, fleet: Fleet) -> bool:
+def _is_kept_for_lack_of_evidence(observed: ObservedJob, scaled_job: ScaledJob) -> bool:
     has_exited = observed.cause in (Cause.EXITED, Cause.EXITED_UNSEEN)
-    was_seen = any(observed.was_seen_in(pool) for pool in fleet.rules)
-    return fleet.removes_idle_jobs and has_exited and not was_seen
+    was_seen = any(observed.was_seen_in(pool) for pool in scaled_job.triggers)
+    return scaled_job.removes_idle_jobs and has_exited and not was_seen
 
 
-def failed_start(outcome: Outcome, previous: Incident | None) -> Incident | None:
+def failed_start(outcome: ScaledJobPlan, previous: Incident | None) -> Incident | None:
     """Return the last pod that ended before it was of use. It stands until a later one starts."""
-    observation = outcome.seen
-    fleet = observation.fleet
+    observation = outcome.observation
+    scaled_job = observation.scaled_job
     latest = previous
     for observed in observation.finished:
         end = observed.job.end
-        if end is None or not observed.verdict.has_failed or not fleet.is_current(observed.job):
+        if (
+            end is None
+            or not observed.verdict.has_failed
+            or not scaled_job.is_current(observed.job)
+        ):
             continue
         if latest is None or end.at > latest.since:
-            text = end.text + _what_was_missing(observed, is_worker=fleet.workers)
+            text = end.text + _what_was_missing(observed, is_worker=scaled_job.workers)
             latest = Incident(Reason.FAILED_START, end.at, end.pod, text)
-    return latest if latest and latest.since > observation.room.last_start_at else None
+    return latest if latest and latest.since > observation.capacity.last_start_at else None
 
 
-def _what_was_missing(observed: Observed, *, is_worker: bool) -> str:
+def _what_was_missing(observed: ObservedJob, *, is_worker: bool) -> str:
     if observed.verdict.failure is FailureKind.NO_MESSAGE:
         return ", and the count of messages did not change while it ran"
     if is_worker:

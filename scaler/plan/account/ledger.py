@@ -9,9 +9,9 @@ from scaler.plan.account import incidents, losses
 from scaler.plan.account.incidents import Incident
 from scaler.plan.account.losses import Doubt, Ended, InProgress
 from scaler.plan.account.tally import JobTime, Tally
-from scaler.plan.backlog import PoolId
-from scaler.plan.cycle import Outcome
-from scaler.plan.fleet import Key
+from scaler.plan.cycle import ScaledJobPlan
+from scaler.plan.reading import PoolId
+from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
 
 
@@ -34,7 +34,7 @@ class Ledger(Struct, frozen=True, gc=False):
     def of_builds(self) -> dict[int, Incident]:
         return {**{number: each.incident for number, each in self.doubts.items()}, **self.lost}
 
-    def incidents(self, outcome: Outcome) -> Iterator[Incident]:
+    def incidents(self, outcome: ScaledJobPlan) -> Iterator[Incident]:
         yield from self.of_builds().values()
         yield from incidents.of_jobs(outcome)
         if self.failed_start:
@@ -42,33 +42,33 @@ class Ledger(Struct, frozen=True, gc=False):
 
 
 def account(
-    snapshot: Snapshot, outcomes: Mapping[Key, Outcome], before: Mapping[Key, Ledger]
+    snapshot: Snapshot, outcomes: Mapping[Key, ScaledJobPlan], before: Mapping[Key, Ledger]
 ) -> dict[Key, Ledger]:
     """After each plan."""
     now = snapshot.now
     pools = {
         pool.id: losses.in_progress(pool)
-        for pool in snapshot.backlogs.values()
+        for pool in snapshot.readings.values()
         if isinstance(pool.id, PoolId)
     }
     return {
         key: _next(
             before.get(key) or Ledger(now, JobTime(now)),
             outcome,
-            [pools[pool] for pool in outcome.seen.fleet.rules if pool in pools],
+            [pools[pool] for pool in outcome.observation.scaled_job.triggers if pool in pools],
             now,
         )
         for key, outcome in outcomes.items()
     }
 
 
-def _next(ledger: Ledger, outcome: Outcome, pools: list[InProgress], now: float) -> Ledger:
-    seen, jobs = outcome.seen, outcome.seen.jobs + outcome.seen.finished
+def _next(ledger: Ledger, outcome: ScaledJobPlan, pools: list[InProgress], now: float) -> Ledger:
+    seen, jobs = outcome.observation, outcome.observation.jobs + outcome.observation.finished
     tally = ledger.tally
     new = {
         build.id: (build, each.job)
         for each in jobs
-        for tie in each.ties.values()
+        for tie in each.in_pools.values()
         for build in tie.builds + tie.past_builds
         if build.id not in ledger.counted and build.assigned_at >= ledger.since
     }
@@ -91,18 +91,18 @@ def _next(ledger: Ledger, outcome: Outcome, pools: list[InProgress], now: float)
         for number, each in lost.items()
         if each.since > oldest or any(number in pool.by_id for pool in pools)
     }
-    same_spec = ledger.generation == seen.fleet.generation
+    same_spec = ledger.generation == seen.scaled_job.generation
     return Ledger(
         since=ledger.since,
         time=ledger.time.after(seen, now),
-        generation=seen.fleet.generation,
+        generation=seen.scaled_job.generation,
         tally=replace(
             tally.with_builds(list(new.values())) if new else tally,
             lost_builds=tally.lost_builds
             + sum(n not in ledger.lost and each.reason is not None for n, each in lost.items()),
             new_jobs=tally.new_jobs
             + sum(
-                each.job.name not in seen.before.jobs and each.job.created_at >= ledger.since
+                each.job.name not in seen.previous.jobs and each.job.created_at >= ledger.since
                 for each in jobs
             ),
         ),

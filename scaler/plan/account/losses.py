@@ -4,23 +4,24 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from scaler.plan.account.incidents import Incident, Reason
-from scaler.plan.backlog import Backlog, Running, build_label
-from scaler.plan.evidence.ties import is_pod_of_job
-from scaler.plan.fleet import REPORT_SECONDS, PodEnd
+from scaler.plan.evidence.job_agents import is_pod_of_job
+from scaler.plan.job import PodEnd
 from scaler.plan.observe import Observation
-from scaler.plan.states import Observed
+from scaler.plan.reading import Reading, RunningBuild, build_label
+from scaler.plan.scaled_job import REPORT_SECONDS
+from scaler.plan.states import ObservedJob
 
 KEPT_SECONDS = 900
 
 
 class Ended(NamedTuple):
     end: PodEnd
-    builds: tuple[Running, ...]
+    builds: tuple[RunningBuild, ...]
     """Those that were last seen on it."""
 
 
 class Doubt(NamedTuple):
-    build: Running
+    build: RunningBuild
     pod: str
     since: float
     why: str
@@ -35,13 +36,13 @@ class InProgress(NamedTuple):
     """A pool's builds, to look up."""
 
     at: float
-    by_id: Mapping[int, Running]
-    by_agent: Mapping[str, Running]
+    by_id: Mapping[int, RunningBuild]
+    by_agent: Mapping[str, RunningBuild]
     """By the name of the agent, and by that of its host."""
-    on_offline: tuple[Running, ...]
+    on_offline: tuple[RunningBuild, ...]
 
 
-def in_progress(pool: Backlog) -> InProgress:
+def in_progress(pool: Reading) -> InProgress:
     return InProgress(
         pool.at,
         {build.id: build for build in pool.running},
@@ -53,7 +54,7 @@ def in_progress(pool: Backlog) -> InProgress:
 def ended_pods(seen: Observation, before: Mapping[str, Ended], now: float) -> Mapping[str, Ended]:
     """By name, with those whose Job has since been deleted."""
     ended = {pod: each for pod, each in before.items() if now - each.end.at < KEPT_SECONDS}
-    gone = dict(seen.before.jobs)
+    gone = dict(seen.previous.jobs)
     for each in seen.jobs + seen.finished:
         last, end = gone.pop(each.job.name, each), each.job.end
         if end and now - end.at < KEPT_SECONDS and (end.pod not in ended or end != last.job.end):
@@ -74,7 +75,9 @@ def lost_builds(
     # A container that has ended may be a helper, beside an agent that is alive and well.
     alive = {pod for each in seen.jobs for pod in each.job.pods}
     # A Job can be seen to finish before its pod does. The pod's last known exit is then a helper's.
-    finished_at = {pod: job.finished_at for job in seen.fleet.finished for pod in job.ended_pods}
+    finished_at = {
+        pod: job.finished_at for job in seen.scaled_job.finished for pod in job.ended_pods
+    }
     for pod, (end, builds) in ended.items():
         ended_at = max(end.at, finished_at.get(pod) or 0)
         later = [pool for pool in pools if pool.at >= ended_at + REPORT_SECONDS]
@@ -108,7 +111,7 @@ def doubts(
     return found
 
 
-def _is_own_pod(build: Running, observation: Observation, ended: Mapping[str, Ended]) -> bool:
+def _is_own_pod(build: RunningBuild, observation: Observation, ended: Mapping[str, Ended]) -> bool:
     """The ScaledJob's name is not enough, as another namespace or cluster may use it too."""
     if build.agent in ended:
         return True
@@ -125,9 +128,9 @@ def ended_offline(
             yield _lost(doubt.build, now, doubt.pod, f"is lost, as {doubt.why}")
 
 
-def _lost(build: Running, at: float, pod: str, what: str) -> tuple[int, Incident]:
+def _lost(build: RunningBuild, at: float, pod: str, what: str) -> tuple[int, Incident]:
     return build.id, Incident(Reason.LOST, at, pod, what, build=build_label(build))
 
 
-def _builds(job: Observed) -> tuple[Running, ...]:
-    return tuple(b for tie in job.ties.values() if tie.certain for b in tie.builds)
+def _builds(job: ObservedJob) -> tuple[RunningBuild, ...]:
+    return tuple(b for tie in job.in_pools.values() if tie.certain for b in tie.builds)

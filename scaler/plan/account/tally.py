@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scaler.plan.backlog import Running
-from scaler.plan.fleet import Job
+from scaler.plan.job import Job
 from scaler.plan.observe import Observation
-from scaler.plan.states import Observed, State
+from scaler.plan.reading import RunningBuild
+from scaler.plan.states import ObservedJob, State
 
 WAIT_BOUNDS = (5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1200, 3600)
 WARM_SECONDS = 10
@@ -28,7 +28,7 @@ class Tally(Struct, frozen=True, gc=False, rename="camel"):
     new_jobs: int = 0
     job_seconds: Mapping[State, float] = {}
 
-    def with_builds(self, builds: Sequence[tuple[Running, Job]]) -> "Tally":
+    def with_builds(self, builds: Sequence[tuple[RunningBuild, Job]]) -> "Tally":
         buckets, seconds, warm = list(self.waits), self.wait_seconds, self.warm_builds
         for build, job in builds:
             wait = max(0, build.assigned_at - build.queued_at)
@@ -55,9 +55,9 @@ class JobTime(Struct, frozen=True, gc=False):
         """A poll shows a change late, so the time since the change is moved to the new state."""
         seconds = self._until(now)
         for each in seen.jobs:
-            last = seen.before.jobs.get(each.job.name)
+            last = seen.previous.jobs.get(each.job.name)
             if last and last.state is not each.state and (since := _changed_at(each, last)):
-                late = min(max(0, now - since), seen.fleet.polling_interval)
+                late = min(max(0, now - since), seen.scaled_job.polling_interval)
                 seconds[last.state] -= late
                 seconds[each.state] += late
         return JobTime(now, tuple(each.state for each in seen.jobs), seconds, self.totals(now))
@@ -66,9 +66,11 @@ class JobTime(Struct, frozen=True, gc=False):
         return {s: self.seconds.get(s, 0) + self.states.count(s) * (now - self.at) for s in _STATES}
 
 
-def _changed_at(job: Observed, last: Observed) -> float | None:
+def _changed_at(job: ObservedJob, last: ObservedJob) -> float | None:
     """Where Azure says so."""
-    ties = job.ties.values()
+    in_pools = job.in_pools.values()
     if job.state is State.IDLE and last.state is State.STARTING:
-        return max((agent.status_since or 0 for tie in ties for agent in tie.agents), default=None)
-    return min((build.assigned_at for tie in ties for build in tie.builds), default=None)
+        return max(
+            (agent.status_since or 0 for tie in in_pools for agent in tie.agents), default=None
+        )
+    return min((build.assigned_at for tie in in_pools for build in tie.builds), default=None)

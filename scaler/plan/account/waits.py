@@ -10,11 +10,11 @@ from typing import NamedTuple
 from matchers import Needs
 from scaler.plan import reasons
 from scaler.plan.account.incidents import Reason, of_job, pod_of
-from scaler.plan.assign.backlogs import Assigned
+from scaler.plan.assign.assignments import Assignment
 from scaler.plan.assign.unmatched import demands_text
-from scaler.plan.backlog import Backlog, Waiting
-from scaler.plan.cycle import Outcome
-from scaler.plan.states import Cause, Observed, State
+from scaler.plan.cycle import ScaledJobPlan
+from scaler.plan.reading import Reading, WaitingBuild
+from scaler.plan.states import Cause, ObservedJob, State
 from scaler.text import counted
 
 ASSIGN_SECONDS = 20
@@ -34,19 +34,21 @@ class Why(NamedTuple):
     """For an event, unless one about the pod says it all."""
 
 
-def why_waiting(outcome: Outcome, part: Assigned, pool: Backlog) -> Iterator[tuple[Waiting, Why]]:
+def why_waiting(
+    outcome: ScaledJobPlan, part: Assignment, pool: Reading
+) -> Iterator[tuple[WaitingBuild, Why]]:
     """`pool` is the latest reading, which says what the plan's did."""
-    seen, per_job = outcome.seen, part.load.items_per_job
+    seen, per_job = outcome.observation, part.load.items_per_job
     usable = [
         job
         for job in seen.jobs
         if job.state in (State.IDLE, State.STARTING) and job.job.name not in part.unable_jobs
     ]
     usable.sort(key=lambda job: job.state is not State.IDLE)
-    stuck = [job for job in seen.jobs if job.state is State.STUCK and seen.room.failing]
+    stuck = [job for job in seen.jobs if job.state is State.STUCK and seen.capacity.failing]
     jobs, builds = usable + stuck, part.builds()
-    ordered = len(jobs) + max(seen.room.promised, outcome.decision.level - len(seen.jobs))
-    if seen.room.why_none or seen.room.misfit:
+    ordered = len(jobs) + max(seen.capacity.expected_jobs, outcome.decision.level - len(seen.jobs))
+    if seen.capacity.unavailable_reason or seen.capacity.never_fits_reason:
         ordered = 0
     for place, (build, needs) in enumerate(builds):
         if place // per_job < len(jobs):
@@ -61,7 +63,7 @@ def why_waiting(outcome: Outcome, part: Assigned, pool: Backlog) -> Iterator[tup
         yield from ((build, _lacking(items.needs, pod, Reason.UNABLE)) for build in items.builds)
 
 
-def _of_job(job: Observed, build: Waiting, needs: Needs, pool: Backlog) -> Why:
+def _of_job(job: ObservedJob, build: WaitingBuild, needs: Needs, pool: Reading) -> Why:
     pod = pod_of(job)
     if job.job.obstacle and job.state is not State.IDLE:
         return Why(f"its Job {_OBSTACLES[job.job.obstacle.reason]}", pod)
@@ -70,7 +72,7 @@ def _of_job(job: Observed, build: Waiting, needs: Needs, pool: Backlog) -> Why:
         return Why(f"its Job is {job.state}{detail}", pod)
     if pool.at - max(job.since, build.queued_at) < ASSIGN_SECONDS:
         return Why("an agent is idle, and should get it now", pod)
-    tie = job.ties.get(pool.id)
+    tie = job.in_pools.get(pool.id)
     if needs.any_agent or (tie and not needs.agents.isdisjoint(tie.names)):
         text = (
             "an idle agent is able to run it, so the organization's parallel jobs seem used up; "
@@ -88,9 +90,9 @@ def _lacking(needs: Needs, pod: str | None, reason: Reason | None) -> Why:
     return Why(text, pod, reason)
 
 
-def _without_job(outcome: Outcome, part: Assigned, *, is_deferred: bool) -> Why:
-    room, decision = outcome.seen.room, outcome.decision
-    if why := room.why_none or room.misfit:
+def _without_job(outcome: ScaledJobPlan, part: Assignment, *, is_deferred: bool) -> Why:
+    room, decision = outcome.observation.capacity, outcome.decision
+    if why := room.unavailable_reason or room.never_fits_reason:
         return Why(f"its ScaledJob takes no new work: {why}", reason=Reason.NO_ROOM)
     if room.backoff:
         return Why(f"its Job is held back: {decision.held_back_by or room.backoff.reason}")
@@ -100,13 +102,13 @@ def _without_job(outcome: Outcome, part: Assigned, *, is_deferred: bool) -> Why:
         return Why(reasons.PARALLEL_JOBS, reason=Reason.PARALLEL_JOBS)
     if decision.held_back_by:
         return Why(f"its Job is held back: {decision.held_back_by}", reason=Reason.NO_ROOM)
-    maximum = outcome.seen.fleet.maximum
+    maximum = outcome.observation.scaled_job.maximum
     return Why(f"its ScaledJob is at its maxReplicaCount of {maximum}", reason=Reason.NO_ROOM)
 
 
-def alike(whys: Iterator[tuple[Waiting, Why]]) -> Sequence[tuple[Waiting, Why, int]]:
+def alike(whys: Iterator[tuple[WaitingBuild, Why]]) -> Sequence[tuple[WaitingBuild, Why, int]]:
     """For each text the oldest build, with the number of builds that it stands for."""
-    found: dict[str, tuple[Waiting, Why, int]] = {}
+    found: dict[str, tuple[WaitingBuild, Why, int]] = {}
     for build, why in whys:
         oldest, its_why, count = found.get(why.text, (build, why, 0))
         found[why.text] = (oldest, its_why, count + 1)

@@ -1,1 +1,1 @@
-"""Which ScaledJob gets each waiting item. Start at `backlogs.py`."""
+"""Which ScaledJob gets each waiting item. Start at `readings.py`."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Backlog, ItemClass, Requirements, requirements_of
-from scaler.plan.fleet import Fleet
-from scaler.plan.states import Cause, Observed
+from scaler.plan.reading import Reading, Requirements, WaitingItems, requirements_of
+from scaler.plan.scaled_job import ScaledJob
+from scaler.plan.states import Cause, ObservedJob
 
 UNLISTED_SECONDS = 60
 """Azure may take a while to list an agent that has just registered."""
@@ -22,7 +22,7 @@ class Unable(Struct, frozen=True, gc=False):
     """Of the newest of them."""
     several: bool = False
 
-    def may_retry(self, items: ItemClass, now: float) -> bool:
+    def may_retry(self, items: WaitingItems, now: float) -> bool:
         """Whether one more Job is worth starting, as a new pod may have what the last one lacked.
 
         It is at once, if only one agent has shown it and that was there before the builds. Otherwise
@@ -54,10 +54,10 @@ def classes_with_idle_agent(
 
 
 def judge_ability(
-    fleet: Fleet,
-    jobs: Sequence[Observed],
-    pool: Backlog,
-    classes: Sequence[ItemClass],
+    scaled_job: ScaledJob,
+    jobs: Sequence[ObservedJob],
+    pool: Reading,
+    classes: Sequence[WaitingItems],
     before: Mapping[Requirements, Unable],
 ) -> Ability:
     """`classes` are the waiting builds that the ScaledJob's triggers match."""
@@ -67,7 +67,7 @@ def judge_ability(
     for each in jobs:
         if each.cause not in (Cause.ONLINE, Cause.BUILD):
             continue
-        tie, is_current = each.ties.get(pool.id), fleet.is_current(each.job)
+        tie, is_current = each.in_pools.get(pool.id), scaled_job.is_current(each.job)
         names, builds = (tie.names, tie.builds) if tie else (set(), ())
         can = {}
         for items in classes:

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from scaler.plan.assign.hand_out import Candidates
-from scaler.plan.backlog import Backlog, ItemClass, Running, Waiting
-from scaler.plan.rules import Rule
+from scaler.plan.reading import Reading, RunningBuild, WaitingBuild, WaitingItems
+from scaler.plan.settings import TriggerSettings
 
 
 class Turns(NamedTuple):
@@ -20,10 +20,10 @@ class Turns(NamedTuple):
     coming_for: float = 0
     """They are left the builds that were queued by this time."""
 
-    def place(self, build: Waiting | Running) -> int:
+    def place(self, build: WaitingBuild | RunningBuild) -> int:
         return ranking(self.clusters, build.id).index(self.ours)
 
-    def has_come(self, build: Waiting | Running, now: float) -> bool:
+    def has_come(self, build: WaitingBuild | RunningBuild, now: float) -> bool:
         place = self.place(build)
         return place == 0 or now - build.queued_at >= place * self.takeover_seconds
 
@@ -39,7 +39,7 @@ def ranking(clusters: tuple[str, ...], request_id: int) -> tuple[str, ...]:
 
 
 def turns_of(
-    rule: Rule, cluster: str, pool: Backlog, here: Container[int], polling_interval: int
+    rule: TriggerSettings, cluster: str, pool: Reading, here: Container[int], polling_interval: int
 ) -> Turns:
     """`here` has the builds that this ScaledJob's agents run.
 
@@ -80,7 +80,7 @@ def our_turn(
     for items, known, guesses in classes:
         first = (known or guesses)[0]
         own, rules = turns[first], {rule for who in known + guesses if (rule := turns[who])}
-        parts: dict[frozenset[Turns], list[Waiting]] = defaultdict(list)
+        parts: dict[frozenset[Turns], list[WaitingBuild]] = defaultdict(list)
         for build in items.builds:
             not_yet = frozenset(rule for rule in rules if not rule.has_come(build, now))
             if own in not_yet:
@@ -92,7 +92,7 @@ def our_turn(
                 parts[not_yet].append(build)
         ours += [
             Candidates(
-                ItemClass(items.needs, len(builds), tuple(builds)),
+                WaitingItems(items.needs, len(builds), tuple(builds)),
                 [who for who in known if turns[who] not in not_yet],
                 [who for who in guesses if turns[who] not in not_yet],
             )

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from matchers import Fit, Matcher, MatcherIndex
 from scaler.plan.assign import flow
 from scaler.plan.assign.ability import Unable
-from scaler.plan.backlog import ItemClass, Requirements, requirements_of
+from scaler.plan.reading import Requirements, WaitingItems, requirements_of
 
 
 class Candidates(NamedTuple):
     """A class, and the ScaledJobs whose triggers match it."""
 
-    items: ItemClass
+    items: WaitingItems
     known: list[int]
     guesses: list[int]
 
@@ -52,17 +52,17 @@ class Given:
     items: int = 0
     oldest: float | None = None
     guessed: int = 0
-    without_room: int = 0
+    without_capacity: int = 0
     unrunnable: int = 0
     """Items that are not in `items`, as no ScaledJob is able. They are reported here."""
     requirements: set[Requirements] = field(default_factory=set)
     unused: list[Spare] = field(default_factory=list)
-    builds: list[ItemClass] = field(default_factory=list)
-    unrunnable_builds: list[ItemClass] = field(default_factory=list)
+    builds: list[WaitingItems] = field(default_factory=list)
+    unrunnable_builds: list[WaitingItems] = field(default_factory=list)
 
 
 def candidates(
-    classes: Sequence[ItemClass], matchers: Sequence[Sequence[Matcher]]
+    classes: Sequence[WaitingItems], matchers: Sequence[Sequence[Matcher]]
 ) -> list[Candidates]:
     index = MatcherIndex((matcher, who) for who, own in enumerate(matchers) for matcher in own)
     found = []
@@ -122,7 +122,7 @@ class _Attempt:
             amount, first = self._left[number], sound[number]
             if amount and able[number]:
                 who = able[number][0] if first is None else first
-                self._given[who].without_room += amount
+                self._given[who].without_capacity += amount
                 self._give(number, who, amount, guess=who not in known[number])
             elif amount:
                 cheapest = (each.known or each.guesses)[0]
@@ -132,12 +132,12 @@ class _Attempt:
             self._given[who].unused.append(Spare(free, spare.can))
         return self._given
 
-    def _able(self, items: ItemClass, matching: list[int]) -> list[int]:
+    def _able(self, items: WaitingItems, matching: list[int]) -> list[int]:
         return [
             who for who in matching if requirements_of(items.needs) not in self._offers[who].unable
         ]
 
-    def _may_retry(self, items: ItemClass, who: int, now: float) -> bool:
+    def _may_retry(self, items: WaitingItems, who: int, now: float) -> bool:
         unable = self._offers[who].unable.get(requirements_of(items.needs))
         return unable is not None and unable.may_retry(items, now)
 
@@ -187,10 +187,10 @@ class _Attempt:
         given.requirements.add(requirements_of(self._classes[number].items.needs))
         self._left[number] -= amount
 
-    def _note(self, number: int, who: int, amount: int, noted: list[ItemClass]) -> None:
+    def _note(self, number: int, who: int, amount: int, noted: list[WaitingItems]) -> None:
         """Note which builds the next so many of a class are. Messages have no identity."""
         given, items = self._given[who], self._classes[number].items
         first = items.count - self._left[number]
         if builds := items.builds[first : first + amount]:
-            noted.append(ItemClass(items.needs, amount, builds))
+            noted.append(WaitingItems(items.needs, amount, builds))
             given.oldest = min(given.oldest or builds[0].queued_at, builds[0].queued_at)

@@ -12,15 +12,22 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from matchers import Needs
-from scaler.plan.assign.backlogs import Assigned, readers_by_cost
+from scaler.plan.assign.assignments import Assignment, readers_by_cost
 from scaler.plan.assign.hand_out import Candidates, candidates
 from scaler.plan.assign.stopwatch import WaitTimes
 from scaler.plan.assign.wait_times import WaitStarts, time_builds
-from scaler.plan.backlog import Backlog, BacklogId, ItemClass, PoolId, Requirements, requirements_of
-from scaler.plan.fleet import Key
 from scaler.plan.job_counts import unable_jobs
 from scaler.plan.memory import Memory
 from scaler.plan.observe import Observation
+from scaler.plan.reading import (
+    PoolId,
+    Reading,
+    Requirements,
+    SourceId,
+    WaitingItems,
+    requirements_of,
+)
+from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
 
@@ -32,7 +39,7 @@ class _Reader(NamedTuple):
     """A ScaledJob that reads the backlog, with the Jobs that its own work does not need."""
 
     observation: Observation
-    part: Assigned
+    part: Assignment
     unused_jobs: int
     missing_jobs: int
     free_places: int
@@ -49,22 +56,24 @@ class _Overdue(NamedTuple):
 def add_overdue(
     snapshot: Snapshot,
     observations: Sequence[Observation],
-    assigned: Mapping[Key, tuple[Assigned, ...]],
+    assigned: Mapping[Key, tuple[Assignment, ...]],
     memory: Memory,
-) -> tuple[dict[Key, tuple[Assigned, ...]], dict[BacklogId, WaitTimes]]:
+) -> tuple[dict[Key, tuple[Assignment, ...]], dict[SourceId, WaitTimes]]:
     """Return the assignments with the Jobs for overdue work, and the wait times to remember."""
     assigned = dict(assigned)
-    wait_times: dict[BacklogId, WaitTimes] = {}
-    for backlog_id, observed_readers in readers_by_cost(snapshot, observations).items():
+    wait_times: dict[SourceId, WaitTimes] = {}
+    for source_id, observed_readers in readers_by_cost(snapshot, observations).items():
         if len(observed_readers) < 2:
             continue
-        backlog = snapshot.backlogs[backlog_id]
-        readers = [_reader(each, assigned[each.fleet.key], backlog_id) for each in observed_readers]
+        backlog = snapshot.readings[source_id]
+        readers = [
+            _reader(each, assigned[each.scaled_job.key], source_id) for each in observed_readers
+        ]
 
-        if isinstance(backlog_id, PoolId):
+        if isinstance(source_id, PoolId):
             parts = [reader.part for reader in readers]
-            timed = time_builds(snapshot, backlog, parts, memory.of_pool(backlog_id).wait_times)
-            wait_times[backlog_id] = timed.remembered
+            timed = time_builds(snapshot, backlog, parts, memory.of_pool(source_id).wait_times)
+            wait_times[source_id] = timed.remembered
             wait_starts = timed.running
         else:
             readers = [_with_time_without_job(reader, backlog) for reader in readers]
@@ -72,30 +81,28 @@ def add_overdue(
 
         new_parts = _move_on(snapshot, backlog, readers, wait_starts)
         for reader, part in zip(readers, new_parts, strict=True):
-            key = reader.observation.fleet.key
-            assigned[key] = tuple(
-                part if old.backlog == backlog_id else old for old in assigned[key]
-            )
+            key = reader.observation.scaled_job.key
+            assigned[key] = tuple(part if old.source == source_id else old for old in assigned[key])
     return assigned, wait_times
 
 
-def _reader(observation: Observation, parts: Sequence[Assigned], backlog_id: BacklogId) -> _Reader:
+def _reader(observation: Observation, parts: Sequence[Assignment], source_id: SourceId) -> _Reader:
     needed = observation.workers.receivers + sum(part.jobs_needed for part in parts)
     unable = unable_jobs(parts)
-    usable = observation.room.promised + sum(
+    usable = observation.capacity.expected_jobs + sum(
         job.state in (State.STARTING, State.IDLE, State.BUSY) and job.job.name not in unable
         for job in observation.jobs
     )
-    part = next(part for part in parts if part.backlog == backlog_id)
-    free_places = usable + observation.room.jobs - needed
+    part = next(part for part in parts if part.source == source_id)
+    free_places = usable + observation.capacity.jobs - needed
     return _Reader(observation, part, max(0, usable - needed), max(0, needed - usable), free_places)
 
 
-def _with_time_without_job(reader: _Reader, queue: Backlog) -> _Reader:
+def _with_time_without_job(reader: _Reader, queue: Reading) -> _Reader:
     """A ScaledJob may create no Job for its messages, as when its budget is full."""
     if not reader.missing_jobs:
         return reader
-    since = reader.observation.before.without_job_since.get(queue.id, queue.at)
+    since = reader.observation.previous.without_job_since.get(queue.id, queue.at)
     return reader._replace(part=replace(reader.part, without_job_since=since))
 
 
@@ -117,10 +124,10 @@ def _message_times(reader: _Reader) -> Counter[float]:
 
 def _move_on(
     snapshot: Snapshot,
-    backlog: Backlog,
+    backlog: Reading,
     readers: Sequence[_Reader],
     wait_starts: Sequence[WaitStarts],
-) -> Iterator[Assigned]:
+) -> Iterator[Assignment]:
     """Yield each reader's part, with its Jobs for the overdue work of the others."""
     deadline = snapshot.policy.start_deadline
     matching = _candidates_for_overdue(backlog, readers, wait_starts, backlog.at - deadline)
@@ -146,20 +153,20 @@ def _move_on(
 
 
 def _candidates_for_overdue(
-    backlog: Backlog,
+    backlog: Reading,
     readers: Sequence[_Reader],
     wait_starts: Sequence[WaitStarts],
     overdue_if_since: float,
 ) -> dict[Needs, Candidates]:
     classes = {
-        needs: ItemClass(needs, starts.total())
+        needs: WaitingItems(needs, starts.total())
         for own in wait_starts
         for needs, starts in own.items()
         if any(start <= overdue_if_since for start in starts)
     }
     if not classes:
         return {}
-    rules = (reader.observation.fleet.rules[backlog.id] for reader in readers)
+    rules = (reader.observation.scaled_job.triggers[backlog.id] for reader in readers)
     matchers = [[rule.matcher for rule in own] for own in rules]
     return {found.items.needs: found for found in candidates(list(classes.values()), matchers)}
 
@@ -180,12 +187,12 @@ def _rivals(matching: Candidates, first_choice: int, readers: Sequence[_Reader])
         # one poll to the next, several rivals would start a Job for the same deadline.
         reader = readers[number]
         has_job_coming = reader.unused_jobs > len(reader.part.idle_agents)
-        return reader.observation.room.failing, not has_job_coming
+        return reader.observation.capacity.failing, not has_job_coming
 
     return sorted(rivals, key=rank)
 
 
-def _with_overdue(reader: _Reader, overdue: Sequence[_Overdue]) -> Assigned:
+def _with_overdue(reader: _Reader, overdue: Sequence[_Overdue]) -> Assignment:
     observation, part = reader.observation, reader.part
     items = sum(group.items for group in overdue)
     wanted = part.load.jobs_for(part.items + items) - part.load.jobs_for(part.items)
@@ -201,10 +208,10 @@ def _with_overdue(reader: _Reader, overdue: Sequence[_Overdue]) -> Assigned:
     # The limit is on the starting Jobs that its own work does not need. Its other work can come to
     # use those, so every Job that was created since this work became overdue counts as well.
     starting = [observed.job for observed in observation.jobs if observed.state is State.STARTING]
-    promised = observation.room.promised
+    expected_jobs = observation.capacity.expected_jobs
     overdue_since = min(group.since for group in overdue)
-    unused_starting = min(reader.unused_jobs, len(starting) + promised)
-    recent_starting = promised + sum(job.created_at >= overdue_since for job in starting)
+    unused_starting = min(reader.unused_jobs, len(starting) + expected_jobs)
+    recent_starting = expected_jobs + sum(job.created_at >= overdue_since for job in starting)
     extra_starting = max(unused_starting, recent_starting)
     allowed = reader.unused_jobs - len(unable) + max(0, MOST_STARTING - extra_starting)
     return replace(

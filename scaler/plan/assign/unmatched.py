@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from matchers import Matcher, MatcherIndex, Mode, Needs
-from scaler.plan.backlog import Backlog, ItemClass
+from scaler.plan.reading import Reading, WaitingItems
 from scaler.text import listed
 
 _CLOSEST = 3
@@ -14,7 +14,7 @@ def demands_text(needs: Needs) -> str:
     return f"it demands {listed(sorted(map(str, needs.demands)), 10) or 'only a recent agent'}"
 
 
-def unmatched(pool: Backlog, matchers: Collection[Matcher]) -> list[tuple[ItemClass, str]]:
+def unmatched(pool: Reading, matchers: Collection[Matcher]) -> list[tuple[WaitingItems, str]]:
     """The refusal is that of the trigger which comes closest.
 
     Trying every trigger on every class would take seconds in a large pool, so only those are tried

@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 from matchers import Needs
 from scaler.plan.assign.ability import classes_with_idle_agent
-from scaler.plan.assign.backlogs import Assigned
+from scaler.plan.assign.assignments import Assignment
 from scaler.plan.assign.stopwatch import Stopwatch, WaitTimes
-from scaler.plan.backlog import Backlog, requirements_of
 from scaler.plan.parallel_jobs import are_used_up
+from scaler.plan.reading import Reading, requirements_of
 from scaler.plan.snapshot import Snapshot
 
 WaitStarts: TypeAlias = dict[Needs, Counter[float]]
@@ -27,7 +27,7 @@ class TimedBuilds(NamedTuple):
 
 
 def time_builds(
-    snapshot: Snapshot, pool: Backlog, parts: Sequence[Assigned], previous: WaitTimes
+    snapshot: Snapshot, pool: Reading, parts: Sequence[Assignment], previous: WaitTimes
 ) -> TimedBuilds:
     """`parts` are the shares of this pool that its ScaledJobs were given."""
     has_idle_agent = classes_with_idle_agent(part.idle_agents for part in parts)

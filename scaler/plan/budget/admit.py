@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from scaler.plan.budget.allot import ShareUse, allot, usage
 from scaler.plan.budget.claims import Admission, Allowance, BackingOff, Claim
-from scaler.plan.fleet import BY_NAME, Key
 from scaler.plan.observe import Observation
-from scaler.plan.policy import Backoff, Resources, budget_of
+from scaler.plan.policy import BackoffSettings, Resources, budget_of
+from scaler.plan.scaled_job import BY_NAME, Key
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.want import Want
 
@@ -30,8 +30,10 @@ def admit(
 ) -> Admitted:
     now, standing = snapshot.now, snapshot.standing
     claims = {key: _aged(each.claim, each.waiting_since, now) for key, each in standing.items()}
-    sharing = {seen.fleet.key: seen for seen in observations if seen.fleet.rule.share}
-    starts = {key: _wait_so_far(seen, snapshot.policy.pace) for key, seen in sharing.items()}
+    sharing = {seen.scaled_job.key: seen for seen in observations if seen.scaled_job.settings.share}
+    starts = {
+        key: _wait_so_far(seen, snapshot.policy.backoff_or_default) for key, seen in sharing.items()
+    }
     for key, seen in sharing.items():
         claims[key] = _claim(snapshot, seen, wants[key], starts[key])
     allowances, shares = _share_out(snapshot, claims)
@@ -73,14 +75,19 @@ def _aged(claim: Claim, since: float | None, now: float) -> Claim:
 
 
 def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | None) -> Claim:
-    fleet, room, for_items, wanted = seen.fleet, seen.room, want.for_items, want.wanted
-    if not fleet.has_called or not fleet.rules:
+    scaled_job, room, for_items, wanted = (
+        seen.scaled_job,
+        seen.capacity,
+        want.for_items,
+        want.wanted,
+    )
+    if not scaled_job.has_called or not scaled_job.triggers:
         # Until its first reading has come its work is unknown, but if it was waiting it still is.
         for_items = max(for_items, seen.count + (since is not None))
-    if room.why_none or room.misfit:
+    if room.unavailable_reason or room.never_fits_reason:
         for_items = wanted = seen.count
     most = seen.count + min(room.jobs, MOST_AT_ONCE)
-    if fleet.keeps_only_warm_jobs and not room.misfit:
+    if scaled_job.keeps_only_warm_jobs and not room.never_fits_reason:
         wanted = most = max(seen.count, min(want.level, seen.count + MOST_AT_ONCE))
     backing_off = None
     if room.backoff:
@@ -88,17 +95,19 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         is_slow_retry_due = snapshot.now >= room.backoff.slow_retry_at
         wanted_if_slowed = most if is_slow_retry_due else want.level_without_retry
         backing_off = BackingOff(room.backoff.failed_jobs, wanted_if_slowed)
-    held = max(seen.count, room.promises.refill_to(snapshot.now))
+    held = max(seen.count, room.expectations.refill_to(snapshot.now))
     claim = Claim(
-        share=fleet.rule.share or "",
+        share=scaled_job.settings.share or "",
         size=room.size,
         for_items=min(for_items, most),
         wanted=min(max(wanted, for_items), most),
         held=held,
         holding=_holding(seen, held),
-        minimum=fleet.minimum,
-        maximum=seen.count if room.misfit else min(fleet.maximum, seen.count + MOST_AT_ONCE),
-        priority=snapshot.policy.priority(fleet.rule.priority_class),
+        minimum=scaled_job.minimum,
+        maximum=seen.count
+        if room.never_fits_reason
+        else min(scaled_job.maximum, seen.count + MOST_AT_ONCE),
+        priority=snapshot.policy.priority(scaled_job.settings.priority_class),
         backing_off=backing_off,
     )
     return _aged(claim, since, snapshot.now)
@@ -106,24 +115,24 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
 
 def _holding(seen: Observation, held: int) -> Resources | None:
     """What the held Jobs request, if they are not all of the size of a new one."""
-    jobs, size = seen.fleet.jobs, seen.room.size
+    jobs, size = seen.scaled_job.jobs, seen.capacity.size
     if all(job.size == size for job in jobs):
         return None
     total = Counter({name: amount * (held - len(jobs)) for name, amount in size.items()})
     for job in jobs:
         # Until it has a pod, a Job shows only the size of its template.
-        total.update(size if seen.fleet.is_current(job) and not job.pods else job.size)
+        total.update(size if seen.scaled_job.is_current(job) and not job.pods else job.size)
     return total
 
 
-def _wait_so_far(seen: Observation, rules: Backoff) -> float | None:
+def _wait_so_far(seen: Observation, rules: BackoffSettings) -> float | None:
     """The start of the wait, before the budget is shared out."""
-    since, strikes, fleet = seen.before.waiting_since, seen.room.strikes, seen.fleet
+    since, strikes, scaled_job = seen.previous.waiting_since, seen.capacity.strikes, seen.scaled_job
     if strikes:
         return strikes.struck_at if rules.restarts_wait else since or strikes.job_created_at
     if since is None:
         return None
-    return max(since, *(job.created_at for job in fleet.jobs + fleet.finished), 0)
+    return max(since, *(job.created_at for job in scaled_job.jobs + scaled_job.finished), 0)
 
 
 def _wait_from_now(
@@ -133,7 +142,7 @@ def _wait_from_now(
 
     Being admitted does not end it: until its next poll brings the Job, it must keep its rank.
     """
-    if seen.room.strikes or seen.room.why_none:
+    if seen.capacity.strikes or seen.capacity.unavailable_reason:
         return since
     if claim.for_items <= seen.count:
         return None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from matchers import Needs
-from scaler.plan.backlog import Backlog, Running, build_ids
+from scaler.plan.reading import Reading, RunningBuild, build_ids
 
 _KEPT_SECONDS = 1800
 
@@ -36,14 +36,14 @@ class Departure(NamedTuple):
 
 class Departures(Struct, frozen=True):
     watched_since: float
-    reading: Backlog
-    on_unknown_agents: tuple[Running, ...] = ()
+    reading: Reading
+    on_unknown_agents: tuple[RunningBuild, ...] = ()
     """The running builds whose agent is not known to belong to a particular Job."""
     departed: tuple[Departure, ...] = ()
 
 
 def follow_departures(
-    previous: Departures | None, pool: Backlog, on_known_agents: Container[int]
+    previous: Departures | None, pool: Reading, on_known_agents: Container[int]
 ) -> Departures:
     """Add the builds that have left since the previous reading."""
     if previous is not None and previous.reading.at >= pool.at:

@@ -6,19 +6,19 @@ Azure does not tell us when a build ended, so we compare each reading with the o
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Backlog, build_ids
+from scaler.plan.reading import Reading, build_ids
 
 _KEPT_DURATIONS = 32
 
 
 class Durations(Struct, frozen=True):
-    reading: Backlog
+    reading: Reading
     seconds: tuple[float, ...] = ()
     """The durations of the latest builds that used a parallel job."""
 
 
 def follow_durations(
-    previous: Durations | None, pool: Backlog, parallel_jobs: int, polling_interval: int
+    previous: Durations | None, pool: Reading, parallel_jobs: int, polling_interval: int
 ) -> Durations:
     """Add the builds that have ended since the previous reading."""
     if previous is None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Backlog
+from scaler.plan.reading import Reading
 
 
 class MessageCount(Struct, frozen=True, gc=False):
@@ -23,7 +23,7 @@ class MessageCount(Struct, frozen=True, gc=False):
 
 
 def follow_count(
-    previous: MessageCount | None, queues: Sequence[Backlog], *, has_new_job: bool
+    previous: MessageCount | None, queues: Sequence[Reading], *, has_new_job: bool
 ) -> MessageCount | None:
     """Return None while there is no reading, so that no conclusion outlasts an outage."""
     if not queues:

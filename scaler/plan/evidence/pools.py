@@ -6,34 +6,43 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from matchers import Needs
-from scaler.plan.backlog import Backlog
 from scaler.plan.evidence.departures import Departures, Exit, follow_departures, judge_exit
-from scaler.plan.evidence.ties import JobId, Tie, find_ties
-from scaler.plan.fleet import Fleet, Job
-from scaler.plan.states import Observed
+from scaler.plan.evidence.job_agents import JobId, JobInPool, find_job_agents
+from scaler.plan.job import Job
+from scaler.plan.reading import Reading
+from scaler.plan.scaled_job import ScaledJob
+from scaler.plan.states import ObservedJob
 
 
 class PoolEvidence(Struct, frozen=True):
-    reading: Backlog
-    ties: Mapping[JobId, Tie]
+    reading: Reading
+    in_pools: Mapping[JobId, JobInPool]
     departures: Departures
 
 
-def gather(pool: Backlog, fleets: Sequence[Fleet], before: Departures | None) -> PoolEvidence:
-    ties = find_ties(pool, fleets)
-    builds = {b.id for tie in ties.values() if tie.certain for b in tie.builds + tie.past_builds}
-    return PoolEvidence(pool, ties, follow_departures(before, pool, builds))
+def gather(
+    pool: Reading, scaled_jobs: Sequence[ScaledJob], before: Departures | None
+) -> PoolEvidence:
+    in_pools = find_job_agents(pool, scaled_jobs)
+    builds = {
+        b.id for tie in in_pools.values() if tie.certain for b in tie.builds + tie.past_builds
+    }
+    return PoolEvidence(pool, in_pools, follow_departures(before, pool, builds))
 
 
 def with_ties(
-    last: Observed | None, job: Job, fleet: Fleet, pools: Sequence[PoolEvidence], now: float
-) -> Observed:
-    last = last or Observed(job, unchanged_since=now)
-    ties, online, worked = {}, last.online, last.worked
+    last: ObservedJob | None,
+    job: Job,
+    scaled_job: ScaledJob,
+    pools: Sequence[PoolEvidence],
+    now: float,
+) -> ObservedJob:
+    last = last or ObservedJob(job, unchanged_since=now)
+    in_pools, online, worked = {}, last.online, last.worked
     online_since = last.online_since if job.started_at in (last.job.started_at, None) else None
     for pool in pools:
-        if tie := pool.ties.get((fleet.key, job.name)):
-            ties[pool.reading.id] = tie
+        if tie := pool.in_pools.get((scaled_job.key, job.name)):
+            in_pools[pool.reading.id] = tie
             worked |= bool(tie.builds or tie.past_builds)
             if online_since is None and (tie.agents or tie.builds):
                 online_since = _came_online_at(tie, job, pool.reading.at)
@@ -44,7 +53,7 @@ def with_ties(
         last,
         job=job,
         unchanged_since=last.unchanged_since if is_same else now,
-        ties=ties,
+        in_pools=in_pools,
         online=online,
         online_since=online_since,
         worked=worked,
@@ -52,14 +61,16 @@ def with_ties(
     )
 
 
-def _came_online_at(tie: Tie, job: Job, read_at: float) -> float:
+def _came_online_at(tie: JobInPool, job: Job, read_at: float) -> float:
     """Azure's own times are finer than a poll, but an agent with a fixed name may have an old one."""
     times = [agent.status_since for agent in tie.agents]
     times += [build.assigned_at for build in tie.builds]
     return min([read_at, *(at for at in times if at and at >= job.created_at)])
 
 
-def with_exit(observed: Observed, fleet: Fleet, pools: Sequence[PoolEvidence]) -> Observed:
+def with_exit(
+    observed: ObservedJob, scaled_job: ScaledJob, pools: Sequence[PoolEvidence]
+) -> ObservedJob:
     """Note what happened in the pools while the Job ran, once all were read after its exit."""
     job = observed.job
     if job.ended_at is None or observed.worked or observed.exit is not None:
@@ -67,15 +78,17 @@ def with_exit(observed: Observed, fleet: Fleet, pools: Sequence[PoolEvidence]) -
     if not pools or any(job.may_have_ended_after(pool.reading.at) for pool in pools):
         return observed
 
-    exits = {_exit_in_pool(job, fleet, pool) for pool in pools}
+    exits = {_exit_in_pool(job, scaled_job, pool) for pool in pools}
     most_hopeful = next(
         e for e in (Exit.DEPARTURE, Exit.UNWATCHED, Exit.NO_DEPARTURE) if e in exits
     )
     return replace(observed, exit=most_hopeful)
 
 
-def _exit_in_pool(job: Job, fleet: Fleet, pool: PoolEvidence) -> Exit:
+def _exit_in_pool(job: Job, scaled_job: ScaledJob, pool: PoolEvidence) -> Exit:
     def can_run(needs: Needs) -> bool:
-        return any(rule.matcher.could_match_running(needs) for rule in fleet.rules[pool.reading.id])
+        return any(
+            rule.matcher.could_match_running(needs) for rule in scaled_job.triggers[pool.reading.id]
+        )
 
     return judge_exit(pool.departures, job.started_at or job.created_at, can_run)

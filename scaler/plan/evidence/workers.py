@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Backlog
-from scaler.plan.rules import Rule
+from scaler.plan.reading import Reading
+from scaler.plan.settings import TriggerSettings
 
 _MOST_DOUBLINGS = 20
 
@@ -27,7 +27,7 @@ class BusyWorkers(NamedTuple):
 
 
 def count_busy(
-    queues: Sequence[tuple[Rule, Backlog]],
+    queues: Sequence[tuple[TriggerSettings, Reading]],
     running_for: Mapping[str, float | None],
     startup_seconds: int,
     before: Rounds | None,

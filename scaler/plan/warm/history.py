@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scaler.plan.fleet import silent_after
+from scaler.plan.scaled_job import silent_after
 from scaler.plan.warm.schedule import DAY, QUARTER, WEEK
 
 KEPT_SECONDS = 3 * WEEK

@@ -9,14 +9,14 @@ from functools import partial
 import structlog
 
 from scaler.clock import Clock
-from scaler.control.duties.remover import Remover
 from scaler.control.groups import Groups
 from scaler.control.reader import Reader, TriggerId
+from scaler.control.tasks.remover import Remover
 from scaler.failure import Failure
-from scaler.plan.backlog import PoolId
-from scaler.plan.fleet import Key
-from scaler.plan.upkeep.intents import LANDING_SECONDS
-from scaler.plan.upkeep.removable import Removable
+from scaler.plan.reading import PoolId
+from scaler.plan.removal.removable import Removable
+from scaler.plan.removal.steps import LANDING_SECONDS
+from scaler.plan.scaled_job import Key
 from scaler.sources.pipelines import Organization
 from scaler.supervise import supervise
 
@@ -97,7 +97,7 @@ class Removals:
                 scaled_job=str(min(keys, default=namespace)),
                 why=failure.message,
             )
-            if failure.cause.passing:
+            if failure.kind.is_transient:
                 # A request to enable an agent may still be on its way, and must not meet a new removal.
                 self._next_start[place] = self._clock.now() + LANDING_SECONDS
         if not removed:
@@ -112,7 +112,7 @@ class Removals:
             key=lambda each: (
                 each.spec.key not in keys,
                 each.spec.key.namespace != namespace,
-                each.rule.idle_timeout_seconds is None,
+                each.settings.idle_timeout_seconds is None,
             ),
         )
         for each in known:

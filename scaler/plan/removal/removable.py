@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from scaler.plan.backlog import Agent, PoolId
-from scaler.plan.fleet import Job
-from scaler.plan.upkeep.out_of_date import has_agent_in_each_pod
+from scaler.plan.job import Job
+from scaler.plan.reading import Agent, PoolId
+from scaler.plan.removal.out_of_date import has_agent_in_each_pod
 
 
 class Removable(Struct, frozen=True):

@@ -8,25 +8,25 @@ from msgspec import Struct
 from scaler.plan.backoff import Strikes, next_strikes
 from scaler.plan.budget.allot import misfit
 from scaler.plan.evidence.message_count import MessageCount
-from scaler.plan.fleet import Fleet
-from scaler.plan.memory import FleetMemory
+from scaler.plan.expectations import Expectations
+from scaler.plan.memory import ScaledJobMemory
 from scaler.plan.policy import Policy, Resources, budget_of
-from scaler.plan.promises import Promises
 from scaler.plan.retries import Retries, find_retries
+from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import Observed, State
+from scaler.plan.states import ObservedJob, State
 
 
-class Room(Struct, frozen=True, kw_only=True):
+class Capacity(Struct, frozen=True, kw_only=True):
     jobs: int
-    why_none: str | None
+    unavailable_reason: str | None
     """Why KEDA will start no Job for it, whatever the level."""
-    misfit: str | None
+    never_fits_reason: str | None
     """Why its budget can never admit a Job."""
     size: Resources
     """What a new Job will request."""
-    promises: Promises
-    promised: int
+    expectations: Expectations
+    expected_jobs: int
     last_start_at: float
     newest_job_at: float
     strikes: Strikes | None
@@ -43,61 +43,61 @@ class Room(Struct, frozen=True, kw_only=True):
         return self.retries if self.retries and self.retries.holds_back else None
 
 
-def find_room(
-    fleet: Fleet,
-    jobs: Sequence[Observed],
-    finished: Sequence[Observed],
-    previous: FleetMemory,
+def find_capacity(
+    scaled_job: ScaledJob,
+    jobs: Sequence[ObservedJob],
+    finished: Sequence[ObservedJob],
+    previous: ScaledJobMemory,
     messages: MessageCount | None,
     snapshot: Snapshot,
-) -> Room:
+) -> Capacity:
     now = snapshot.now
-    newest_jobs = fleet.jobs[-1:] + fleet.finished[-1:]
+    newest_jobs = scaled_job.jobs[-1:] + scaled_job.finished[-1:]
     newest_job_at = max([previous.newest_job_at, *(job.created_at for job in newest_jobs)])
     if previous.strikes:
         # After a restart, the Job that caused the strike may no longer be in the cluster.
         newest_job_at = max(newest_job_at, previous.strikes.job_created_at)
-    promises = previous.promises.renewed(newest_job_at)
-    promised = promises.outstanding(fleet.created, now)
+    expectations = previous.expectations.renewed(newest_job_at)
+    expected_jobs = expectations.outstanding(scaled_job.created, now)
 
     all_jobs = (*jobs, *finished)
-    current = [observed for observed in all_jobs if fleet.is_current(observed.job)]
+    current = [observed for observed in all_jobs if scaled_job.is_current(observed.job)]
     start_times = (observed.verdict.started_at or 0 for observed in current)
     last_start_at = max([previous.last_start_at, *start_times])
 
     # Until KEDA has called, the pool in which we look for its agents is only assumed.
     strikes = previous.strikes
-    if fleet.has_called:
+    if scaled_job.has_called:
         strikes = next_strikes(
-            fleet, current, strikes, last_start_at, messages, snapshot.policy, now
+            scaled_job, current, strikes, last_start_at, messages, snapshot.policy, now
         )
     retries = None
     if strikes:
         retries = find_retries(
-            fleet,
+            scaled_job,
             all_jobs,
             strikes,
             messages,
             snapshot,
             newest_job_at=newest_job_at,
-            requested=promised,
+            requested=expected_jobs,
         )
 
-    size, never_fits = _size(fleet, previous.size, snapshot.policy)
-    why_none = _why_none(fleet, previous, now)
-    free = max(0, fleet.maximum - len(jobs) - promised)
-    if why_none or never_fits:
+    size, never_fits = _size(scaled_job, previous.size, snapshot.policy)
+    unavailable_reason = _unavailable_reason(scaled_job, previous, now)
+    free = max(0, scaled_job.maximum - len(jobs) - expected_jobs)
+    if unavailable_reason or never_fits:
         free = 0
     elif retries and retries.holds_back:
         free = min(free, retries.first_tries + retries.retry_jobs)
 
-    return Room(
+    return Capacity(
         jobs=free,
-        why_none=why_none,
-        misfit=never_fits,
+        unavailable_reason=unavailable_reason,
+        never_fits_reason=never_fits,
         size=size,
-        promises=promises,
-        promised=promised,
+        expectations=expectations,
+        expected_jobs=expected_jobs,
         last_start_at=last_start_at,
         newest_job_at=newest_job_at,
         strikes=strikes,
@@ -105,41 +105,45 @@ def find_room(
     )
 
 
-def _why_none(fleet: Fleet, before: FleetMemory, now: float) -> str | None:
-    if fleet.paused:
+def _unavailable_reason(scaled_job: ScaledJob, before: ScaledJobMemory, now: float) -> str | None:
+    if scaled_job.paused:
         return "it is paused"
-    if fleet.in_error:
+    if scaled_job.in_error:
         return "its triggers fail"
-    if fleet.silent:
+    if scaled_job.silent:
         return "KEDA has stopped polling it"
-    if before.promises.broken(fleet.created, now):
+    if before.expectations.broken(scaled_job.created, now):
         return "KEDA does not create the Jobs that it is asked for; see the ScaledJob's events"
     return None
 
 
-def _size(fleet: Fleet, learnt: Resources | None, policy: Policy) -> tuple[Resources, str | None]:
+def _size(
+    scaled_job: ScaledJob, learnt: Resources | None, policy: Policy
+) -> tuple[Resources, str | None]:
     """What a new Job will request, and why that can never fit.
 
     Admission can enlarge pods, so the newest pod is believed over the template, and is remembered
     for the next burst from zero. A size that can never fit is not: no pod would come to correct it.
     """
-    share = fleet.rule.share
+    share = scaled_job.settings.share
     if share is None:
-        return fleet.size, None
+        return scaled_job.size, None
     budget = policy.budgets[budget_of(share)]
     shown = (
-        j for j in fleet.finished + fleet.jobs if fleet.is_current(j) and j.pods + j.ended_pods
+        j
+        for j in scaled_job.finished + scaled_job.jobs
+        if scaled_job.is_current(j) and j.pods + j.ended_pods
     )
     if newest := max(shown, key=lambda job: job.created_at, default=None):
-        same = newest.size == fleet.size
-        size = fleet.size if same else dict(Counter(fleet.size) | Counter(newest.size))
+        same = newest.size == scaled_job.size
+        size = scaled_job.size if same else dict(Counter(scaled_job.size) | Counter(newest.size))
         return size, misfit(size, share, budget)
     if learnt is not None and not misfit(learnt, share, budget):
         return learnt, None
-    return fleet.size, misfit(fleet.size, share, budget)
+    return scaled_job.size, misfit(scaled_job.size, share, budget)
 
 
-def covers(job: Observed, room: Room) -> bool:
+def covers(job: ObservedJob, room: Capacity) -> bool:
     """Return whether a waiting item may rely on the Job while other ScaledJobs have room."""
     if job.state is State.STARTING:
         # A Job that was created after a failure may well fail too.

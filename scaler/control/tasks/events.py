@@ -16,7 +16,7 @@ from scaler.control.registry import KnownScaledJob
 from scaler.control.report import Unmatched
 from scaler.failure import Failure
 from scaler.plan.account.incidents import Reason
-from scaler.plan.backlog import BacklogId, build_label
+from scaler.plan.reading import SourceId, build_label
 from scaler.text import printable
 from scaler.turns import all_in_turns
 
@@ -72,7 +72,7 @@ async def tell_lasting_causes(clock: Clock, groups: Groups, calls: Calls) -> Non
 def _causes(
     groups: Groups,
     known: KnownScaledJob,
-    unmatched: dict[BacklogId, list[Unmatched]],
+    unmatched: dict[SourceId, list[Unmatched]],
 ) -> Iterator[tuple[str, str]]:
     for incident in causes.incidents(groups, known.spec.key):
         if incident.reason:

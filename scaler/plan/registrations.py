@@ -5,9 +5,9 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from matchers import Capability, Matcher, Mode
-from scaler.plan.backlog import Agent
-from scaler.plan.evidence.ties import LONGEST_PREFIX, SUFFIX_LETTER, pods_of
-from scaler.plan.fleet import Key
+from scaler.plan.evidence.job_agents import LONGEST_PREFIX, SUFFIX_LETTER, pods_of
+from scaler.plan.reading import Agent
+from scaler.plan.scaled_job import Key
 
 DEAD_SECONDS = 600
 VERSION = "99.999.9"
@@ -19,7 +19,7 @@ class Placeholder(NamedTuple):
     capabilities: Mapping[str, str]
 
 
-class Upkeep(NamedTuple):
+class PlaceholderNeeds(NamedTuple):
     """What one ScaledJob needs of one pool."""
 
     key: Key
@@ -29,7 +29,9 @@ class Upkeep(NamedTuple):
     parents: tuple[str, ...]
 
 
-def upkeep_of(key: Key, installation: str, matchers: Sequence[Matcher], *, windows: bool) -> Upkeep:
+def placeholder_needs(
+    key: Key, installation: str, matchers: Sequence[Matcher], *, windows: bool
+) -> PlaceholderNeeds:
     """Each installation names its placeholders apart, so that none deletes what another needs."""
     prefix = f"placeholder-{key.name[:30]}-{_digest(f'{installation}/{key}')}-"
     placeholders = {}
@@ -39,7 +41,7 @@ def upkeep_of(key: Key, installation: str, matchers: Sequence[Matcher], *, windo
             name = prefix + _digest(repr(sorted(has.items())))
             placeholders[name] = Placeholder(name, has)
     parents = tuple(matcher.parent for matcher in matchers if matcher.mode is Mode.PARENT)
-    return Upkeep(key, prefix, tuple(placeholders.values()), parents)
+    return PlaceholderNeeds(key, prefix, tuple(placeholders.values()), parents)
 
 
 def _capabilities(matcher: Matcher, *, windows: bool) -> dict[str, str]:
@@ -57,11 +59,11 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:6]
 
 
-def missing(upkeep: Upkeep, names: Container[str]) -> list[Placeholder]:
+def missing(upkeep: PlaceholderNeeds, names: Container[str]) -> list[Placeholder]:
     return [each for each in upkeep.placeholders if each.name not in names]
 
 
-def outdated(upkeep: Upkeep, agents: Iterable[Agent]) -> list[Agent]:
+def outdated(upkeep: PlaceholderNeeds, agents: Iterable[Agent]) -> list[Agent]:
     """The placeholders of its earlier specs."""
     wanted = {each.name for each in upkeep.placeholders}
     return [a for a in agents if a.name.startswith(upkeep.prefix) and a.name not in wanted]

@@ -9,10 +9,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scaler.plan.backlog import Agent
-from scaler.plan.fleet import Job
+from scaler.plan.job import Job
 from scaler.plan.observe import Observation
-from scaler.plan.states import Cause, Observed, State
+from scaler.plan.reading import Agent
+from scaler.plan.states import Cause, ObservedJob, State
 
 
 class OutOfDate(NamedTuple):
@@ -24,19 +24,21 @@ class OutOfDate(NamedTuple):
 
 
 def find_out_of_date(observation: Observation, now: float) -> OutOfDate:
-    fleet = observation.fleet
+    scaled_job = observation.scaled_job
     count = 0
     to_replace = set()
     deadline_is_too_short = False
     for observed in observation.jobs:
         job = observed.job
         is_near_deadline = job.deadline is not None and now >= job.deadline.half_used_at
-        if observed.state is not State.IDLE or (fleet.is_current(job) and not is_near_deadline):
+        if observed.state is not State.IDLE or (
+            scaled_job.is_current(job) and not is_near_deadline
+        ):
             continue
         count += 1
-        if fleet.is_current(job) and _starts_take_too_long(observation, job):
+        if scaled_job.is_current(job) and _starts_take_too_long(observation, job):
             deadline_is_too_short = True
-        elif fleet.removes_idle_jobs and is_provably_idle(observed):
+        elif scaled_job.removes_idle_jobs and is_provably_idle(observed):
             to_replace.add(job.name)
     return OutOfDate(count, frozenset(to_replace), deadline_is_too_short)
 
@@ -44,7 +46,7 @@ def find_out_of_date(observation: Observation, now: float) -> OutOfDate:
 def _starts_take_too_long(observation: Observation, job: Job) -> bool:
     """If a start takes over a quarter of the deadline, a new agent would soon be out of date too."""
     # After a restart, we may not know when the agents that were already there came online.
-    watched_since = observation.before.first_seen_at or math.inf
+    watched_since = observation.previous.first_seen_at or math.inf
     start_seconds = (
         other.online_since - other.job.deadline.counts_from
         for other in observation.jobs
@@ -54,10 +56,10 @@ def _starts_take_too_long(observation: Observation, job: Job) -> bool:
     return job.deadline is not None and min(start_seconds, default=0) > job.deadline.seconds / 4
 
 
-def is_provably_idle(observed: Observed) -> bool:
+def is_provably_idle(observed: ObservedJob) -> bool:
     """Return whether every pod of the Job has an idle agent that can be no other pod's."""
     job = observed.job
-    agents = [agent for tie in observed.ties.values() for agent in tie.agents]
+    agents = [agent for tie in observed.in_pools.values() for agent in tie.agents]
     is_complete = not job.suspended and not job.lacks_pods
     return observed.cause is Cause.ONLINE and is_complete and has_agent_in_each_pod(job, agents)
 

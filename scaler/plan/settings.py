@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from matchers import Matcher
-from scaler.plan.backlog import Backlog
+from scaler.plan.reading import Reading
 from scaler.plan.warm.schedule import UTC, Window, Zone, scheduled_jobs
 
 AGENT_TIMEOUT_SECONDS = 300
@@ -28,7 +28,7 @@ class Load(Struct, frozen=True):
         return -(-items // self.items_per_job) if items > self.threshold else 0
 
 
-class Rule(Struct, frozen=True):
+class TriggerSettings(Struct, frozen=True):
     """Which items and agents are a trigger's. The default matcher matches every item."""
 
     load: Load = Load()
@@ -44,7 +44,7 @@ class Rule(Struct, frozen=True):
     shares_queue: bool = False
     """It states a `cost`, so each item goes to it or to another such trigger, and not to both."""
 
-    def for_reading(self, backlog: Backlog) -> "Rule":
+    def for_reading(self, backlog: Reading) -> "TriggerSettings":
         """The rule for the items of this reading, which may be sessions, or be shared with others."""
         if not self.shares_queue and not backlog.messages:
             return self
@@ -59,7 +59,7 @@ class Rule(Struct, frozen=True):
         )
 
 
-class FleetRule(Struct, frozen=True):
+class ScaledJobSettings(Struct, frozen=True):
     """The settings that hold for a whole ScaledJob, whichever of its triggers states them."""
 
     warm_strategy: WarmStrategy = WarmStrategy.BUFFER
@@ -84,7 +84,7 @@ class FleetRule(Struct, frozen=True):
         return self.agent_timeout_seconds or max(AGENT_TIMEOUT_SECONDS, self.startup_seconds)
 
 
-def joint_load(rules: Sequence[Rule]) -> Load:
+def joint_load(rules: Sequence[TriggerSettings]) -> Load:
     """Of one ScaledJob's triggers on one backlog. The lowest numbers leave no item waiting."""
     if len(rules) == 1:
         return rules[0].load

@@ -6,7 +6,7 @@ write, or until it can no longer land.
 
 from enum import Enum, StrEnum, auto
 
-from scaler.plan.backlog import Agent
+from scaler.plan.reading import Agent
 
 LANDING_SECONDS = 120
 """Twice the time after which the API server gives a request up. Azure delays one by 30 s at most."""

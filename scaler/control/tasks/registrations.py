@@ -16,11 +16,11 @@ from scaler.control.calls import Calls
 from scaler.control.groups import Groups
 from scaler.control.reader import Reader, TriggerId
 from scaler.control.registry import KnownScaledJob
-from scaler.failure import Cause, Failure
-from scaler.plan.backlog import Agent, PoolId
-from scaler.plan.fleet import Key
-from scaler.plan.upkeep import registrations
-from scaler.plan.upkeep.registrations import Upkeep
+from scaler.failure import ErrorKind, Failure
+from scaler.plan import registrations
+from scaler.plan.reading import Agent, PoolId
+from scaler.plan.registrations import PlaceholderNeeds
+from scaler.plan.scaled_job import Key
 from scaler.sources.clients import PoolsClient
 from scaler.supervise import supervise
 from scaler.text import quoted
@@ -38,7 +38,7 @@ class _Managed(NamedTuple):
     caller: TriggerId
     trigger: Trigger
     """The one whose credential is used."""
-    upkeep: Upkeep
+    upkeep: PlaceholderNeeds
 
 
 class Registrations:
@@ -59,7 +59,7 @@ class Registrations:
         self._calls = calls
         self._installation = installation
         self._problem = problem
-        self._checks: dict[PoolId, tuple[asyncio.Task[None], float, list[Upkeep]]] = {}
+        self._checks: dict[PoolId, tuple[asyncio.Task[None], float, list[PlaceholderNeeds]]] = {}
         self._offline_since: dict[PoolId, dict[int, float]] = {}
 
     async def run(self) -> None:
@@ -84,11 +84,11 @@ class Registrations:
     def _managed(self, known: KnownScaledJob) -> Iterator[tuple[PoolId, _Managed]]:
         key, triggers = known.spec.key, defaultdict(list)
         for each in known.triggers:
-            if each.parsed and each.parsed.source.rule.manage_agents and each.reading:
+            if each.parsed and each.parsed.source.settings.manage_agents and each.reading:
                 triggers[each.reading.id].append((each.declared.signature, each.parsed))
         for pool, own in triggers.items():
-            matchers = [trigger.source.rule.matcher for _, trigger in own]
-            upkeep = registrations.upkeep_of(
+            matchers = [trigger.source.settings.matcher for _, trigger in own]
+            upkeep = registrations.placeholder_needs(
                 key, self._installation, matchers, windows=known.spec.windows
             )
             if isinstance(pool, PoolId):
@@ -106,9 +106,9 @@ class Registrations:
                     lists[azure.client] = await self._list(azure.client, pool)
                 warning = await self._look_after(each, azure.client, pool, lists[azure.client])
             except Failure as failure:
-                if failure.cause.passing:
+                if failure.kind.is_transient:
                     continue
-                is_refused = failure.cause in (Cause.UNAUTHENTICATED, Cause.FORBIDDEN)
+                is_refused = failure.kind in (ErrorKind.UNAUTHENTICATED, ErrorKind.FORBIDDEN)
                 warning = f"the pool cannot be looked after: {failure.message}"
                 warning = warning.partition("; ")[0] + _RIGHTS if is_refused else warning
             self._groups.warn_of_upkeep(each.known, pool, warning and f"manageAgents: {warning}")
@@ -144,7 +144,9 @@ class Registrations:
                 upkeep.key.name, agents.values(), names, self._clock.now()
             )
         # A trigger that is wrong, or has yet to read its pool, may need one of the old placeholders.
-        if all(t.parsed and not t.parsed.wrong_extras and t.reading for t in known.triggers):
+        if all(
+            t.parsed and not t.parsed.optional_key_problems and t.reading for t in known.triggers
+        ):
             unwanted = registrations.outdated(upkeep, agents.values()) + unwanted
         parents, left = self._groups.registry.parents() if unwanted else (), DELETIONS_AT_ONCE
         for agent in unwanted:
@@ -188,4 +190,4 @@ class Registrations:
             or key.namespace in self._watched.problems
             or managed.upkeep not in upkeeps
         ):
-            raise Failure(Cause.UNAVAILABLE, "the cluster has changed")
+            raise Failure(ErrorKind.UNAVAILABLE, "the cluster has changed")

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from scaler.clock import Clock
 from scaler.cluster import actions
 from scaler.cluster.kube import Kube, KubeError
-from scaler.cluster.store import Removal, State, Store
+from scaler.cluster.store import Removal, Store, StoredState
 from scaler.failure import Failure
-from scaler.plan.backlog import Agent, PoolId
-from scaler.plan.fleet import Key
-from scaler.plan.upkeep.intents import Next, Step, what_next
-from scaler.plan.upkeep.removable import Removable, has_no_work, is_unchanged, own_agents
+from scaler.plan.reading import Agent, PoolId
+from scaler.plan.removal.removable import Removable, has_no_work, is_unchanged, own_agents
+from scaler.plan.removal.steps import Next, Step, what_next
+from scaler.plan.scaled_job import Key
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pipelines import Organization
 from scaler.sources.recently_finished import COUNT
@@ -122,7 +122,7 @@ class Remover:
                 try:
                     await azure.client.set_enabled(pool.number, agent.id, enabled=False)
                 except Failure as failure:
-                    if not failure.cause.passing:
+                    if not failure.kind.is_transient:
                         await self._replace([intent], [])
                     raise
         return without_agent
@@ -237,7 +237,7 @@ class Remover:
         return later
 
     async def _replace(self, old: Collection[Removal], new: Sequence[Removal]) -> None:
-        def change(state: State) -> State:
+        def change(state: StoredState) -> StoredState:
             return replace(state, removals=(*(r for r in state.removals if r not in old), *new))
 
         if old or new:

@@ -11,7 +11,7 @@ from scaler.cluster.kube import Kube
 from scaler.cluster.store import Store
 from scaler.control.groups import Groups
 from scaler.failure import Failure
-from scaler.plan.fleet import Key
+from scaler.plan.scaled_job import Key
 from scaler.turns import all_in_turns
 
 REPLAN_SECONDS = 10
@@ -48,7 +48,7 @@ async def save_state(clock: Clock, groups: Groups, store: Store) -> None:
 async def label_pod(clock: Clock, kube: Kube, pod: Key, lease: str) -> None:
     while True:
         try:
-            await actions.mark_holder(kube, pod, lease)
+            await actions.label_leader(kube, pod, lease)
         except Failure as failure:
             log.warning("cannot label this pod as the holder", why=failure.message)
             await clock.sleep(2)

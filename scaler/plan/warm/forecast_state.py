@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from scaler.plan.backlog import BacklogId
+from scaler.plan.reading import SourceId
 from scaler.plan.warm.forecast import Model, Spares
 from scaler.plan.warm.history import History
 
@@ -18,11 +18,11 @@ class CountedBuilds(Struct, frozen=True, gc=False):
     """By id, the later builds that were counted, for whichever ScaledJob."""
 
 
-class Warmth(Struct, frozen=True, gc=False):
+class ForecastState(Struct, frozen=True, gc=False):
     history: History | None = None
     model: Model | None = None
     spares: Spares | None = None
     until: float = 0
     """When the spares are worked out again."""
-    counted: Mapping[BacklogId, CountedBuilds] = {}
+    counted: Mapping[SourceId, CountedBuilds] = {}
     """For each pool that it reads. The learning ScaledJobs of a pool share one record."""

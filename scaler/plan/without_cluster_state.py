@@ -12,27 +12,27 @@ caller may be a ScaledJob, and gets a ScaledJob's arithmetic.
 import math
 from collections.abc import Iterator
 
-from scaler.plan.backlog import Backlog, Running
 from scaler.plan.decision import Decision
-from scaler.plan.evidence.ties import ANY_POD, pods_of
+from scaler.plan.evidence.job_agents import ANY_POD, pods_of
+from scaler.plan.reading import Reading, RunningBuild
 from scaler.plan.reasons import within_threshold
-from scaler.plan.rules import FleetRule, Load, Rule
 from scaler.plan.scale_target import ScaleTarget
+from scaler.plan.settings import Load, ScaledJobSettings, TriggerSettings
 from scaler.plan.want import Have, want
 
 
-def decide_alone(
+def decide_without_cluster_state(
     name: str,
-    rule: Rule,
-    fleet: FleetRule,
+    rule: TriggerSettings,
+    scaled_job: ScaledJobSettings,
     minimum: int,
-    backlog: Backlog,
+    backlog: Reading,
     now: float,
     target: ScaleTarget | None = None,
 ) -> Decision:
     """`target` is given if the caller is known to be a ScaledObject."""
     rule = rule.for_reading(backlog)
-    notes = [*backlog.notes, *_notes_on_keys(rule, fleet, minimum, target)]
+    notes = [*backlog.notes, *_notes_on_keys(rule, scaled_job, minimum, target)]
     if target:
         # KEDA does not add minReplicaCount to a ScaledObject's metric, so we must not subtract it.
         minimum = 0
@@ -40,7 +40,7 @@ def decide_alone(
     matched = [items for items in backlog.waiting if rule.matcher.fit(items.needs)]
     waiting = sum(items.count for items in matched)
     in_progress = sum(_counts_here(build, name, rule, target) for build in backlog.running)
-    is_warm = bool(minimum or fleet.warm_jobs_at(now))
+    is_warm = bool(minimum or scaled_job.warm_jobs_at(now))
     without_threshold = Load(rule.load.items_per_job)
 
     if target and in_progress:
@@ -57,7 +57,7 @@ def decide_alone(
 
     if waiting and not has_work:
         notes.append(within_threshold(rule.load))
-    wants = want(jobs, Have(), fleet, minimum, math.inf, now=now)
+    wants = want(jobs, Have(), scaled_job, minimum, math.inf, now=now)
     return Decision(
         wanted=wants.wanted,
         level=wants.level,
@@ -67,13 +67,15 @@ def decide_alone(
         in_progress=in_progress,
         waiting=waiting,
         warm=wants.warm,
-        warm_strategy=fleet.warm_strategy,
+        warm_strategy=scaled_job.warm_strategy,
         oldest_queued_at=matched[0].builds[0].queued_at if matched and matched[0].builds else None,
         notes=tuple(notes),
     )
 
 
-def _counts_here(build: Running, name: str, rule: Rule, target: ScaleTarget | None) -> bool:
+def _counts_here(
+    build: RunningBuild, name: str, rule: TriggerSettings, target: ScaleTarget | None
+) -> bool:
     """Return whether the build's agent is the caller's, or may be."""
     if target and target.runs(build):
         return True
@@ -85,7 +87,7 @@ def _counts_here(build: Running, name: str, rule: Rule, target: ScaleTarget | No
 
 
 def _notes_on_keys(
-    rule: Rule, fleet: FleetRule, minimum: int, target: ScaleTarget | None
+    rule: TriggerSettings, scaled_job: ScaledJobSettings, minimum: int, target: ScaleTarget | None
 ) -> Iterator[str]:
     if rule.receive_and_delete and target:
         yield "receiveAndDelete: a ScaledObject's busy workers cannot be counted, and may be removed"
@@ -93,8 +95,8 @@ def _notes_on_keys(
         yield "receiveAndDelete needs a cluster view to count the busy Jobs"
 
     ignored = {
-        "idleTimeoutSeconds": fleet.idle_timeout_seconds,
-        "targetWaitSeconds": fleet.target_wait_seconds,
+        "idleTimeoutSeconds": scaled_job.idle_timeout_seconds,
+        "targetWaitSeconds": scaled_job.target_wait_seconds,
         "manageAgents": rule.manage_agents,
         "cost": rule.shares_queue,
         "minReplicaCount": minimum if target else None,

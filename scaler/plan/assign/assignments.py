@@ -11,33 +11,33 @@ from matchers import Needs
 from scaler.plan.assign.ability import Ability, Unable, classes_with_idle_agent, judge_ability
 from scaler.plan.assign.clusters import Turns, our_turn, turns_of
 from scaler.plan.assign.hand_out import Candidates, Given, Offer, Spare, candidates, hand_out
-from scaler.plan.backlog import (
-    Backlog,
-    BacklogId,
-    ItemClass,
+from scaler.plan.capacity import covers
+from scaler.plan.observe import Observation
+from scaler.plan.reading import (
     PoolId,
+    Reading,
     Requirements,
-    Waiting,
+    SourceId,
+    WaitingBuild,
+    WaitingItems,
     requirements_of,
 )
-from scaler.plan.fleet import Key
-from scaler.plan.observe import Observation
-from scaler.plan.room import covers
-from scaler.plan.rules import Load, joint_load
+from scaler.plan.scaled_job import Key
+from scaler.plan.settings import Load, joint_load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
 
 
-class Assigned(Struct, frozen=True, kw_only=True, gc=False):
+class Assignment(Struct, frozen=True, kw_only=True, gc=False):
     """One ScaledJob's part of one backlog, in items."""
 
-    backlog: BacklogId
+    source: SourceId
     load: Load
     in_progress: int
     waiting: int
     oldest: float | None
     guessed: int
-    without_room: int
+    without_capacity: int
     unrunnable: int
     in_other_clusters: int
     has_work_to_retry: bool
@@ -46,13 +46,13 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
     """Azure has yet to say whether some idle agent can run some waiting build."""
     unable_jobs: tuple[str, ...]
     """Idle Jobs that got nothing, as they cannot run what the ScaledJob was given."""
-    given_builds: tuple[ItemClass, ...]
-    unrunnable_builds: tuple[ItemClass, ...]
+    given_builds: tuple[WaitingItems, ...]
+    unrunnable_builds: tuple[WaitingItems, ...]
     idle_agents: Mapping[str, Mapping[Requirements, bool]]
     """By the name of each idle Job, whether Azure says that its agent can run each class."""
     deferred: int = 0
     """Waiting builds that get no Job yet, as no parallel job would be free for them."""
-    first_deferred: Waiting | None = None
+    first_deferred: WaitingBuild | None = None
     overdue_jobs: int = 0
     """The Jobs that it adds for items which have waited too long for another ScaledJob."""
     without_job_since: float | None = None
@@ -76,10 +76,10 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
             jobs = min(jobs, self.items - self.deferred)
         return jobs + self.overdue_jobs
 
-    def is_deferred(self, build: Waiting) -> bool:
+    def is_deferred(self, build: WaitingBuild) -> bool:
         return self.first_deferred is not None and build >= self.first_deferred and not build.public
 
-    def builds(self) -> list[tuple[Waiting, Needs]]:
+    def builds(self) -> list[tuple[WaitingBuild, Needs]]:
         """Those that it was given, oldest first."""
         pairs = ((build, items.needs) for items in self.given_builds for build in items.builds)
         return sorted(pairs, key=lambda pair: pair[0])
@@ -87,55 +87,55 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
 
 def assign(
     snapshot: Snapshot, observations: Sequence[Observation]
-) -> Mapping[Key, tuple[Assigned, ...]]:
+) -> Mapping[Key, tuple[Assignment, ...]]:
     readers = readers_by_cost(snapshot, observations)
-    assigned: dict[Key, tuple[Assigned, ...]] = {seen.fleet.key: () for seen in observations}
+    assigned: dict[Key, tuple[Assignment, ...]] = {seen.scaled_job.key: () for seen in observations}
 
-    def turn(backlog: Backlog) -> float:
+    def turn(backlog: Reading) -> float:
         """A Job that is locking a message must not be offered as spare where others could serve."""
         return math.inf if isinstance(backlog.id, PoolId) else len(readers[backlog.id])
 
-    for backlog in sorted(snapshot.backlogs.values(), key=turn):
+    for backlog in sorted(snapshot.readings.values(), key=turn):
         own = readers[backlog.id]
         parts = _assign(backlog, own, assigned, snapshot.policy.cluster_name)
         for seen, part in zip(own, parts, strict=True):
-            assigned[seen.fleet.key] += (part,)
+            assigned[seen.scaled_job.key] += (part,)
     return assigned
 
 
 def readers_by_cost(
     snapshot: Snapshot, observations: Sequence[Observation]
-) -> dict[BacklogId, list[Observation]]:
+) -> dict[SourceId, list[Observation]]:
     """Return the ScaledJobs that read each backlog, the cheapest first."""
-    readers: dict[BacklogId, list[Observation]] = {backlog: [] for backlog in snapshot.backlogs}
+    readers: dict[SourceId, list[Observation]] = {backlog: [] for backlog in snapshot.readings}
     for observation in observations:
-        for backlog_id in observation.fleet.rules:
-            readers[backlog_id].append(observation)
-    for backlog_id, own in readers.items():
-        own.sort(key=partial(_cost, backlog_id))
+        for source_id in observation.scaled_job.triggers:
+            readers[source_id].append(observation)
+    for source_id, own in readers.items():
+        own.sort(key=partial(_cost, source_id))
     return readers
 
 
-def _cost(backlog_id: BacklogId, observation: Observation) -> int:
-    return min(rule.cost for rule in observation.fleet.rules[backlog_id])
+def _cost(source_id: SourceId, observation: Observation) -> int:
+    return min(rule.cost for rule in observation.scaled_job.triggers[source_id])
 
 
 def _assign(
-    backlog: Backlog,
+    backlog: Reading,
     readers: Sequence[Observation],
-    earlier: Mapping[Key, tuple[Assigned, ...]],
+    earlier: Mapping[Key, tuple[Assignment, ...]],
     cluster: str | None,
-) -> list[Assigned]:
-    matchers = [[rule.matcher for rule in seen.fleet.rules[backlog.id]] for seen in readers]
+) -> list[Assignment]:
+    matchers = [[rule.matcher for rule in seen.scaled_job.triggers[backlog.id]] for seen in readers]
     matching = candidates(backlog.waiting, matchers)
     matched = _matched(matching, len(readers))
     abilities = [
         judge_ability(
-            seen.fleet,
+            seen.scaled_job,
             seen.jobs,
             backlog,
             own,
-            seen.before.unable.get(backlog.id, {}),
+            seen.previous.unable.get(backlog.id, {}),
         )
         if isinstance(backlog.id, PoolId)
         else Ability({}, {})
@@ -144,7 +144,7 @@ def _assign(
     turns = [_turns(seen, backlog, cluster) for seen in readers]
     classes, elsewhere = our_turn(matching, turns, backlog.at)
     offers = [
-        _offer(seen, backlog, ability, earlier[seen.fleet.key])
+        _offer(seen, backlog, ability, earlier[seen.scaled_job.key])
         for seen, ability in zip(readers, abilities, strict=True)
     ]
     given = hand_out(classes, offers, backlog.at)
@@ -154,19 +154,19 @@ def _assign(
     ]
     parts = []
     for who, seen in enumerate(readers):
-        load, own, offer = joint_load(seen.fleet.rules[backlog.id]), given[who], offers[who]
+        load, own, offer = joint_load(seen.scaled_job.triggers[backlog.id]), given[who], offers[who]
         parts.append(
-            Assigned(
-                backlog=backlog.id,
+            Assignment(
+                source=backlog.id,
                 load=load,
                 in_progress=seen.in_progress(backlog.id),
                 waiting=max(0, own.items - seen.done_since(backlog) * load.items_per_job),
                 oldest=own.oldest,
                 guessed=own.guessed,
-                without_room=own.without_room,
+                without_capacity=own.without_capacity,
                 unrunnable=own.unrunnable,
                 in_other_clusters=elsewhere[who],
-                has_work_to_retry=seen.room.failing
+                has_work_to_retry=seen.capacity.failing
                 and _has_work_to_retry(who, offer, without_idle_agent),
                 unable=offer.unable,
                 awaits_listing=any(
@@ -181,41 +181,43 @@ def _assign(
     return parts
 
 
-def _matched(classes: Sequence[Candidates], readers: int) -> list[list[ItemClass]]:
-    matched: list[list[ItemClass]] = [[] for _ in range(readers)]
+def _matched(classes: Sequence[Candidates], readers: int) -> list[list[WaitingItems]]:
+    matched: list[list[WaitingItems]] = [[] for _ in range(readers)]
     for each in classes:
         for who in each.known + each.guesses:
             matched[who].append(each.items)
     return matched
 
 
-def _turns(seen: Observation, backlog: Backlog, cluster: str | None) -> Turns | None:
-    rule = seen.fleet.rules[backlog.id][0]
+def _turns(seen: Observation, backlog: Reading, cluster: str | None) -> Turns | None:
+    rule = seen.scaled_job.triggers[backlog.id][0]
     if cluster is None or cluster not in rule.clusters:
         return None
-    ties = (job.ties[backlog.id] for job in seen.jobs + seen.finished if backlog.id in job.ties)
-    here = {build.id for tie in ties for build in tie.builds + tie.past_builds}
-    return turns_of(rule, cluster, backlog, here, seen.fleet.polling_interval)
+    in_pools = (
+        job.in_pools[backlog.id] for job in seen.jobs + seen.finished if backlog.id in job.in_pools
+    )
+    here = {build.id for tie in in_pools for build in tie.builds + tie.past_builds}
+    return turns_of(rule, cluster, backlog, here, seen.scaled_job.polling_interval)
 
 
 def _offer(
-    seen: Observation, backlog: Backlog, ability: Ability, earlier: Sequence[Assigned]
+    seen: Observation, backlog: Reading, ability: Ability, earlier: Sequence[Assignment]
 ) -> Offer:
-    room, rules = seen.room, seen.fleet.rules
+    room, rules = seen.capacity, seen.scaled_job.triggers
     load, in_progress = joint_load(rules[backlog.id]), seen.in_progress(backlog.id)
     taken = sum(part.load.jobs_for(part.items) for part in earlier) + seen.workers.receivers
     if len(rules) > 1:
-        later = {pool for job in seen.jobs for pool in job.ties} - {backlog.id}
-        later.difference_update(part.backlog for part in earlier if later)
+        later = {pool for job in seen.jobs for pool in job.in_pools} - {backlog.id}
+        later.difference_update(part.source for part in earlier if later)
         taken += sum(joint_load(rules[pool]).jobs_for(seen.in_progress(pool)) for pool in later)
     jobs = sum(covers(job, room) for job in seen.jobs) + seen.done_since(backlog) - taken
     unreliable_jobs = sum(
         job.state is State.STARTING and not covers(job, room) for job in seen.jobs
     )
     if room.failing:
-        unreliable_jobs += room.promised
+        unreliable_jobs += room.expected_jobs
     else:
-        jobs += room.promised
+        jobs += room.expected_jobs
     spare = max(0, jobs * load.items_per_job - in_progress)
     total = max(0, (jobs + unreliable_jobs + room.jobs) * load.items_per_job - in_progress)
     spares, rest = [], spare
@@ -223,7 +225,7 @@ def _offer(
     for can, count in alike.items():
         spares.append(Spare(min(rest, count * load.items_per_job), dict(can)))
         rest -= spares[-1].items
-    in_trouble = bool(room.why_none or room.misfit or room.failing)
+    in_trouble = bool(room.unavailable_reason or room.never_fits_reason or room.failing)
     spares = [each for each in (*spares, Spare(rest, {})) if each.items]
     return Offer(
         spare=spares,

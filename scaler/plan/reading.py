@@ -29,10 +29,10 @@ class QueueId(NamedTuple):
     """Set for a trigger that states no `cost`, and so counts every item for itself."""
 
 
-BacklogId: TypeAlias = PoolId | QueueId
+SourceId: TypeAlias = PoolId | QueueId
 
 
-class Waiting(NamedTuple):
+class WaitingBuild(NamedTuple):
     """A build without an agent. These sort oldest first."""
 
     queued_at: float
@@ -45,16 +45,16 @@ class Waiting(NamedTuple):
     """The `buildId` in the URL of its run."""
 
 
-class ItemClass(Struct, frozen=True, gc=False):
+class WaitingItems(Struct, frozen=True, gc=False):
     """Waiting items with equal needs. A queue's items are one class, which needs nothing."""
 
     needs: Needs
     count: int
-    builds: tuple[Waiting, ...] = ()
+    builds: tuple[WaitingBuild, ...] = ()
     """Oldest first."""
 
 
-class Running(Struct, frozen=True, gc=False):
+class RunningBuild(Struct, frozen=True, gc=False):
     """A build in progress."""
 
     id: int
@@ -95,12 +95,12 @@ class Agent(Struct, frozen=True, gc=False):
     """It or its host has the name of some pod of the cluster view."""
 
 
-class Backlog(Struct, frozen=True):
-    id: BacklogId
+class Reading(Struct, frozen=True):
+    id: SourceId
     at: float
     """When it was asked for."""
-    waiting: tuple[ItemClass, ...] = ()
-    running: tuple[Running, ...] = ()
+    waiting: tuple[WaitingItems, ...] = ()
+    running: tuple[RunningBuild, ...] = ()
     agents: tuple[Agent, ...] = ()
     """Those that are online. They are listed only while some Job runs without a build."""
     agents_at: float | None = None
@@ -116,26 +116,26 @@ class Backlog(Struct, frozen=True):
     reading and may be incomplete, so a build that is missing from it proves nothing."""
 
 
-def build_label(build: Waiting | Running) -> str:
+def build_label(build: WaitingBuild | RunningBuild) -> str:
     return f"build {build.id} ({build.name})" if build.name else f"build {build.id}"
 
 
-def build_ids(pool: Backlog) -> set[int]:
+def build_ids(pool: Reading) -> set[int]:
     """Return the ids of the builds that wait or run."""
     waiting = {build.id for items in pool.waiting for build in items.builds}
     return waiting.union(build.id for build in pool.running)
 
 
-def classify(builds: Iterable[tuple[Needs, Waiting]]) -> tuple[ItemClass, ...]:
+def classify(builds: Iterable[tuple[Needs, WaitingBuild]]) -> tuple[WaitingItems, ...]:
     """Group like builds. The class with the oldest build comes first."""
-    groups: dict[Needs, list[Waiting]] = defaultdict(list)
+    groups: dict[Needs, list[WaitingBuild]] = defaultdict(list)
     for needs, build in builds:
         groups[needs].append(build)
     classes = [
-        ItemClass(needs, len(group), tuple(sorted(group))) for needs, group in groups.items()
+        WaitingItems(needs, len(group), tuple(sorted(group))) for needs, group in groups.items()
     ]
     return tuple(sorted(classes, key=lambda items: items.builds[0]))
 
 
-def queued(count: int) -> tuple[ItemClass, ...]:
-    return (ItemClass(Needs(), count),) if count else ()
+def queued(count: int) -> tuple[WaitingItems, ...]:
+    return (WaitingItems(Needs(), count),) if count else ()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from scaler.plan.decision import Decision
 
-PROMISE_SECONDS = 28
+EXPECTATION_SECONDS = 28
 """Since the answer or its latest Job. A watch that has stalled is found out within 25 s."""
 REFILL_SECONDS = 2
 """KEDA counts Jobs just after an answer, and replaces one that has ended in between."""
@@ -20,7 +20,7 @@ _Numbers: TypeAlias = tuple[tuple[int, float], ...]
 """Numbers, each with the time at which it lapses. The highest comes first, and lapses first."""
 
 
-class Promises(Struct, frozen=True, gc=False):
+class Expectations(Struct, frozen=True, gc=False):
     totals: _Numbers = ()
     """What `created` will be once KEDA has acted."""
     levels: _Numbers = ()
@@ -31,9 +31,9 @@ class Promises(Struct, frozen=True, gc=False):
     def outstanding(self, created: int, now: float) -> int:
         return 0 if self.broken(created, now) else max(0, _highest(self.totals, now) - created)
 
-    def renewed(self, newest_job_at: float) -> "Promises":
+    def renewed(self, newest_job_at: float) -> "Expectations":
         """KEDA creates Jobs one by one, and admission can be slow. While they come, more may follow."""
-        until = newest_job_at + PROMISE_SECONDS
+        until = newest_job_at + EXPECTATION_SECONDS
         if not any(newest_job_at < end < until for _, end in self.totals):
             return self
         totals = tuple((n, max(end, until)) for n, end in self.totals if end > newest_job_at)
@@ -54,7 +54,7 @@ class Promises(Struct, frozen=True, gc=False):
             return False
         return 0 <= now - self.broken_at < BROKEN_SECONDS
 
-    def after(self, answer: Decision, existing: int, created: int, now: float) -> "Promises":
+    def after(self, answer: Decision, existing: int, created: int, now: float) -> "Expectations":
         """With those of an answer that KEDA will act on."""
         # Below minReplicaCount KEDA fills up to that, and leaves the metric for its next poll.
         level = answer.minimum if existing < answer.minimum else answer.level
@@ -62,14 +62,14 @@ class Promises(Struct, frozen=True, gc=False):
         unkept = self.unkept if self.unkept and self.unkept[0] == created else None
         if unkept and self.broken_at is not None:
             if now < self.broken_at + BROKEN_SECONDS:
-                return Promises(self.totals, levels, unkept, self.broken_at)
+                return Expectations(self.totals, levels, unkept, self.broken_at)
             unkept = None
         if level <= existing:
-            return Promises(self.totals, levels)
-        totals = _with(self.totals, created + level - existing, now + PROMISE_SECONDS, now)
+            return Expectations(self.totals, levels)
+        totals = _with(self.totals, created + level - existing, now + EXPECTATION_SECONDS, now)
         unkept = unkept or (created, now)
-        is_late = now - unkept[1] >= PROMISE_SECONDS
-        return Promises(totals, levels, unkept, now + REFILL_SECONDS if is_late else None)
+        is_late = now - unkept[1] >= EXPECTATION_SECONDS
+        return Expectations(totals, levels, unkept, now + REFILL_SECONDS if is_late else None)
 
 
 def _with(numbers: _Numbers, number: int, until: float, now: float) -> _Numbers:

@@ -8,12 +8,12 @@ clock that is wrong cannot shorten one.
 from collections.abc import Container
 from typing import NamedTuple
 
-from scaler.plan.backlog import PoolId
 from scaler.plan.observe import Observation
+from scaler.plan.reading import PoolId
+from scaler.plan.removal.out_of_date import is_provably_idle
+from scaler.plan.removal.removable import Removable
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import Cause, Observed, State
-from scaler.plan.upkeep.out_of_date import is_provably_idle
-from scaler.plan.upkeep.removable import Removable
+from scaler.plan.states import Cause, ObservedJob, State
 
 
 class Keep(NamedTuple):
@@ -37,22 +37,28 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) -> Candidates:
-    fleet = observation.fleet
-    backlogs = [snapshot.backlogs[backlog] for backlog in fleet.rules]
-    is_polled = fleet.has_called and not (fleet.paused or fleet.silent or fleet.in_error)
-    if not fleet.may_remove or not is_polled or any(backlog.stale_because for backlog in backlogs):
+    scaled_job = observation.scaled_job
+    readings = [snapshot.readings[backlog] for backlog in scaled_job.triggers]
+    is_polled = scaled_job.has_called and not (
+        scaled_job.paused or scaled_job.silent or scaled_job.in_error
+    )
+    if (
+        not scaled_job.may_remove
+        or not is_polled
+        or any(backlog.stale_because for backlog in readings)
+    ):
         return Candidates()
 
     pending = _timed_out(observation, snapshot)
-    timeout = fleet.rule.idle_timeout_seconds
-    if not timeout or len(backlogs) != 1 or not isinstance(pool := backlogs[0].id, PoolId):
+    timeout = scaled_job.settings.idle_timeout_seconds
+    if not timeout or len(readings) != 1 or not isinstance(pool := readings[0].id, PoolId):
         return Candidates(tuple(map(_without_agent, pending)))
 
-    read_at = backlogs[0].at
+    read_at = readings[0].at
     unneeded_pending, unneeded_count = _unneeded(observation, keep)
     unneeded_since = None
     if unneeded_pending:
-        unneeded_since = observation.before.pending_unneeded_since or read_at
+        unneeded_since = observation.previous.pending_unneeded_since or read_at
         pending += [
             observed
             for observed in unneeded_pending
@@ -82,11 +88,11 @@ def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) ->
     return Candidates(tuple(removable), unneeded_since)
 
 
-def _has_never_run(observed: Observed) -> bool:
+def _has_never_run(observed: ObservedJob) -> bool:
     return observed.cause in (Cause.PENDING, Cause.NOT_STARTED) and not observed.job.any_started
 
 
-def _timed_out(observation: Observation, snapshot: Snapshot) -> list[Observed]:
+def _timed_out(observation: Observation, snapshot: Snapshot) -> list[ObservedJob]:
     """With a `backoff` section, a Job that has been pending for too long goes even if it is needed."""
     backoff = snapshot.policy.backoff
     if backoff is None:
@@ -100,12 +106,12 @@ def _timed_out(observation: Observation, snapshot: Snapshot) -> list[Observed]:
     ]
 
 
-def _unneeded(observation: Observation, keep: Keep) -> tuple[list[Observed], int]:
+def _unneeded(observation: Observation, keep: Keep) -> tuple[list[ObservedJob], int]:
     """Return the pending Jobs that are not needed, and the number of idle agents that are not.
 
     Pending Jobs go before idle agents, which can take a build at once.
     """
-    retries = observation.room.retries
+    retries = observation.capacity.retries
     stuck = []
     pending = []
     usable = 0
@@ -131,7 +137,7 @@ def _unneeded(observation: Observation, keep: Keep) -> tuple[list[Observed], int
     return stuck + pending[::-1][:unneeded], max(0, unneeded - len(pending))
 
 
-def _out_of_date(observation: Observation, keep: Keep, idle_before: float) -> list[Observed]:
+def _out_of_date(observation: Observation, keep: Keep, idle_before: float) -> list[ObservedJob]:
     """Return the out-of-date agents whose replacements have started, or that need none."""
     jobs = observation.jobs
     out_of_date = [observed for observed in jobs if observed.job.name in keep.out_of_date]
@@ -151,14 +157,14 @@ def _out_of_date(observation: Observation, keep: Keep, idle_before: float) -> li
         return has_waited[: ready - keep.jobs]
 
     # Without room for a replacement, one old agent goes first. If the new Jobs fail, the rest stay.
-    if keep.has_no_room and not observation.room.failing and _is_settled(observation):
+    if keep.has_no_room and not observation.capacity.failing and _is_settled(observation):
         return out_of_date[:1]
     return []
 
 
 def _is_settled(observation: Observation) -> bool:
     """Return whether no Job is stuck, or on its way in or out."""
-    return observation.room.promised == 0 and not any(
+    return observation.capacity.expected_jobs == 0 and not any(
         observed.state in (State.STARTING, State.STUCK)
         or observed.cause in (Cause.REMOVING, Cause.ENDING)
         or (observed.state is State.IDLE and not observed.verdict.has_started)
@@ -167,19 +173,21 @@ def _is_settled(observation: Observation) -> bool:
 
 
 def _has_exited_after_agent_timeout(
-    observation: Observation, observed: Observed, read_at: float
+    observation: Observation, observed: ObservedJob, read_at: float
 ) -> bool:
     """The container that has exited may be a helper, so the agent first gets its time to register."""
-    has_had_time = read_at - observed.unchanged_since >= observation.fleet.rule.agent_timeout
+    has_had_time = (
+        read_at - observed.unchanged_since >= observation.scaled_job.settings.agent_timeout
+    )
     return observed.job.exited_at is not None and has_had_time
 
 
-def _without_agent(observed: Observed) -> Removable:
+def _without_agent(observed: ObservedJob) -> Removable:
     return Removable(observed.job, is_stuck=observed.state is State.STUCK)
 
 
 def _with_agent(
-    observation: Observation, observed: Observed, pool: PoolId, read_at: float
+    observation: Observation, observed: ObservedJob, pool: PoolId, read_at: float
 ) -> Removable:
     exited = _has_exited_after_agent_timeout(observation, observed, read_at)
     return Removable(observed.job, pool, exited=exited, was_seen=observed.was_seen_in(pool))
