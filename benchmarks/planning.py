@@ -1,6 +1,5 @@
 """One plan for a large pool and budget, and one for a tenth of each."""
 
-import gc
 import random
 import time
 from collections.abc import Callable
@@ -75,7 +74,6 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
 async def measure() -> str:
     runs = {size: scenario(size) for size in (20, 200)}
     samples = {size: [] for size in runs}
-    gc.freeze()  # As `serve` does.
     for _ in range(REPEATS):
         for size, run in runs.items():
             began = time.perf_counter()

@@ -1,30 +1,30 @@
-"""The HTTP port: probes, metrics and the status."""
+"""Serves the HTTP port: the probes for Kubernetes, `/metrics` for Prometheus, `/status` for people."""
 
 import asyncio
-from contextlib import suppress
 
 import msgspec
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
-from scaler.api import metrics
+from scaler.api.metrics import render_metrics
 from scaler.api.status_access import may_read_status
 from scaler.control.answer import Scaler
-from scaler.control.status import gather_status, gather_status_in_turns
-from scaler.turns import in_turns
+from scaler.control.status import gather_status
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def http_app(scaler: Scaler, registry: CollectorRegistry) -> web.Application:
+    """`registry` holds the metrics that are counted as they happen, such as requests to Azure."""
+
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        # Trouble with the stored state stops no scaling, so it must not take the pod out of its Service.
-        problem = scaler.unready()
-        text = problem or scaler.state_problem() or "ok"
-        return web.Response(text=f"{text}\n", status=503 if problem else 200)
+        if problem := scaler.unready():
+            return web.Response(text=f"{problem}\n", status=503)
+        # Scaling goes on while the state cannot be saved, so the pod must stay in its Service.
+        return web.Response(text=f"{scaler.state_problem() or 'ok'}\n")
 
     async def show_status(request: web.Request) -> web.Response:
         if not may_read_status(request.remote, scaler.settings.status_from):
@@ -35,26 +35,15 @@ def http_app(scaler: Scaler, registry: CollectorRegistry) -> web.Application:
         status = gather_status(scaler, request.query.get("build"))
         return web.Response(body=msgspec.json.encode(status), content_type="application/json")
 
-    async def show_metrics(request: web.Request) -> web.StreamResponse:
-        lines = metrics.lines(await gather_status_in_turns(scaler))
-        turns = in_turns(scaler.clock, lines)
-        pieces = ["".join(turn).encode(errors="replace") async for turn in turns]
-        return await _send_in_pieces(request, [generate_latest(registry), *pieces])
+    async def show_metrics(_: web.Request) -> web.Response:
+        # Rendering takes about a second for 1,000 ScaledJobs. A thread lets KEDA's calls go on.
+        status_metrics = await asyncio.to_thread(render_metrics, gather_status(scaler))
+        body = generate_latest(registry) + status_metrics
+        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
 
     app = web.Application()
-    routes = {"/livez": livez, "/readyz": readyz, "/status": show_status, "/metrics": show_metrics}
-    app.add_routes(web.get(path, handler) for path, handler in routes.items())
+    app.router.add_get("/livez", livez)
+    app.router.add_get("/readyz", readyz)
+    app.router.add_get("/status", show_status)
+    app.router.add_get("/metrics", show_metrics)
     return app
-
-
-async def _send_in_pieces(request: web.Request, pieces: list[bytes]) -> web.StreamResponse:
-    """Sending megabytes at once would hold up the calls."""
-    response = web.StreamResponse(headers={"Content-Type": _PROMETHEUS_TEXT})
-    response.content_length = sum(map(len, pieces))
-    # A scraper may hang up, as when its time is over.
-    with suppress(ConnectionError):
-        await response.prepare(request)
-        for piece in () if request.method == "HEAD" else pieces:
-            await response.write(piece)
-            await asyncio.sleep(0)
-    return response

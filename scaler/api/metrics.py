@@ -1,162 +1,193 @@
-"""The status as Prometheus series. They are built anew for each scrape, so none outlives its ScaledJob.
+"""Shows the status to Prometheus.
 
-The lines are written here: prometheus_client needs a second for those of a thousand ScaledJobs.
+The series are built from the status at each scrape. Nothing is kept between scrapes, so the series
+of a ScaledJob disappear when the ScaledJob does.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import asdict
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
 
-from scaler.api.series import OF_DECISION, OF_REPORT, OF_SPARES, OF_TALLY
 from scaler.control.report import Report, Status
-from scaler.plan.account.tally import WAIT_BOUNDS, Tally
+from scaler.plan.account.tally import WAIT_BOUNDS
+from scaler.plan.decision import Decision
 from scaler.plan.policy import ONE
-from scaler.plan.scaled_object_waits import BuildWaits
 
 _PREFIX = "keda_azure_scaler_"
-_ESCAPES = {ord("\\"): r"\\", ord('"'): r"\"", ord("\n"): r"\n"}
 
-T = TypeVar("T")
-Samples: TypeAlias = Iterable[tuple[str, float | None]]
-"""Labels as text, each with its value. One without a value is left out."""
+# A name that ends in _total is a counter. Apart from the one histogram, all others are gauges.
+_HELP = {
+    "answering": "1 while this replica answers KEDA.",
+    "state_problem": "1 while the stored state cannot be read or saved.",
+    "unmatched_jobs": "Waiting builds that no trigger matches.",
+    "namespace_problem": "1 while a namespace cannot be watched.",
+    "failing": "1 while a trigger has an error.",
+    "reading_age_seconds": "Age of the oldest reading in use.",
+    "silent": "1 while KEDA has missed three polls.",
+    "backlog_messages": "Active messages in the queues that are above their activation threshold.",
+    "priority": "Priority of the ScaledJob within its share.",
+    "wait_seconds": "How long the ScaledJob has waited for free capacity in its budget.",
+    "strikes": "Rounds of Jobs that failed to start.",
+    "next_trial_timestamp_seconds": "When the next retry is due.",
+    "unregistered_pods": "Pods that have run without an agent coming online.",
+    "jobs_wanted": "Jobs that are needed for the work and as warm Jobs.",
+    "jobs_held_back": "Wanted Jobs that a budget or a backoff refuses.",
+    "jobs_out_of_date": "Idle Jobs of an older spec, or past half of their activeDeadlineSeconds.",
+    "jobs_warm": "Warm Jobs by minReplicaCount, warmJobs or warmSchedule.",
+    "spares": "Spares that the forecast asks for, in builds that they can take.",
+    "forecast_builds": "Builds expected within the lead, at this hour.",
+    "lead_seconds": "Time from a spare being taken to the next being online.",
+    "expected_wait_seconds": "Mean wait expected at this hour.",
+    "target_wait_missed": "1 while targetWaitSeconds cannot be met.",
+    "builds_total": "Builds that were seen on the ScaledJob's agents.",
+    "warm_builds_total": "Builds that found a warm agent.",
+    "lost_builds_total": "Builds whose agent died while they ran.",
+    "oldest_item_age_seconds": "Wait of the oldest waiting build.",
+    "items": "Messages or builds, by state.",
+    "jobs": "Unfinished Jobs, by state.",
+    "new_jobs_total": "Jobs that KEDA has created.",
+    "job_seconds_total": "Time that Jobs have spent, by state.",
+    "build_wait_seconds": "Time from a build being queued to having an agent.",
+    "share_jobs": "A share's target, held and waiting Jobs.",
+    "share_held": "What a share's Jobs request.",
+    "share_limit": "A budget's resources, or a share's max.",
+}
+_HISTOGRAM = "build_wait_seconds"
+
+Labels = dict[str, str]
 
 
-def _labels(**values: str) -> str:
-    return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in values.items())
+class _Series(Collector):
+    """The samples of one scrape, grouped by the metric to which they belong."""
 
+    def __init__(self) -> None:
+        self._metrics = {name: _empty_metric(name) for name in _HELP}
 
-def _family(name: str, meaning: str, samples: Samples) -> Iterator[str]:
-    yield from _heading(name, meaning, "counter" if name.endswith("_total") else "gauge")
-    for labels, value in samples:
+    def add(self, name: str, labels: Labels, value: float | None, suffix: str = "") -> None:
+        """Add one sample. A value of None means that the metric does not apply."""
         if value is not None:
-            series = f"{name}{{{labels}}}" if labels else name
-            yield f"{_PREFIX}{series} {float(value)}\n"
+            self._metrics[name].add_sample(_PREFIX + name + suffix, labels, value)
+
+    def collect(self) -> Iterator[Metric]:
+        return iter(self._metrics.values())
 
 
-def _heading(name: str, meaning: str, kind: str) -> Iterator[str]:
-    yield f"# HELP {_PREFIX}{name} {meaning}\n# TYPE {_PREFIX}{name} {kind}\n"
+def _empty_metric(name: str) -> Metric:
+    if name == _HISTOGRAM:
+        return Metric(_PREFIX + name, _HELP[name], "histogram")
+    if name.endswith("_total"):
+        return Metric(_PREFIX + name.removesuffix("_total"), _HELP[name], "counter")
+    return Metric(_PREFIX + name, _HELP[name], "gauge")
 
 
-def lines(status: Status) -> Iterator[str]:
-    yield from _family(
-        "answering", "1 while this replica answers KEDA.", [("", status.not_answering is None)]
-    )
-    yield from _family(
-        "state_problem",
-        "1 while the stored state cannot be read or saved.",
-        [("", status.state_problem is not None)],
-    )
-    counts = Counter({pool: 0 for report in status.scaled_jobs for pool in report.pools})
+def render_metrics(status: Status) -> bytes:
+    """Return the status in Prometheus' text format."""
+    series = _Series()
+    _add_server(series, status)
+    for report in status.scaled_jobs:
+        labels = {"scaledjob": report.name, "scaledjob_namespace": report.namespace}
+        _add_health(series, labels, report)
+        _add_counters(series, labels, report)
+        if report.decision:
+            _add_decision(series, labels, report.decision, status.now)
+    _add_shares(series, status)
+
+    registry = CollectorRegistry()
+    registry.register(series)
+    return generate_latest(registry)
+
+
+def _add_server(series: _Series, status: Status) -> None:
+    series.add("answering", {}, status.not_answering is None)
+    series.add("state_problem", {}, status.state_problem is not None)
+    for namespace in status.namespace_problems:
+        series.add("namespace_problem", {"scaledjob_namespace": namespace}, 1)
+
+    # Every pool gets a series, so that an alert on it ends when the count returns to 0.
+    unmatched = Counter({pool: 0 for report in status.scaled_jobs for pool in report.pools})
     for entry in status.unmatched:
-        counts[entry.pool] += len(entry.jobs)
-    yield from _family(
-        "unmatched_jobs",
-        "Waiting builds that no trigger matches.",
-        ((_labels(pool=pool), count) for pool, count in counts.items()),
-    )
-    yield from _family(
-        "namespace_problem",
-        "1 while a namespace cannot be watched.",
-        ((_labels(scaledjob_namespace=name), 1) for name in status.namespace_problems),
-    )
-    reports = {
-        _labels(scaledjob=r.name, scaledjob_namespace=r.namespace): r for r in status.scaled_jobs
-    }
-    yield from _scaled_jobs(reports, status.now)
-    yield from _shares(status)
+        unmatched[entry.pool] += len(entry.jobs)
+    for pool, count in unmatched.items():
+        series.add("unmatched_jobs", {"pool": pool}, count)
 
 
-def _scaled_jobs(reports: dict[str, Report], now: float) -> Iterator[str]:
-    decisions = {labels: r.decision for labels, r in reports.items() if r.decision}
-    spares = {labels: each.spares for labels, each in decisions.items() if each.spares}
-    tallies = {labels: r.tally for labels, r in reports.items() if r.tally}
-    of_builds = {labels: each for labels, each in tallies.items() if reports[labels].pools}
-    yield from _table(OF_REPORT, reports)
-    yield from _table(OF_DECISION, decisions)
-    yield from _table(OF_SPARES, spares)
-    yield from _table(OF_TALLY, of_builds)
-    yield from _family(
-        "oldest_item_age_seconds",
-        "Wait of the oldest waiting build.",
-        (
-            (k, max(0, now - d.oldest_queued_at))
-            for k, d in decisions.items()
-            if d.oldest_queued_at is not None
-        ),
-    )
-    yield from _family(
-        "items",
-        "Messages or builds, by state.",
-        _by_state(
-            (k, {"waiting": d.waiting, "in_progress": d.in_progress}) for k, d in decisions.items()
-        ),
-    )
-    yield from _family(
-        "jobs",
-        "Unfinished Jobs, by state.",
-        _by_state((k, asdict(d.jobs)) for k, d in decisions.items() if d.jobs),
-    )
-    yield from _family(
-        "new_jobs_total",
-        "Jobs that KEDA has created.",
-        ((k, t.new_jobs) for k, t in tallies.items()),
-    )
-    yield from _family(
-        "job_seconds_total",
-        "Time that Jobs have spent, by state.",
-        _by_state((k, t.job_seconds) for k, t in tallies.items()),
-    )
-    of_scaled_objects = {labels: r.build_waits for labels, r in reports.items() if r.build_waits}
-    yield from _waits({**of_builds, **of_scaled_objects})
+def _add_health(series: _Series, labels: Labels, report: Report) -> None:
+    series.add("failing", labels, bool(report.errors))
+    series.add("reading_age_seconds", labels, report.reading_age)
+    series.add("silent", labels, report.silent)
+    series.add("backlog_messages", labels, report.backlog_messages)
+    series.add("strikes", labels, report.strikes)
+    series.add("next_trial_timestamp_seconds", labels, report.next_trial_at)
+    if report.share:
+        series.add("priority", labels, report.priority)
+        series.add("wait_seconds", labels, report.wait or 0)
+    if report.pools and not report.alone:
+        series.add("unregistered_pods", labels, report.unregistered)
 
 
-def _table(
-    table: Mapping[str, tuple[str, Callable[[T], float | None]]], rows: Mapping[str, T]
-) -> Iterator[str]:
-    for name, (meaning, read) in table.items():
-        yield from _family(name, meaning, ((labels, read(row)) for labels, row in rows.items()))
+def _add_decision(series: _Series, labels: Labels, decision: Decision, now: float) -> None:
+    series.add("jobs_wanted", labels, decision.wanted)
+    series.add("jobs_held_back", labels, decision.held_back)
+    series.add("jobs_out_of_date", labels, decision.out_of_date)
+    series.add("jobs_warm", labels, decision.warm)
+    series.add("items", labels | {"state": "waiting"}, decision.waiting)
+    series.add("items", labels | {"state": "in_progress"}, decision.in_progress)
+
+    if decision.oldest_queued_at is not None:
+        series.add("oldest_item_age_seconds", labels, max(0, now - decision.oldest_queued_at))
+
+    if decision.jobs:
+        for state, count in asdict(decision.jobs).items():
+            series.add("jobs", labels | {"state": state}, count)
+
+    if decision.spares:
+        series.add("spares", labels, decision.spares.count)
+        series.add("forecast_builds", labels, decision.spares.builds)
+        series.add("lead_seconds", labels, decision.spares.lead_seconds)
+        series.add("expected_wait_seconds", labels, decision.spares.expected_wait)
+        series.add("target_wait_missed", labels, decision.spares.least_wait is not None)
 
 
-def _by_state(rows: Iterable[tuple[str, Mapping[Any, float]]]) -> Samples:
-    return (
-        (f'{labels},state="{state}"', n) for labels, states in rows for state, n in states.items()
-    )
+def _add_counters(series: _Series, labels: Labels, report: Report) -> None:
+    # A ScaledObject has no Jobs that we can see, so only the waits of its builds are counted.
+    if report.build_waits:
+        _add_waits(series, labels, report.build_waits.waits, report.build_waits.wait_seconds)
+
+    totals = report.tally
+    if totals is None:
+        return
+    series.add("new_jobs_total", labels, totals.new_jobs)
+    for state, seconds in totals.job_seconds.items():
+        series.add("job_seconds_total", labels | {"state": state.value}, seconds)
+
+    if report.pools:
+        series.add("builds_total", labels, sum(totals.waits))
+        series.add("warm_builds_total", labels, totals.warm_builds)
+        series.add("lost_builds_total", labels, totals.lost_builds)
+        _add_waits(series, labels, totals.waits, totals.wait_seconds)
 
 
-def _waits(tallies: Mapping[str, Tally | BuildWaits]) -> Iterator[str]:
-    yield from _heading("build_wait_seconds", "From being queued to having an agent.", "histogram")
-    name, bounds = f"{_PREFIX}build_wait_seconds", [*map(float, WAIT_BOUNDS), "+Inf"]
-    for labels, tally in tallies.items():
-        for bound, count in zip(bounds, accumulate(tally.waits), strict=True):
-            yield f'{name}_bucket{{{labels},le="{bound}"}} {count}\n'
-        yield f"{name}_sum{{{labels}}} {tally.wait_seconds}\n"
-        yield f"{name}_count{{{labels}}} {sum(tally.waits)}\n"
+def _add_waits(series: _Series, labels: Labels, buckets: tuple[int, ...], seconds: float) -> None:
+    upper_bounds = [str(float(bound)) for bound in WAIT_BOUNDS] + ["+Inf"]
+    for bound, count in zip(upper_bounds, accumulate(buckets), strict=True):
+        series.add(_HISTOGRAM, labels | {"le": bound}, count, suffix="_bucket")
+    series.add(_HISTOGRAM, labels, seconds, suffix="_sum")
+    series.add(_HISTOGRAM, labels, sum(buckets), suffix="_count")
 
 
-def _shares(status: Status) -> Iterator[str]:
-    shares = {_labels(share=share.path): share for share in status.shares}
-    yield from _family(
-        "share_jobs",
-        "A share's target, held and waiting Jobs.",
-        _by_state(
-            (k, {"target": s.target, "held": s.held, "waiting": s.waiting})
-            for k, s in shares.items()
-        ),
-    )
-    for name, meaning, amounts in (
-        ("share_held", "What a share's Jobs request.", {k: s.holding for k, s in shares.items()}),
-        (
-            "share_limit",
-            "A budget's resources, or a share's max.",
-            {k: s.limit for k, s in shares.items()},
-        ),
-    ):
-        samples = (
-            (f"{_labels(resource=resource)},{labels}", amount / ONE)
-            for labels, own in amounts.items()
-            for resource, amount in own.items()
-        )
-        yield from _family(name, meaning, samples)
+def _add_shares(series: _Series, status: Status) -> None:
+    for share in status.shares:
+        labels = {"share": share.path}
+        series.add("share_jobs", labels | {"state": "target"}, share.target)
+        series.add("share_jobs", labels | {"state": "held"}, share.held)
+        series.add("share_jobs", labels | {"state": "waiting"}, share.waiting)
+
+        # The plan counts resources in thousandths, so that fractions of a CPU are whole numbers.
+        for resource, thousandths in share.holding.items():
+            series.add("share_held", labels | {"resource": resource}, thousandths / ONE)
+        for resource, thousandths in share.limit.items():
+            series.add("share_limit", labels | {"resource": resource}, thousandths / ONE)

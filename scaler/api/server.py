@@ -26,7 +26,6 @@ from scaler.failure import ErrorKind, Failure
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
 from scaler.supervise import supervise
-from scaler.turns import all_in_turns
 
 MAX_MESSAGE_BYTES = 2**20
 _GRACE_SECONDS = 2
@@ -40,7 +39,6 @@ class Server(NamedTuple):
     address: str
     http_address: str
     scaler: Scaler
-    traffic: Traffic
 
 
 @asynccontextmanager
@@ -79,7 +77,7 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
             if scaler.leader:
                 duties.append(_follow_health(checks, scaler))
             tasks = [group.create_task(duty) for duty in duties]
-            yield Server(address, http_address, scaler, traffic)
+            yield Server(address, http_address, scaler)
             for task in tasks:
                 task.cancel()
 
@@ -150,7 +148,7 @@ async def _log_unmatched(scaler: Scaler) -> None:
     known: set[tuple[str, str]] = set()
     while True:
         await scaler.clock.sleep(30)
-        pools = await all_in_turns(scaler.clock, unmatched_builds(scaler))
+        pools = unmatched_builds(scaler)
         found = {(entry.pool, entry.why): entry for _, entries in pools for entry in entries}
         for pool, why in found.keys() - known:
             log.warning(

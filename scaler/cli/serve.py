@@ -1,7 +1,6 @@
 """Answer KEDA's external trigger over gRPC."""
 
 import argparse
-import asyncio
 import math
 import os
 import re
@@ -133,17 +132,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import uvloop
 
-    from scaler.api.collector import collect_rarely
     from scaler.api.server import running
 
     settings = settings_from(arguments)
 
     async def serve() -> None:
-        stop, clock = stop_event(), Clock()
-        async with running(settings, clock) as server:
-            collecting = asyncio.create_task(collect_rarely(clock, server.traffic))
+        stop = stop_event()
+        async with running(settings, Clock()):
             await stop.wait()
-            collecting.cancel()
 
     logs.configure(arguments.log_level)
     # Names are looked up in half of these threads. With the default 4, two that hang stop all others.

@@ -18,7 +18,6 @@ from scaler.plan.account.incidents import WITHOUT_AGENT
 from scaler.plan.policy import Policy
 from scaler.plan.reading import PoolId, Reading, SourceId
 from scaler.plan.scaled_job import Key
-from scaler.turns import all_in_turns
 
 _ENDED_SECONDS = 900
 """For so long a pod that has ended counts as unregistered. Retries can be ten minutes apart."""
@@ -29,13 +28,6 @@ def gather_status(scaler: Scaler, build: str | None = None) -> Status:
     now = scaler.clock.now()
     reports = [_with_causes(scaler, report) for report in _reports(scaler, lambda: now)]
     return _status(scaler, reports, dict(unmatched_builds(scaler)), build, now)
-
-
-async def gather_status_in_turns(scaler: Scaler) -> Status:
-    """Without `builds` and `pods`. It holds up no call, so its reports are not all of one moment."""
-    reports = await all_in_turns(scaler.clock, _reports(scaler, scaler.clock.now))
-    refused = await all_in_turns(scaler.clock, unmatched_builds(scaler))
-    return _status(scaler, reports, dict(refused), None, scaler.clock.now())
 
 
 def unmatched_builds(scaler: Scaler) -> Iterator[tuple[SourceId, list[Unmatched]]]:

@@ -51,7 +51,6 @@ class Bus:
     ) -> None:
         proxy = proxy_for(f"https://{access.host}")
         self._upstream = Upstream(NAME, clock, traffic)
-        self._traffic = traffic
         self._access = access
         self._tls = tls
         self._credential = BusCredential(access.credential, clock)
@@ -81,7 +80,6 @@ class Bus:
 
     async def sessions(self, asked: Entities) -> int:
         with self._upstream.exchange():
-            self._traffic.listings += 1
             return await count_sessions(self._access.host, asked, self._credential, self._tls)
 
     async def entities(self, asked: Entities) -> tuple[atom.Entity, ...]:

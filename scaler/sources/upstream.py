@@ -23,8 +23,6 @@ class Traffic:
         self.requests = counter("requests", "Requests sent to Azure.")
         self.errors = counter("errors", "Requests to Azure that failed.", "cause")
         self.throttled = counter("throttled", "Replies in which Azure asked for fewer requests.")
-        self.listings = 0
-        """Of sessions."""
 
 
 class Upstream:

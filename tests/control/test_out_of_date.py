@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaler.api import metrics
+from scaler.api.metrics import render_metrics
 from tests.simulation.workload import Program, ScaledJob
 
 OLD_IMAGE = Program(node_seconds=(90, 90), register_seconds=(15, 15))
@@ -184,4 +184,4 @@ def test_without_removal_out_of_date_agents_stay_and_are_reported(simulate, keys
     assert (sim.totals(), sim.deletions) == ([2], [])
     assert "2 idle Jobs out of date" in sim.explain()
     series = 'keda_azure_scaler_jobs_out_of_date{scaledjob="agents",scaledjob_namespace="ci"} 2.0\n'
-    assert series in list(metrics.lines(sim.status()))
+    assert series in render_metrics(sim.status()).decode()

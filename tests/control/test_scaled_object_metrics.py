@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from scaler.api import metrics
+from scaler.api.metrics import render_metrics
 from scaler.recent import UNUSED_SECONDS
 from tests.simulation.workload import ScaledJob
 from tests.support.scaled_objects import DEPLOYMENT_POD, HPA_INTERVAL, ScaledObject
@@ -11,7 +11,7 @@ from tests.support.scaled_objects import DEPLOYMENT_POD, HPA_INTERVAL, ScaledObj
 def series(sim):
     """The values of ci/agents, by the short name of the series and any label of its own."""
     found = {}
-    for family in text_string_to_metric_families("".join(metrics.lines(sim.status()))):
+    for family in text_string_to_metric_families(render_metrics(sim.status()).decode()):
         for sample in family.samples:
             labels = dict(sample.labels)
             if labels.pop("scaledjob", None) == "agents" and labels.pop("scaledjob_namespace"):

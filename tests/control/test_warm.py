@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from scaler.api import metrics
+from scaler.api.metrics import render_metrics
 from scaler.cli.explain import render
 from scaler.cluster import history_format
 from scaler.cluster.kube import KubeError
@@ -72,7 +72,7 @@ def test_it_learns_the_start_time_and_the_load_within_hours_and_says_why(simulat
     )
     why = f"{spares.count} spares: about {spares.builds:.0f} builds in 105 s at this hour; expected wait"
     assert any(line.strip().startswith(why) for line in render(sim.status()))
-    text = "".join(metrics.lines(sim.status()))
+    text = render_metrics(sim.status()).decode()
     series = {
         s.name: s.value for family in text_string_to_metric_families(text) for s in family.samples
     }

@@ -9,7 +9,7 @@ import httpx
 import pytest
 import yaml
 
-from scaler.api import metrics
+from scaler.api.metrics import render_metrics
 from scaler.config.file import parse_config
 from scaler.control.settings import Settings
 from scaler.demo.stand_in import Fault
@@ -151,7 +151,7 @@ def scraped_each_minute(story):
         for _ in range(25):
             for _ in range(4):
                 step()
-            scrape = "".join(metrics.lines(sim.status()))
+            scrape = render_metrics(sim.status()).decode()
             for name, labels, value in re.findall(r"^(\w+)\{(.*)\} (.*)", scrape, re.M):
                 values_by_series.setdefault(f"{name}{{{OURS},{labels}}}", []).append(value)
     return values_by_series
@@ -215,7 +215,7 @@ async def scrapes(statuses, client, pipelines):
     lines = [
         f"{line} {status.now:.0f}\n"
         for status in statuses
-        for line in "".join(metrics.lines(status)).splitlines() + traffic
+        for line in render_metrics(status).decode().splitlines() + traffic
         if not line.startswith("#")
     ]
     return "".join([*lines, "# EOF\n"])

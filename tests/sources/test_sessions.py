@@ -1,12 +1,9 @@
 """Sessions, listed by the real SDK from a real AMQP peer."""
 
 import asyncio
-import gc
 
 import pytest
-from azure.servicebus._pyamqp.aio import Connection
 
-from scaler.api.collector import LISTINGS, collect_when_due
 from scaler.cli.status_text import render
 from scaler.config.file import parse_config
 from scaler.control.status import gather_status
@@ -193,21 +190,3 @@ async def test_a_thousand_readings_leave_no_connection_and_no_task(client, bus, 
     for _ in range(6):
         await round_of(None, cancels=False)
     assert amqp.connections == 1000
-
-
-async def test_what_listings_leave_behind_is_collected(client, bus, amqp, clock):
-    def dead_connections():
-        return sum(type(o) is Connection for o in gc.get_objects())
-
-    bus.queues = {f"q{n}": Entity(sessions=TWO) for n in range(LISTINGS)}
-    collecting = asyncio.create_task(collect_when_due(clock, client.server.traffic))
-    gc.disable()
-    try:
-        await asyncio.gather(*(client.metric(client.queue(q, **ONE_EACH)) for q in bus.queues))
-        await until(lambda: amqp.open, 0)
-        assert dead_connections() >= LISTINGS
-        await clock.advance(1)
-        assert dead_connections() < LISTINGS / 10
-    finally:
-        gc.enable()
-        collecting.cancel()

@@ -18,7 +18,6 @@ from scaler.failure import Failure
 from scaler.plan.account.incidents import Reason
 from scaler.plan.reading import SourceId, build_label
 from scaler.text import printable
-from scaler.turns import all_in_turns
 
 LASTING_SECONDS = 60
 FORGOTTEN_SECONDS = 900
@@ -55,9 +54,9 @@ async def tell_lasting_causes(clock: Clock, groups: Groups, calls: Calls) -> Non
         ours = [known for known in groups.registry.scaled_jobs.values() if known.has_called]
         alone = (call for call in calls if not call.in_cluster)
         pools = pools_with_triggers(groups.registry, alone, now)
-        refused = dict(await all_in_turns(clock, causes.unmatched_builds(pools)))
+        refused = dict(causes.unmatched_builds(pools))
         found = ((known.spec, list(_causes(groups, known, refused))) for known in ours)
-        for spec, own in await all_in_turns(clock, found):
+        for spec, own in found:
             for reason, message in own:
                 is_loss = reason == Reason.LOST
                 cause = (spec.uid, message if is_loss else reason)

@@ -12,7 +12,6 @@ from scaler.cluster.store import Store
 from scaler.control.groups import Groups
 from scaler.failure import Failure
 from scaler.plan.scaled_job import Key
-from scaler.turns import all_in_turns
 
 REPLAN_SECONDS = 10
 _LABEL_CHECK_SECONDS = 30
@@ -32,7 +31,8 @@ async def replan(clock: Clock, groups: Groups, problem: Callable[[], str | None]
 
     while True:
         await clock.sleep(REPLAN_SECONDS / 2)
-        await all_in_turns(clock, map(refresh, list(known)))
+        for key in list(known):
+            refresh(key)
 
 
 async def save_state(clock: Clock, groups: Groups, store: Store) -> None:
