@@ -8,13 +8,16 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
 	$(STUBS)/externalscaler.proto
 
-.PHONY: demo test e2e lint format stubs bench
+.PHONY: demo test test-slow e2e lint format stubs bench
 
 demo: .venv/.run
 	@$(BIN)/keda-azure-scaler demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --ignore tests/e2e -n 2 $(ARGS)
+	$(BIN)/pytest --ignore tests/e2e -n 2 -m 'not slow' $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest --ignore tests/e2e -n 2 -m slow $(ARGS)
 
 e2e: .venv/.dev .tools/.installed
 	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest tests/e2e -n 3 $(ARGS)

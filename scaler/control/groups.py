@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
 
 import structlog
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from scaler.clock import Clock
 from scaler.cluster.store import Store, StoredState
 from scaler.cluster.watched import Watched
 from scaler.control.calls import Call
-from scaler.control.last_plan import LastPlan, Part, rest_until
+from scaler.control.last_plan import LastPlan
 from scaler.control.links import Links, budget_link, organization_link, pool_links
 from scaler.control.memories import Memories
 from scaler.control.news import News
@@ -24,7 +23,6 @@ from scaler.failure import ErrorKind, Failure
 from scaler.plan.account.ledger import account
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.cycle import GroupPlan, ScaledJobPlan, plan
-from scaler.plan.deadlines import LONGEST_SECONDS
 from scaler.plan.decision import Decision
 from scaler.plan.memory import Memory
 from scaler.plan.reading import PoolId, Reading, SourceId
@@ -89,11 +87,8 @@ class Groups:
             self._invalidate(
                 [call.key, *self._links.sharing(self._links.update(call.key, scaled_job))]
             )
-        elif is_first and scaled_job.settings.share:
-            # Its claim was a guess until now.
-            self._invalidate([call.key])
         elif is_first:
-            self._expire(call.key)
+            self._invalidate([call.key])
 
     def record(
         self, scaled_job: KnownScaledJob, trigger: KnownTrigger, read: Reading | Failure
@@ -119,10 +114,8 @@ class Groups:
             # If the plan had just this pool, it already took the trigger to read it.
             if planned.keys() != {read.id}:
                 self._invalidate([key, *self._links.sharing(added)])
-        if failed:
+        if failed or (key in self._last and not self._last[key].covers(read, interval)):
             self._invalidate([key])
-        elif last := self._last.get(key):
-            last.take_in(key, read)
 
     def record_alone(self, read: Reading) -> None:
         """A ScaledObject's pool has no Jobs here, but its builds use parallel jobs too."""
@@ -140,18 +133,19 @@ class Groups:
 
     def planned(self, key: Key) -> Mapping[SourceId, Reading]:
         """The readings of the ScaledJob's last plan, or later ones that say the same."""
-        return self._last[key].part_of[key].readings
+        return self._last[key].readings
 
     def rest(self, key: Key) -> float:
-        return self._last[key].rest(self._clock.now()) if key in self._last else 0
+        return 0
 
     def outcome(self, key: Key) -> ScaledJobPlan:
         if self._removals != self._store.state.removals:
             self._removals = self._store.state.removals
             self._invalidate(self._last)
         last = self._last.get(key)
-        if last is None or not last.holds(self.registry.scaled_jobs, self._clock.now()):
-            last = self._plan(self._links.parts(key))
+        interval = self.registry.scaled_jobs[key].spec.polling_interval
+        if last is None or not last.is_current(interval, self._clock.now()):
+            last = self._plan(sorted(self._links.group(key)))
         if last.failure:
             raise last.failure.copy()
         return self.outcomes[key]
@@ -166,8 +160,6 @@ class Groups:
         created, now = self._view.created[key], self._clock.now()
         expectations = memory.expectations.after(answer, existing, created, now)
         self.memories.scaled_jobs[key] = replace(memory, expectations=expectations)
-        if expectations.are_open(existing, created, now):
-            self._expire(key)
 
     def age(self, key: Key) -> float:
         """Of the ScaledJob's last plan."""
@@ -210,57 +202,25 @@ class Groups:
     def sweep(self) -> None:
         self.memories.keep_pools({pool for key in self._last for pool in self.planned(key)})
 
-    def _plan(self, group: list[list[Key]]) -> LastPlan:
-        now, first, failure = self._clock.now(), group[0][0], None
+    def _plan(self, group: list[Key]) -> LastPlan:
+        now, first = self._clock.now(), group[0]
+        last = LastPlan(now, {})
         try:
-            parts = self._plan_changes(group, now)
+            snapshot = self._snapshots.of(group, now)
+            last.readings = snapshot.readings
+            self._keep(snapshot, *plan(snapshot, self.memories.whole))
         except Exception as error:
             if not self.failure(first):
                 log.exception("a plan failed unexpectedly", scaled_job=str(first))
             why = f"the scaler's plan failed with {type(error).__name__}; see its log"
-            failure = Failure(ErrorKind.INTERNAL, why)
-            parts = [self._snapshots.part(keys, now) for keys in group]
-            for key in chain(*group):
+            last.failure = Failure(ErrorKind.INTERNAL, why)
+            for key in group:
                 self.outcomes.pop(key, None)
-        rested_at = self._last[first].rests_until if first in self._last else 0
-        last = LastPlan(parts, now, rest_until(rested_at, now, self._clock.now() - now), failure)
-        self._last.update(dict.fromkeys(last.part_of, last))
+        self._last.update(dict.fromkeys(group, last))
         self.plans += 1
         self._planned.set()
         self._planned.clear()
         return last
-
-    def _plan_changes(self, group: list[list[Key]], now: float) -> list[Part]:
-        """Plan the parts that have changed, and any whose allowances that moves. Keep the others."""
-        kept = {keys[0]: part for keys in group if (part := self._part_that_holds(keys, now))}
-        while True:
-            if sum(len(part.keys) for part in kept.values()) < sum(map(len, group)) / 2:
-                # Planning the rest costs less than the second try that keeping it may need.
-                kept = {}
-            new = [self._snapshots.part(keys, now) for keys in group if keys[0] not in kept]
-            standing = {
-                key: admission
-                for part in kept.values()
-                for key in part.keys
-                if (admission := self.outcomes[key].admission)
-            }
-            snapshot = self._snapshots.of(new, standing, now)
-            outcomes, memory = plan(snapshot, self.memories.whole)
-            if not outcomes.moved:
-                break
-            kept = {k: part for k, part in kept.items() if outcomes.moved.isdisjoint(part.keys)}
-        latest = min(now + LONGEST_SECONDS, self._snapshots.next_opening(now))
-        for part in new:
-            part.holds_until = min(
-                latest, *(outcomes.scaled_jobs[k].holds_until for k in part.keys)
-            )
-        self._keep(snapshot, outcomes, memory)
-        return [*kept.values(), *new]
-
-    def _part_that_holds(self, keys: list[Key], now: float) -> Part | None:
-        part = self._last[keys[0]].part_of[keys[0]] if keys[0] in self._last else None
-        known = self.registry.scaled_jobs
-        return part if part and part.keys == keys and part.holds(known, now) else None
 
     def _keep(self, snapshot: Snapshot, outcomes: GroupPlan, memory: Memory) -> None:
         for key, outcome in outcomes.scaled_jobs.items():
@@ -278,11 +238,7 @@ class Groups:
             first = min(outcomes.scaled_jobs, default="")
             log.exception("the accounts failed unexpectedly", scaled_job=str(first))
 
-    def _expire(self, key: Key) -> None:
-        if key in self._last:
-            self._last[key].expire(key)
-
     def _invalidate(self, keys: Iterable[Key]) -> None:
         for key in keys:
             if key in self._last:
-                self._last[key].invalidate(key)
+                self._last[key].inputs_changed = True

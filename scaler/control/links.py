@@ -1,7 +1,7 @@
 """The ScaledJobs that affect each other through a backlog, a budget or parallel jobs, at any remove."""
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable
 
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.control.registry import KnownScaledJob
@@ -28,11 +28,8 @@ def pool_links(backlog: Reading | None) -> set[Hashable]:
 class Links:
     def __init__(self, policy: Policy) -> None:
         self._limited = policy.organizations
-        # Where builds are deferred, a claim depends on the allowances, so no claim can stand.
-        self._between_parts = [] if self._limited else list(map(budget_link, policy.budgets))
         self._of: dict[Key, frozenset[Hashable]] = {}
         self._sharing: dict[Hashable, set[Key]] = defaultdict(set)
-        self._parts: dict[Key, list[list[Key]]] = {}
 
     def sharing(self, links: set[Hashable]) -> set[Key]:
         return {key for link in links for key in self._sharing.get(link, ())}
@@ -48,8 +45,6 @@ class Links:
         )
         if known:
             self._of[key] = frozenset(after)
-        if not known or before != after:
-            self._parts.clear()
         for link in before - after:
             self._sharing[link].remove(key)
             if not self._sharing[link]:
@@ -58,22 +53,9 @@ class Links:
             self._sharing[link].add(key)
         return after - before
 
-    def parts(self, key: Key) -> list[list[Key]]:
-        """Those of the ScaledJob's group. Between two parts there is no link but a budget."""
-        if key not in self._parts:
-            group = self._linked(key, without=())
-            parts: list[list[Key]] = []
-            placed: set[Key] = set()
-            for each in sorted(group):
-                if each not in placed:
-                    parts.append(sorted(self._linked(each, without=self._between_parts)))
-                    placed.update(parts[-1])
-            self._parts.update(dict.fromkeys(group, parts))
-        return self._parts[key]
-
-    def _linked(self, key: Key, without: Iterable[Hashable]) -> set[Key]:
-        found, pending = {key}, set(self._of[key].difference(without))
-        followed = pending.union(without)
+    def group(self, key: Key) -> set[Key]:
+        found, pending = {key}, set(self._of[key])
+        followed = set(pending)
         while pending:
             for other in self._sharing[pending.pop()] - found:
                 found.add(other)

@@ -1,16 +1,13 @@
 """Gathers what a plan is given."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from scaler.cluster.store import Store
 from scaler.cluster.watched import Watched
-from scaler.control.last_plan import Part
 from scaler.control.registry import Registry, newest
 from scaler.control.settings import Settings
-from scaler.plan.budget.claims import Admission
 from scaler.plan.policy import budget_of
 from scaler.plan.reading import PoolId, Reading
 from scaler.plan.scaled_job import Key
@@ -38,34 +35,22 @@ class Snapshots:
         self.read_alone: dict[PoolId, Reading] = {}
         """Pools that have no Jobs here, but whose builds use parallel jobs too."""
 
-    def part(self, keys: list[Key], now: float) -> Part:
-        """With its readings as they are now, and not planned yet."""
+    def of(self, keys: Sequence[Key], now: float) -> Snapshot:
         known = self._registry.scaled_jobs
         readings = newest(reading for key in keys for reading in known[key].readings(now))
         organizations = {pool.organization for pool in readings if isinstance(pool, PoolId)}
         for pool, read in self.read_alone.items():
             if pool.organization in organizations and now - read.at < _ALONE_SECONDS:
                 readings.setdefault(pool, read)
-        return Part(keys, now, readings)
-
-    def of(self, parts: Sequence[Part], standing: Mapping[Key, Admission], now: float) -> Snapshot:
         removing = frozenset(removal.job_uid for removal in self._store.state.removals)
         unseen = self._watched.problems
         scaled_jobs = tuple(
             self._registry.scaled_job(
-                key, part.readings, removing, now, is_seen=key.namespace not in unseen
+                key, readings, removing, now, is_seen=key.namespace not in unseen
             )
-            for part in parts
-            for key in part.keys
+            for key in keys
         )
-        readings = {name: read for part in parts for name, read in part.readings.items()}
-        return Snapshot(
-            now, scaled_jobs, readings, self._policy, self._closed_budgets(now), standing
-        )
-
-    def next_opening(self, now: float) -> float:
-        """When time alone will open the budgets."""
-        return self._admit_from if now < self._admit_from else math.inf
+        return Snapshot(now, scaled_jobs, readings, self._policy, self._closed_budgets(now))
 
     def _closed_budgets(self, now: float) -> dict[str, str]:
         if now < self._admit_from:

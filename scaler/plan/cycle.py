@@ -11,7 +11,6 @@ from scaler.plan.assign.overdue import add_overdue
 from scaler.plan.budget.admit import admit
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.budget.claims import Admission
-from scaler.plan.deadlines import holds_until
 from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.job_counts import count_jobs, unable_jobs
 from scaler.plan.memory import Memory, PoolMemory, ScaledJobMemory
@@ -35,8 +34,6 @@ class ScaledJobPlan(Struct, frozen=True, gc=False):
     observation: Observation
     assignments: tuple[Assignment, ...]
     admission: Admission | None
-    holds_until: float
-    """Unless a reading or a Job changes."""
     error: str | None = None
     """Why its calls get no answer."""
     removable: tuple[Removable, ...] = ()
@@ -54,8 +51,6 @@ class ScaledJobPlan(Struct, frozen=True, gc=False):
 class GroupPlan(Struct, frozen=True):
     scaled_jobs: Mapping[Key, ScaledJobPlan]
     shares: tuple[ShareUse, ...]
-    moved: frozenset[Key]
-    """Those with a standing claim whose allowance has changed. The outcomes hold only if none has."""
 
 
 def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
@@ -76,7 +71,7 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
 
     assigned, wait_times = add_overdue(snapshot, observations, {**assigned, **deferring}, memory)
     wants = _wants(snapshot, observations, assigned, forecast_states)
-    admissions, shares, moved = admit(snapshot, observations, wants)
+    admissions, shares = admit(snapshot, observations, wants)
     if deferring:
         admissions = {
             key: undeferred[key].revised(admission, may_rise=key not in deferring)
@@ -94,7 +89,7 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
         pool: PoolMemory(departures[pool], durations.get(pool), wait_times.get(pool, {}))
         for pool in departures
     }
-    return GroupPlan(outcomes, shares, moved), Memory(memories, pools)
+    return GroupPlan(outcomes, shares), Memory(memories, pools)
 
 
 def _wants(
@@ -200,13 +195,11 @@ def _decide(
         has_no_room=could_start and wants.missing > 0 and level <= seen.count,
     )
     removable, unneeded_since = find_candidates(seen, to_keep, snapshot)
-    until = holds_until(snapshot, seen, assigned, forecast_state, unneeded_since)
     return ScaledJobPlan(
         decision,
         seen,
         assigned,
         admission,
-        until,
         room.never_fits_reason,
         removable,
         unneeded_since,

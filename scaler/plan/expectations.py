@@ -39,11 +39,6 @@ class Expectations(Struct, frozen=True, gc=False):
         totals = tuple((n, max(end, until)) for n, end in self.totals if end > newest_job_at)
         return replace(self, totals=totals)
 
-    def are_open(self, jobs: int, created: int, now: float) -> bool:
-        """Whether any will lapse and so change a plan, for a ScaledJob with so many Jobs."""
-        is_unkept = self.unkept is not None and self.unkept[0] == created
-        return is_unkept or self.outstanding(created, now) > 0 or self.refill_to(now) > jobs
-
     def refill_to(self, now: float) -> int:
         """The level of an answer so recent that KEDA may still replace a Job that has just ended."""
         return _highest(self.levels, now)

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from scaler.plan.budget.claims import Admission
 from scaler.plan.policy import Policy
 from scaler.plan.reading import Reading, SourceId
-from scaler.plan.scaled_job import Key, ScaledJob
+from scaler.plan.scaled_job import ScaledJob
 
 
 class Snapshot(Struct, frozen=True):
@@ -19,5 +18,3 @@ class Snapshot(Struct, frozen=True):
     policy: Policy = Policy()
     closed_budgets: Mapping[str, str] = {}
     """By name, why a budget admits no new Job: it may hold Jobs that the snapshot does not show."""
-    standing: Mapping[Key, Admission] = {}
-    """The last admissions of the other ScaledJobs in its budgets, whose claims have not changed."""

@@ -11,7 +11,6 @@ from matchers import Needs, parse_demands
 from scaler.config.scaled_job import merged_settings
 from scaler.config.trigger import Trigger, parse_trigger
 from scaler.plan.cycle import plan
-from scaler.plan.deadlines import LONGEST_SECONDS
 from scaler.plan.memory import Memory
 from scaler.plan.policy import BackoffSettings, Policy
 from scaler.plan.reading import PoolId, Reading, WaitingItems
@@ -72,9 +71,10 @@ def replay(
         if world.advance(now):
             due = [now] * len(due)
         polled = [kind for kind, at in enumerate(polls) if at == now]
-        has_changed, holds_until = scaler.poll(polled)
+        has_changed = scaler.poll(polled)
+        next_minute = now - now % 60 + 60
         for kind in range(len(due)):
-            due[kind] = now if has_changed else holds_until if kind in polled else due[kind]
+            due[kind] = now if has_changed else next_minute if kind in polled else due[kind]
         if now - shown > DAY and now < last:
             shown = now
             progress((now - first) / (last - first))
@@ -122,8 +122,8 @@ class _Ours:
         ]
         self.notes: tuple[str, ...] = ()
 
-    def poll(self, polled: Sequence[int]) -> tuple[bool, float]:
-        """Returns whether the next poll could find something new, and else until when none can."""
+    def poll(self, polled: Sequence[int]) -> bool:
+        """Return whether the next poll could find something new."""
         world, has_changed = self._world, False
         outcomes, self._memory = plan(self._snapshot(), self._memory)
         for number in polled:
@@ -141,9 +141,7 @@ class _Ours:
             has_changed |= len(self._kinds) > 1 and existing != len(world.runners[number])
         notes = (note for each in outcomes.scaled_jobs.values() for note in each.decision.notes)
         self.notes = tuple(note for note in notes if note.startswith("targetWaitSeconds"))
-        longest = LONGEST_SECONDS if world.waiting else DAY
-        deadlines = (each.holds_until for each in outcomes.scaled_jobs.values())
-        return has_changed, min([*deadlines, world.now + longest])
+        return has_changed
 
     def _snapshot(self) -> Snapshot:
         world = self._world
@@ -177,7 +175,7 @@ class _BuiltIn:
         self._kinds = kinds
         self._as_written = {needs_of(build.demands): build.demands for build in builds}
 
-    def poll(self, polled: Sequence[int]) -> tuple[bool, float]:
+    def poll(self, polled: Sequence[int]) -> bool:
         world, has_changed = self._world, False
         for number in polled:
             kind, runners = self._kinds[number], world.runners[number].values()
@@ -188,7 +186,7 @@ class _BuiltIn:
             ):
                 world.create(number)
                 has_changed = True
-        return has_changed, math.inf
+        return has_changed
 
     def _metric(self, keys: Mapping[str, str]) -> keda.Metric:
         count = sum(

@@ -278,15 +278,3 @@ def test_a_pod_that_has_succeeded_unseen_is_judged_before_it_is_made_up_for(exit
     outcomes, memory = plan(Snapshot(NOW, (agents,), {POOL: pool}), memory)
     assert outcomes.scaled_jobs[agents.key].decision.level == 0
     assert bool(memory.scaled_jobs[agents.key].strikes) == strikes
-
-
-@pytest.mark.parametrize(
-    ("agents_at", "workers", "seconds"), [(NOW, False, 300), (None, False, 20), (NOW, True, 20)]
-)
-def test_startup_seconds_is_a_deadline_unless_the_list_of_agents_decides(
-    agents_at, workers, seconds
-):
-    starting = scaled_job("a", jobs=(job("a1", started_at=NOW),), workers=workers)
-    pool = Reading(POOL, NOW, agents_at=agents_at)
-    outcomes, _ = plan(Snapshot(NOW, (starting,), {POOL: pool}), Memory())
-    assert outcomes.scaled_jobs[starting.key].holds_until == NOW + seconds

@@ -42,8 +42,6 @@ class Assignment(Struct, frozen=True, kw_only=True, gc=False):
     in_other_clusters: int
     has_work_to_retry: bool
     unable: Mapping[Requirements, Unable]
-    awaits_listing: bool
-    """Azure has yet to say whether some idle agent can run some waiting build."""
     unable_jobs: tuple[str, ...]
     """Idle Jobs that got nothing, as they cannot run what the ScaledJob was given."""
     given_builds: tuple[WaitingItems, ...]
@@ -57,8 +55,6 @@ class Assignment(Struct, frozen=True, kw_only=True, gc=False):
     """The Jobs that it adds for items which have waited too long for another ScaledJob."""
     without_job_since: float | None = None
     """Since when it has been given more messages than its Jobs can take."""
-    next_overdue_at: float | None = None
-    """When one of its own items passes its next start deadline."""
 
     @property
     def items(self) -> int:
@@ -169,9 +165,6 @@ def _assign(
                 has_work_to_retry=seen.capacity.failing
                 and _has_work_to_retry(who, offer, without_idle_agent),
                 unable=offer.unable,
-                awaits_listing=any(
-                    len(can) < len(matched[who]) for can in abilities[who].of_idle_jobs.values()
-                ),
                 unable_jobs=_unable_jobs(abilities[who], own, load),
                 idle_agents=abilities[who].of_idle_jobs,
                 given_builds=tuple(own.builds),

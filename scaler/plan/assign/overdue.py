@@ -145,11 +145,8 @@ def _move_on(
                 items = sum(starts[start] for start in late)
                 overdue[rival].append(_Overdue(requirements_of(needs), items, min(late) + limit))
 
-    for reader, classes, own_overdue in zip(readers, wait_starts, overdue, strict=True):
-        waits = (backlog.at - start for starts in classes.values() for start in starts)
-        next_deadlines = (backlog.at + deadline - wait % deadline for wait in waits)
-        part = _with_overdue(reader, own_overdue) if own_overdue else reader.part
-        yield replace(part, next_overdue_at=min(next_deadlines, default=None))
+    for reader, own_overdue in zip(readers, overdue, strict=True):
+        yield _with_overdue(reader, own_overdue) if own_overdue else reader.part
 
 
 def _candidates_for_overdue(

@@ -21,36 +21,31 @@ MOST_AT_ONCE = 1000
 class Admitted(NamedTuple):
     admissions: Mapping[Key, Admission]
     shares: tuple[ShareUse, ...]
-    moved: frozenset[Key]
-    """Those with a standing claim whose allowance is no longer what it was."""
 
 
 def admit(
     snapshot: Snapshot, observations: Sequence[Observation], wants: Mapping[Key, Want]
 ) -> Admitted:
-    now, standing = snapshot.now, snapshot.standing
-    claims = {key: _aged(each.claim, each.waiting_since, now) for key, each in standing.items()}
+    now = snapshot.now
     sharing = {seen.scaled_job.key: seen for seen in observations if seen.scaled_job.settings.share}
     starts = {
         key: _wait_so_far(seen, snapshot.policy.backoff_or_default) for key, seen in sharing.items()
     }
-    for key, seen in sharing.items():
-        claims[key] = _claim(snapshot, seen, wants[key], starts[key])
+    claims = {key: _claim(snapshot, seen, wants[key], starts[key]) for key, seen in sharing.items()}
     allowances, shares = _share_out(snapshot, claims)
     admissions = {}
     for key, seen in sharing.items():
         claim, allowance = claims[key], allowances[key]
         waiting_since = _wait_from_now(seen, starts[key], claim, allowance, now)
         admissions[key] = Admission(claim, allowance, waiting_since)
-    moved = (key for key, each in standing.items() if each.allowance != allowances[key])
-    return Admitted(admissions, tuple(shares), frozenset(moved))
+    return Admitted(admissions, tuple(shares))
 
 
 def _share_out(
     snapshot: Snapshot, claims: Mapping[Key, Claim]
 ) -> tuple[dict[Key, Allowance], list[ShareUse]]:
     by_budget: dict[str, list[Key]] = defaultdict(list)
-    # The order breaks ties, so it must not depend on which claims are standing.
+    # The order of the claims breaks ties.
     for key in sorted(claims, key=BY_NAME):
         by_budget[budget_of(claims[key].share)].append(key)
     allowances: dict[Key, Allowance] = {}
@@ -68,10 +63,6 @@ def _share_out(
 def _without_new_jobs(claim: Claim, given: Allowance, why: str) -> Allowance:
     kept = max(claim.held, claim.minimum)
     return replace(given, level=kept, held_back_by=why) if given.level > kept else given
-
-
-def _aged(claim: Claim, since: float | None, now: float) -> Claim:
-    return replace(claim, wait=0 if since is None else now - since)
 
 
 def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | None) -> Claim:
@@ -96,7 +87,7 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         wanted_if_slowed = most if is_slow_retry_due else want.level_without_retry
         backing_off = BackingOff(room.backoff.failed_jobs, wanted_if_slowed)
     held = max(seen.count, room.expectations.refill_to(snapshot.now))
-    claim = Claim(
+    return Claim(
         share=scaled_job.settings.share or "",
         size=room.size,
         for_items=min(for_items, most),
@@ -108,9 +99,9 @@ def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | Non
         if room.never_fits_reason
         else min(scaled_job.maximum, seen.count + MOST_AT_ONCE),
         priority=snapshot.policy.priority(scaled_job.settings.priority_class),
+        wait=0 if since is None else snapshot.now - since,
         backing_off=backing_off,
     )
-    return _aged(claim, since, snapshot.now)
 
 
 def _holding(seen: Observation, held: int) -> Resources | None:

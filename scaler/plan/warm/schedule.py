@@ -34,10 +34,3 @@ def scheduled_jobs(windows: Sequence[Window], zone: Zone, now: float) -> int | N
     """Those of the largest window that is open, if any is."""
     at = zone.in_week(now) if windows else 0
     return max((w.jobs for w in windows if (at - w.start) % WEEK < w.seconds), default=None)
-
-
-def next_change(windows: Sequence[Window], zone: Zone, now: float) -> float:
-    """When a window next opens or closes, or the next quarter of an hour, when the clocks may be changed."""
-    at = zone.in_week(now)
-    edges = (edge for w in windows for edge in (w.start, w.start + w.seconds))
-    return now + min([QUARTER - now % QUARTER, *((edge - at) % WEEK or WEEK for edge in edges)])
