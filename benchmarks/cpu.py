@@ -8,7 +8,7 @@ from benchmarks.figures import markdown
 from benchmarks.load import Triggers, drive
 from scaler.clock import Clock
 from scaler.demo.calls import pool_trigger
-from scaler.demo.pipelines import Pipelines
+from tests.simulation.stand_ins.pipelines import Pipelines
 
 TRIGGERS, JOBS, SECONDS, REPEATS = 100, 500, 8, 3
 

@@ -12,7 +12,7 @@ from benchmarks.figures import markdown
 from benchmarks.load import drive
 from scaler.clock import Clock
 from scaler.demo.calls import pool_trigger
-from scaler.demo.pipelines import TOKENS, Pipelines
+from tests.simulation.stand_ins.pipelines import TOKENS, Pipelines
 
 AGENTS, CAPABILITIES, BUILDS, LISTED, CREDENTIALS, INTERVAL, ROUNDS = (
     10_000,

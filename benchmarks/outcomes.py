@@ -12,10 +12,10 @@ from benchmarks import chart
 from benchmarks.cases import BUILT_IN, CASES, OURS, Case, Contestant, Side
 from benchmarks.figures import markdown, percentile
 from scaler.clock import Clock
-from scaler.demo.pipelines import Pipelines
-from scaler.demo.service_bus import ServiceBus
 from tests.rig.control_plane import OPERATOR, ControlPlane
 from tests.rig.site import Site
+from tests.simulation.stand_ins.pipelines import Pipelines
+from tests.simulation.stand_ins.service_bus import ServiceBus
 from tests.support.trust import AUTHORITY
 
 

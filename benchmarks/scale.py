@@ -18,10 +18,10 @@ from benchmarks.load import NAMESPACE, Triggers, drive
 from scaler.clock import Clock
 from scaler.control.groups import HANDOVER_SECONDS
 from scaler.demo.calls import pool_trigger
-from scaler.demo.pipelines import Pipelines
-from scaler.demo.service_bus import Entity, ServiceBus
-from scaler.demo.stand_in import StandIn
 from tests.rig.api import Api
+from tests.simulation.stand_ins.pipelines import Pipelines
+from tests.simulation.stand_ins.service_bus import Entity, ServiceBus
+from tests.simulation.stand_ins.stand_in import StandIn
 from tests.support.trust import AUTHORITY
 
 POOLS, KINDS, QUEUES, JOBS_EACH, INTERVAL, ROUNDS = 10, 90, 100, 5, 5, 6

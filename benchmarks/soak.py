@@ -13,11 +13,11 @@ from benchmarks.figures import markdown
 from benchmarks.load import NAMESPACE
 from scaler.clock import Clock
 from scaler.demo.calls import pool_trigger
-from scaler.demo.pipelines import Pipelines
 from scaler.demo.poll import poll_like_keda
-from scaler.demo.service_bus import Entity, ServiceBus
-from scaler.demo.stand_in import Fault
 from tests.rig.api import Api
+from tests.simulation.stand_ins.pipelines import Pipelines
+from tests.simulation.stand_ins.service_bus import Entity, ServiceBus
+from tests.simulation.stand_ins.stand_in import Fault
 from tests.support.trust import AUTHORITY
 
 MINUTES, LIFETIME, NEW_EACH_SECOND = 10, 30, 3

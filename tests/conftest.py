@@ -16,9 +16,9 @@ from tests.support.trust import AUTHORITY
 from scaler.api import logs
 from scaler.api.server import running
 from scaler.control.settings import Settings
-from scaler.demo.pipelines import Pipelines
-from scaler.demo.service_bus import ServiceBus
 from tests.simulation.entra import Entra
+from tests.simulation.stand_ins.pipelines import Pipelines
+from tests.simulation.stand_ins.service_bus import ServiceBus
 from tests.support.amqp import AmqpPeer
 from tests.support.client import Client
 from tests.support.clock import FakeClock

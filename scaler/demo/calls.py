@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import grpc
 
-from scaler.demo.pipelines import TOKENS, Pipelines
+from scaler.demo.pipelines import READ_TOKEN, Pipelines
 from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity, ServiceBus
 from scaler.replay import keda
@@ -34,7 +34,7 @@ def bus_trigger(bus: ServiceBus, queue: str, strategy: str) -> dict[str, str]:
 def pool_trigger(pipelines: Pipelines, pool: str) -> dict[str, str]:
     return {
         "organizationURL": pipelines.url,
-        "personalAccessTokenFromEnv": TOKENS["read"],
+        "personalAccessTokenFromEnv": READ_TOKEN,
         "poolName": pool,
     }
 

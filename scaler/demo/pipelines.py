@@ -1,7 +1,12 @@
-"""A stand-in for the pools, agents and job requests of an Azure DevOps organization."""
+"""A read-only stand-in for an Azure DevOps organization.
+
+It serves the parts of the REST API that the scaler reads: the pools, their agents and their job
+requests. It accepts one made-up personal access token.
+"""
 
 import base64
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,211 +14,176 @@ from aiohttp import web
 
 from scaler.clock import Clock
 from scaler.demo.agent_pool import Agent, AgentPool, Request
-from scaler.demo.stand_in import StandIn, TokenIssuer, azure_time
+from scaler.demo.stand_in import StandIn, azure_time
 
-TOKENS = {"manage": "manage-token-of-the-stand-in", "read": "read-token-of-the-stand-in"}
-"""By scope. Only the first may change agents."""
-AGENT_SECRET = "a-secret-in-the-agents-environment"  # noqa: S105 - made up
+READ_TOKEN = "read-token-of-the-stand-in"  # noqa: S105 - made up
 
-_SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
-_ROUTE = re.compile(
-    r"/_apis/distributedtask/pools(?:/(\d+)(?:/(agents|jobrequests)(?:/(\d+))?)?)?/?"
+JsonObject = dict[str, Any]
+
+_POOLS_ROUTE = re.compile(
+    r"/_apis/distributedtask/pools"
+    r"(?:/(?P<pool_id>\d+)(?:/(?P<resource>agents|jobrequests)(?:/(?P<agent_id>\d+))?)?)?/?"
 )
-_LOCATIONS = {
-    "a8c47e17-4d56-4a56-92bb-de7ea7dc65be": ("pools", "_apis/{area}/{resource}/{poolId}"),
-    "e298ef32-5878-4cab-993c-043836571f42": (
-        "agents",
-        "_apis/{area}/pools/{poolId}/{resource}/{agentId}",
-    ),
-}
-_QUOTA_SECONDS = 300
-_TOP_LIMIT = 200
+# Microsoft's SDK knows each resource by a fixed id, and asks the server for the resource's route.
+_RESOURCE_LOCATIONS = (
+    {
+        "id": "a8c47e17-4d56-4a56-92bb-de7ea7dc65be",
+        "resourceName": "pools",
+        "routeTemplate": "_apis/{area}/{resource}/{poolId}",
+    },
+    {
+        "id": "e298ef32-5878-4cab-993c-043836571f42",
+        "resourceName": "agents",
+        "routeTemplate": "_apis/{area}/pools/{poolId}/{resource}/{agentId}",
+    },
+)
 
 
 class Pipelines(StandIn):
-    def __init__(self, clock: Clock, entra: TokenIssuer | None = None, path: str = "/acme") -> None:
+    organization_path = "/acme"
+    api_version = 7.1
+    """The newest version of the REST API that the server offers."""
+
+    def __init__(self, clock: Clock) -> None:
         super().__init__(clock)
-        self._entra = entra
-        self._path = path
         self.pools: dict[int, AgentPool] = {}
-        self.api_version = 7.1
-        """An on-premises server may have as little as 5.0."""
-        self.refuses_with = "401"
-        """How a bad token is answered: "401", "json", "203" or "302"."""
-        self.quota: int | None = None
-        """Requests in five minutes before delays begin. Twice as many bring 429."""
-        self.receive_seconds = 2.0
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}{self._path}"
+        """The value for a trigger's `organizationURL`."""
+        return f"http://127.0.0.1:{self.port}{self.organization_path}"
 
-    def add_pool(self, name: str, *, placeholder: bool = True) -> AgentPool:
-        number = max(self.pools, default=0) + 1
-        pool = self.pools[number] = AgentPool(number, name, self.clock)
-        if placeholder:
-            pool.register("placeholder", online=False)
+    def add_pool(self, name: str) -> AgentPool:
+        """Add a pool whose only agent is an offline placeholder."""
+        pool = AgentPool(len(self.pools) + 1, name, self.clock)
+        pool.register("placeholder", online=False)
+        self.pools[pool.id] = pool
         return pool
 
     async def reply(self, request: web.BaseRequest) -> web.Response:
-        if not request.path.lower().startswith(f"{self._path.lower()}/"):
-            return _problem(404, "The organization does not exist.")
-        scope = self._scope(request.headers.get("Authorization", ""))
-        if scope is None or (scope == "read" and request.method in ("POST", "PATCH", "DELETE")):
-            return self._refusal()
-        asked = re.search(r"api-version=(\d+\.\d)", request.headers.get("Accept", ""))
-        if asked and float(asked[1]) > self.api_version:
-            return _problem(400, "The requested REST API version is out of range for this server.")
-        over = self.spend(_QUOTA_SECONDS) - self.quota if self.quota else 0
-        if self.quota and over > self.quota:
-            return web.Response(status=429, headers={"Retry-After": "60"})
-        if over > 0:
-            await self.clock.sleep(min(30, over))
-        response = await self._route(request, request.path[len(self._path) :].lower())
-        if over > 0:
-            response.headers["Retry-After"] = str(min(30, over))
-        return response
+        if not request.path.lower().startswith(f"{self.organization_path.lower()}/"):
+            return error_response(404, "The organization does not exist.")
+        refusal = self._refusal(request)
+        if refusal is not None:
+            return refusal
+        return await self._route(request)
 
-    def _scope(self, authorization: str) -> str | None:
-        for scope, token in TOKENS.items():
-            if authorization == f"Basic {base64.b64encode(f':{token}'.encode()).decode()}":
-                return scope
-        return "manage" if self._entra and self._entra.accepts(authorization, _SCOPE) else None
+    def _refusal(self, request: web.BaseRequest) -> web.Response | None:
+        """Return the response that refuses the request, or None if the request is allowed."""
+        has_token = request.headers.get("Authorization") == basic_authorization(READ_TOKEN)
+        if has_token and request.method in ("GET", "OPTIONS"):
+            return None
+        return web.Response(status=401)
 
-    def _refusal(self) -> web.Response:
-        page = "<html><title>Azure DevOps Services | Sign In</title></html>"
-        return {
-            "203": web.Response(status=203, text=page, content_type="text/html"),
-            "302": web.Response(status=302, headers={"Location": f"{self.url}/_signin"}),
-            "json": _problem(401, "TF400813: The user is not authorized to access this resource."),
-            "401": web.Response(status=401),
-        }[self.refuses_with]
-
-    async def _route(self, request: web.BaseRequest, path: str) -> web.Response:
+    async def _route(self, request: web.BaseRequest) -> web.Response:
+        path = request.path[len(self.organization_path) :].lower()
         if request.method == "OPTIONS" and path == "/_apis":
-            return _collection([self._location(id_, *entry) for id_, entry in _LOCATIONS.items()])
-        route = _ROUTE.fullmatch(path)
+            return self._list_resource_locations()
+        route = _POOLS_ROUTE.fullmatch(path)
         if route is None:
-            return _problem(404, "No such route.")
-        if route[1] is None:
-            name = request.query.get("poolName", "").lower()
-            return _collection(
-                [_pool(p) for p in self.pools.values() if name in ("", p.name.lower())]
-            )
-        pool = self.pools.get(int(route[1]))
-        if route[2] == "jobrequests":
-            return _collection(self._job_requests(pool, request) if pool else [])
+            return error_response(404, "No such route.")
+        if route["pool_id"] is None:
+            return self._list_pools(request)
+
+        pool = self.pools.get(int(route["pool_id"]))
+        if route["resource"] == "jobrequests":
+            # For a pool that does not exist, Azure answers with an empty list and not with 404.
+            return list_response(self._job_requests(pool, request) if pool else [])
         if pool is None:
-            return _problem(404, f"No agent pool found with identifier {route[1]}.")
-        return await self._agents(pool, route[3], request) if route[2] else _json(_pool(pool))
+            return error_response(404, f"No agent pool found with identifier {route['pool_id']}.")
+        if route["resource"] == "agents":
+            return await self._agents(pool, route["agent_id"], request)
+        return json_response(_pool_json(pool))
 
-    def _location(self, id_: str, resource: str, template: str) -> dict[str, object]:
-        versions = {"minVersion": 1.0, "maxVersion": self.api_version, "releasedVersion": "5.0"}
-        names = {"id": id_, "area": "distributedtask", "resourceName": resource}
-        return names | versions | {"routeTemplate": template, "resourceVersion": 1}
+    def _list_resource_locations(self) -> web.Response:
+        common_fields = {
+            "area": "distributedtask",
+            "minVersion": 1.0,
+            "maxVersion": self.api_version,
+            "releasedVersion": "5.0",
+            "resourceVersion": 1,
+        }
+        return list_response([{**location, **common_fields} for location in _RESOURCE_LOCATIONS])
 
-    def _job_requests(self, pool: AgentPool, request: web.BaseRequest) -> list[dict[str, Any]]:
-        top = request.query.get("$top")
-        rows = list(reversed(pool.requests.values()))
-        count = None if top else request.query.get("completedRequestCount")
-        rows += pool.history[::-1][: int(count) if count else None]
-        able: dict[object, list[Agent]] = {}
-        for demands in {tuple(row.demands) for row in rows if not (top or row.agent or row.result)}:
-            able[demands] = [agent for agent in pool.agents.values() if agent.can_run(demands)]
-        shown = rows[: min(int(top), _TOP_LIMIT)] if top else rows
-        return [self._request(pool, row, able.get(tuple(row.demands))) for row in shown]
+    def _list_pools(self, request: web.BaseRequest) -> web.Response:
+        pools = list(self.pools.values())
+        wanted_name = request.query.get("poolName", "").lower()
+        if wanted_name:
+            pools = [pool for pool in pools if pool.name.lower() == wanted_name]
+        return list_response([_pool_json(pool) for pool in pools])
 
-    def _request(
-        self, pool: AgentPool, request: Request, able: list[Agent] | None
-    ) -> dict[str, Any]:
-        row: dict[str, Any] = {
-            "requestId": request.id,
-            "queueTime": azure_time(request.queued_at),
+    def _job_requests(self, pool: AgentPool, request: web.BaseRequest) -> list[JsonObject]:
+        """Return the pool's builds, newest first."""
+        agents = list(pool.agents.values())
+        return [self._build_json(pool, build, agents) for build in reversed(pool.requests.values())]
+
+    def _build_json(
+        self, pool: AgentPool, build: Request, matched_agents: Sequence[Agent] | None
+    ) -> JsonObject:
+        """Describe a build. With `matched_agents`, also say which agents could run it."""
+        row: JsonObject = {
+            "requestId": build.id,
+            "queueTime": azure_time(build.queued_at),
             "poolId": pool.id,
         }
-        if request.pipeline:
-            row |= {
-                "definition": {"name": request.pipeline},
-                "owner": {"id": request.run_id, "name": request.run},
-            }
-        row["data"] = {"ParallelismTag": "Public" if request.public else "Private"}
-        if request.demands:
-            row["demands"] = request.demands
-        if request.agent and request.assigned_at is not None:
-            row |= {
-                "assignTime": azure_time(request.assigned_at),
-                "reservedAgent": _brief(request.agent),
-            }
-            if self.clock.now() >= (received := request.assigned_at + self.receive_seconds):
-                row["receiveTime"] = azure_time(received)
-        elif able is not None and all(d.startswith("Agent.Version") for d in request.demands):
-            row["matchesAllAgentsInPool"] = True
-        elif able is not None:
-            row["matchedAgents"] = [_brief(agent) for agent in able]
-        ended = {"result": request.result, "finishTime": azure_time(request.finished_at)}
-        return row | ended if request.result else row
+        if build.demands:
+            row["demands"] = build.demands
+        if build.agent and build.assigned_at is not None:
+            row["assignTime"] = azure_time(build.assigned_at)
+            row["reservedAgent"] = self._agent_summary(build.agent)
+        elif matched_agents is not None:
+            if all(demand.startswith("Agent.Version") for demand in build.demands):
+                row["matchesAllAgentsInPool"] = True
+            else:
+                row["matchedAgents"] = [self._agent_summary(agent) for agent in matched_agents]
+        return row
 
     async def _agents(
-        self, pool: AgentPool, number: str | None, request: web.BaseRequest
+        self, pool: AgentPool, agent_id: str | None, request: web.BaseRequest
     ) -> web.Response:
-        def full(agent: Agent) -> dict[str, Any]:
-            times = {"createdOn": agent.created_at, "statusChangedOn": agent.status_since}
-            row = _brief(agent) | {name: azure_time(at) for name, at in times.items()}
-            row["maxParallelism"] = agent.max_parallelism
-            if request.query.get("includeCapabilities") == "true":
-                own = {"Agent.ComputerName": agent.host, "AZP_TOKEN": AGENT_SECRET}
-                row["systemCapabilities"] = own | dict(agent.capabilities or {})
-            if request.query.get("includeAssignedRequest") == "true" and agent.request:
-                row["assignedRequest"] = self._request(pool, agent.request, None)
-            return row
+        """Answer a request for all agents of the pool, or for the agent with the given id."""
+        if agent_id is None:
+            agents = list(pool.agents.values())
+            wanted_name = request.query.get("agentName", "").lower()
+            if wanted_name:
+                agents = [agent for agent in agents if agent.name.lower() == wanted_name]
+            return list_response([self._agent_json(pool, agent, request) for agent in agents])
 
-        if request.method == "POST":
-            new = await request.json()
-            if any(agent.name.lower() == new["name"].lower() for agent in pool.agents.values()):
-                return _problem(409, "The pool already has an agent with this name.")
-            if len(new["name"]) > 64 or not new.get("version"):
-                return _problem(400, "The agent's name or version is not valid.")
-            added = pool.register(new["name"], new["systemCapabilities"], online=False)
-            added.max_parallelism = new.get("maxParallelism", 0)
-            return _json(full(added))
-        if number is None:
-            name = request.query.get("agentName", "").lower()
-            return _collection(
-                [full(a) for a in pool.agents.values() if name in ("", a.name.lower())]
-            )
-        change = await request.json() if request.method == "PATCH" else {}
-        agent = pool.agents.get(int(number))
+        agent = pool.agents.get(int(agent_id))
         if agent is None:
-            return _problem(404, f"No agent found with identifier {number}.")
-        if request.method == "DELETE" and agent.request:
-            return _problem(400, "The agent is running a job, and cannot be deleted.")
-        if request.method == "DELETE":
-            del pool.agents[agent.id]
-            return web.Response(status=204)
-        agent.enabled = change.get("enabled", agent.enabled)
-        if request.method == "PATCH":
-            agent.max_parallelism = change.get("maxParallelism", 0)
-        return _json(full(agent))
+            return error_response(404, f"No agent found with identifier {agent_id}.")
+        return json_response(self._agent_json(pool, agent, request))
+
+    def _agent_json(self, pool: AgentPool, agent: Agent, request: web.BaseRequest) -> JsonObject:
+        row = self._agent_summary(agent)
+        if request.query.get("includeAssignedRequest") == "true" and agent.request:
+            row["assignedRequest"] = self._build_json(pool, agent.request, None)
+        return row
+
+    def _agent_summary(self, agent: Agent) -> JsonObject:
+        """Return the short form of an agent, which Azure embeds in a job request."""
+        status = "online" if agent.online else "offline"
+        return {"id": agent.id, "name": agent.name, "enabled": True, "status": status}
 
 
-def _pool(pool: AgentPool) -> dict[str, object]:
+def basic_authorization(token: str) -> str:
+    """Return the Authorization header that carries a personal access token."""
+    credentials = base64.b64encode(f":{token}".encode()).decode()
+    return f"Basic {credentials}"
+
+
+def json_response(content: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(content)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+def list_response(rows: list[JsonObject]) -> web.Response:
+    return json_response({"count": len(rows), "value": rows})
+
+
+def error_response(status: int, message: str) -> web.Response:
+    return json_response({"$id": "1", "message": message, "errorCode": 0}, status)
+
+
+def _pool_json(pool: AgentPool) -> JsonObject:
     return {"id": pool.id, "name": pool.name}
-
-
-def _brief(agent: Agent) -> dict[str, Any]:
-    status = "online" if agent.online else "offline"
-    return {"id": agent.id, "name": agent.name, "enabled": agent.enabled, "status": status}
-
-
-def _json(content: object, status: int = 200) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(content), status=status, content_type="application/json"
-    )
-
-
-def _collection(rows: list[dict[str, Any]]) -> web.Response:
-    return _json({"count": len(rows), "value": rows})
-
-
-def _problem(status: int, message: str) -> web.Response:
-    return _json({"$id": "1", "message": message, "errorCode": 0}, status)

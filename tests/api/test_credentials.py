@@ -4,10 +4,10 @@ from scaler.config.access import Identity, Secret
 from scaler.config.credentials import Grant, granted_access
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
-from scaler.demo.pipelines import TOKENS, Pipelines
-from scaler.demo.service_bus import Entity
-from scaler.demo.stand_in import Fault
 from scaler.failure import Failure
+from tests.simulation.stand_ins.pipelines import TOKENS, Pipelines
+from tests.simulation.stand_ins.service_bus import Entity
+from tests.simulation.stand_ins.stand_in import Fault
 from tests.support.client import assert_no_secret
 
 BUILDS = {"connectionRef": "builds", "poolName": "builds"}

@@ -6,9 +6,9 @@ import gzip
 import grpc
 import pytest
 
-from scaler.demo.service_bus import Entity
-from scaler.demo.stand_in import Fault
 from scaler.sources import pools, service_bus
+from tests.simulation.stand_ins.service_bus import Entity
+from tests.simulation.stand_ins.stand_in import Fault
 from tests.support.client import assert_no_secret
 from tests.support.waiting import until
 

@@ -2,8 +2,8 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from scaler.demo.stand_in import Fault
 from scaler.recent import UNUSED_SECONDS
+from tests.simulation.stand_ins.stand_in import Fault
 
 
 async def series(client):

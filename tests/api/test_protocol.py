@@ -6,7 +6,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from scaler.api.server import exposure
 from scaler.api.stubs import externalscaler_pb2 as pb
-from scaler.demo.service_bus import Entity
+from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.waiting import until
 
 

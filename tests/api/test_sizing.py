@@ -2,8 +2,8 @@
 
 import pytest
 
-from scaler.demo.service_bus import Entity
 from scaler.replay import keda
+from tests.simulation.stand_ins.service_bus import Entity
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from cryptography import x509
 
 from scaler.demo.certificates import CertificateAuthority
 from scaler.demo.poll import poll_like_keda
-from scaler.demo.service_bus import Entity
 from scaler.failure import Failure
+from tests.simulation.stand_ins.service_bus import Entity
 
 
 async def reaches(client, authority, pair=None):

@@ -2,8 +2,8 @@
 
 import os
 
-from scaler.demo.pipelines import TOKENS
-from scaler.demo.service_bus import Entity
+from tests.simulation.stand_ins.pipelines import TOKENS
+from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.client import assert_no_secret
 from tests.support.commands import COMMAND, run
 

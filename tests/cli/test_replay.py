@@ -7,8 +7,8 @@ import pytest
 from scaler.cli.history import write_history
 from scaler.cli.main import main
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.demo.pipelines import TOKENS
 from scaler.replay.builds import read_builds
+from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support.client import assert_no_secret
 from tests.support.commands import COMMAND, ROOT, run
 from tests.support.waiting import until

@@ -11,9 +11,9 @@ from azure.servicebus.aio.management import ServiceBusAdministrationClient
 from azure.servicebus.exceptions import ServiceBusAuthenticationError
 from msrest.authentication import BasicAuthentication
 
-from scaler.demo.pipelines import AGENT_SECRET, TOKENS
-from scaler.demo.service_bus import Entity
 from scaler.sources.pools import TaskAgent, TaskAgentClient
+from tests.simulation.stand_ins.pipelines import AGENT_SECRET, TOKENS
+from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.trust import AUTHORITY
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scaler.demo.pipelines import TOKENS
+from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support import commands
 from tests.support.client import assert_no_secret
 from tests.support.waiting import until

@@ -3,9 +3,9 @@ import signal
 
 import pytest
 
-from scaler.demo.pipelines import TOKENS
 from tests.rig.release import NAME
 from tests.rig.site import QUIET_SECONDS
+from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support.waiting import until
 
 

@@ -12,10 +12,10 @@ import yaml
 from scaler.api.metrics import render_metrics
 from scaler.config.file import parse_config
 from scaler.control.settings import Settings
-from scaler.demo.stand_in import Fault
 from tests.rig.control_plane import free_port
 from tests.rig.release import render
 from tests.simulation.simulation import Simulation
+from tests.simulation.stand_ins.stand_in import Fault
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.commands import run
 from tests.support.scaled_objects import ScaledObject

@@ -10,9 +10,9 @@ from lightkube import KubeConfig
 
 from scaler.cluster.kube import Kube, KubeError
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.demo.service_bus import Entity
 from scaler.failure import Failure
 from tests.rig.control_plane import ADMIN_TOKEN
+from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.trust import AUTHORITY
 
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from scaler.demo.pipelines import TOKENS
 from tests.rig.site import QUIET_SECONDS
+from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support.waiting import until
 
 

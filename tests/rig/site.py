@@ -6,15 +6,15 @@ from collections import Counter
 
 import grpc
 
-from scaler.demo.pipelines import TOKENS
 from scaler.demo.poll import poll_like_keda
-from scaler.demo.service_bus import Entity
 from scaler.replay import keda
 from tests.rig.api import Api
 from tests.rig.control_plane import OPERATOR
 from tests.rig.keda import LABEL, KedaPlayer, is_finished
 from tests.rig.pods import PodPlayer
 from tests.rig.release import Release
+from tests.simulation.stand_ins.pipelines import TOKENS
+from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.waiting import until
 
 QUIET_SECONDS = 3.5

@@ -6,7 +6,7 @@ import ssl
 from aiohttp import web
 
 from scaler.clock import Clock
-from scaler.demo.stand_in import StandIn
+from tests.simulation.stand_ins.stand_in import StandIn
 
 
 class Entra(StandIn):

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from matchers import Needs, parse_agent_version, parse_demands
-from scaler.demo import agent_pool
-from scaler.demo.agent_pool import AgentPool, Request
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, classify
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import REQUEST_SECONDS
 from tests.simulation.clock import SimClock
+from tests.simulation.stand_ins import agent_pool
+from tests.simulation.stand_ins.agent_pool import AgentPool, Request
 
 LOST_BUILD_SECONDS = 300
 """How long Azure goes on showing the build of an agent that was killed."""

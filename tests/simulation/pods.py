@@ -6,10 +6,10 @@ from random import Random
 from typing import NamedTuple
 
 from scaler.cluster.wire import SCALED_JOB_LABEL
-from scaler.demo.agent_pool import Agent
 from tests.simulation.api_server import ApiServer, Object
 from tests.simulation.azure import Azure
 from tests.simulation.clock import SimClock
+from tests.simulation.stand_ins.agent_pool import Agent
 from tests.simulation.workload import Program, ScaledJob, Seconds
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from scaler.demo import agent_pool
-from scaler.demo.agent_pool import AgentPool
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import Agent, FinishedBuild
 from scaler.plan.registrations import Placeholder
 from scaler.sources.job_requests import Builds, check_status
 from tests.simulation.pipelines import Organization
+from tests.simulation.stand_ins import agent_pool
+from tests.simulation.stand_ins.agent_pool import AgentPool
 
 T = TypeVar("T")
 

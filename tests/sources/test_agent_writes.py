@@ -4,10 +4,10 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.demo.pipelines import TOKENS
 from scaler.plan.registrations import Placeholder
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
+from tests.simulation.stand_ins.pipelines import TOKENS
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ from prometheus_client import CollectorRegistry
 
 from matchers import parse_demands
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.demo.pipelines import TOKENS
-from scaler.demo.stand_in import Fault
 from scaler.failure import ErrorKind, Failure
 from scaler.sources.bodies import LARGE_BYTES
 from scaler.sources.clients import Network
 from scaler.sources.job_requests import parse_finished_builds
 from scaler.sources.upstream import Traffic
+from tests.simulation.stand_ins.pipelines import TOKENS
+from tests.simulation.stand_ins.stand_in import Fault
 
 
 @pytest.fixture

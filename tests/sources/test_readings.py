@@ -4,10 +4,10 @@ from email.utils import formatdate
 
 import pytest
 
-from scaler.demo.service_bus import Entity
-from scaler.demo.stand_in import Fault
 from scaler.recent import UNUSED_SECONDS
 from scaler.sources import pools
+from tests.simulation.stand_ins.service_bus import Entity
+from tests.simulation.stand_ins.stand_in import Fault
 from tests.support.waiting import until
 
 

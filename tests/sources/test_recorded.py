@@ -7,10 +7,10 @@ import yaml
 from prometheus_client import CollectorRegistry
 
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.demo.pipelines import TOKENS
-from scaler.demo.stand_in import Fault
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
+from tests.simulation.stand_ins.pipelines import TOKENS
+from tests.simulation.stand_ins.stand_in import Fault
 
 RUNNING_AND_QUEUED = "ado-jobrequests-running-and-queued.json"
 ON_PREMISES_REQUESTS = "tfs2017-jobrequests-build-and-release.json"

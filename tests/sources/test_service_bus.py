@@ -1,7 +1,7 @@
 import pytest
 
-from scaler.demo.service_bus import Entity
 from scaler.sources import service_bus
+from tests.simulation.stand_ins.service_bus import Entity
 
 
 async def test_the_count_is_of_active_messages(client, bus):

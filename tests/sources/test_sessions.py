@@ -8,10 +8,10 @@ from scaler.cli.status_text import render
 from scaler.config.file import parse_config
 from scaler.control.status import gather_status
 from scaler.demo.certificates import CertificateAuthority
-from scaler.demo.service_bus import Entity
 from scaler.sources import sessions
 from scaler.sources.namespace import SESSIONS_SECONDS
 from scaler.sources.shared import FETCH_SECONDS
+from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.amqp import AmqpPeer
 from tests.support.client import assert_no_secret
 from tests.support.waiting import until

@@ -4,9 +4,9 @@ import pytest
 
 from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
-from scaler.demo.pipelines import AGENT_SECRET, TOKENS
 from scaler.demo.poll import poll_like_keda
-from scaler.demo.service_bus import KEYS
+from tests.simulation.stand_ins.pipelines import AGENT_SECRET, TOKENS
+from tests.simulation.stand_ins.service_bus import KEYS
 
 SECRETS = [
     *TOKENS.values(),
