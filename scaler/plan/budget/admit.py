@@ -1,4 +1,9 @@
-"""The fourth step of a cycle: put each ScaledJob's claim to its budget, and time its wait for room."""
+"""Asks the budgets how many Jobs each ScaledJob may have. This is the fourth step of a plan.
+
+Every ScaledJob that names a `share` makes a claim on its budget, and each budget is then divided
+among its claims. A ScaledJob that is held back gains priority while it waits, so this module also
+tracks when each wait began.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,7 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scaler.plan.budget.allot import ShareUse, allot, usage
+from scaler.plan.budget.allot import ShareUse, usage_by_share
+from scaler.plan.budget.allowances import divide_budget
 from scaler.plan.budget.claims import Admission, Allowance, BackingOff, Claim
 from scaler.plan.observe import Observation
 from scaler.plan.policy import BackoffSettings, Resources, budget_of
@@ -14,127 +20,198 @@ from scaler.plan.scaled_job import BY_NAME, Key
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.want import Want
 
-MOST_AT_ONCE = 1000
-"""New Jobs for one ScaledJob. A budget is filled one Job at a time, and tiny ones would never fill it."""
+MAX_NEW_JOBS = 1000
+"""The most new Jobs that one ScaledJob may claim in a plan.
+
+A budget is filled one Job at a time. Without this limit, tiny Jobs would make that take very long.
+"""
 
 
 class Admitted(NamedTuple):
     admissions: Mapping[Key, Admission]
+    """One entry for each ScaledJob that names a share."""
     shares: tuple[ShareUse, ...]
 
 
 def admit(
     snapshot: Snapshot, observations: Sequence[Observation], wants: Mapping[Key, Want]
 ) -> Admitted:
-    now = snapshot.now
-    sharing = {seen.scaled_job.key: seen for seen in observations if seen.scaled_job.settings.share}
-    starts = {
-        key: _wait_so_far(seen, snapshot.policy.backoff_or_default) for key, seen in sharing.items()
+    """Return what the budgets grant each ScaledJob, and how much of each share is in use."""
+    with_share = {
+        observation.scaled_job.key: observation
+        for observation in observations
+        if observation.scaled_job.settings.share
     }
-    claims = {key: _claim(snapshot, seen, wants[key], starts[key]) for key, seen in sharing.items()}
-    allowances, shares = _share_out(snapshot, claims)
+
+    wait_starts = {}
+    claims = {}
+    for key, observation in with_share.items():
+        wait_starts[key] = _wait_start_before(observation, snapshot.policy.backoff_or_default)
+        claims[key] = _make_claim(snapshot, observation, wants[key], wait_starts[key])
+
+    allowances, shares = _divide_budgets(snapshot, claims)
+
     admissions = {}
-    for key, seen in sharing.items():
-        claim, allowance = claims[key], allowances[key]
-        waiting_since = _wait_from_now(seen, starts[key], claim, allowance, now)
-        admissions[key] = Admission(claim, allowance, waiting_since)
+    for key, observation in with_share.items():
+        waiting_since = _wait_start_after(
+            observation, wait_starts[key], claims[key], allowances[key], snapshot.now
+        )
+        admissions[key] = Admission(claims[key], allowances[key], waiting_since)
     return Admitted(admissions, tuple(shares))
 
 
-def _share_out(
+def _divide_budgets(
     snapshot: Snapshot, claims: Mapping[Key, Claim]
 ) -> tuple[dict[Key, Allowance], list[ShareUse]]:
-    by_budget: dict[str, list[Key]] = defaultdict(list)
-    # The order of the claims breaks ties.
+    """Divide each budget among the claims on it."""
+    # Of two claims that are otherwise equal the earlier is served first, so the order must be fixed.
+    keys_by_budget: dict[str, list[Key]] = defaultdict(list)
     for key in sorted(claims, key=BY_NAME):
-        by_budget[budget_of(claims[key].share)].append(key)
-    allowances: dict[Key, Allowance] = {}
+        keys_by_budget[budget_of(claims[key].share)].append(key)
+
+    allowance_by_key: dict[Key, Allowance] = {}
     shares = []
-    for name, keys in by_budget.items():
-        budget, own = snapshot.policy.budgets[name], [claims[key] for key in keys]
-        given = allot(budget, own)
-        shares += usage(budget, own, given)
-        if why := snapshot.closed_budgets.get(name):
-            given = [_without_new_jobs(*each, why) for each in zip(own, given, strict=True)]
-        allowances.update(zip(keys, given, strict=True))
-    return allowances, shares
+    for budget_name, keys in keys_by_budget.items():
+        budget = snapshot.policy.budgets[budget_name]
+        budget_claims = [claims[key] for key in keys]
+        allowances = divide_budget(budget, budget_claims)
+        shares += usage_by_share(budget, budget_claims, allowances)
+        allowance_by_key.update(zip(keys, allowances, strict=True))
+
+        # A budget is closed while it may have Jobs that the scaler cannot see.
+        closed_reason = snapshot.closed_budgets.get(budget_name)
+        if closed_reason:
+            for key, allowance in zip(keys, allowances, strict=True):
+                allowance_by_key[key] = _without_new_jobs(claims[key], allowance, closed_reason)
+    return allowance_by_key, shares
 
 
-def _without_new_jobs(claim: Claim, given: Allowance, why: str) -> Allowance:
-    kept = max(claim.held, claim.minimum)
-    return replace(given, level=kept, held_back_by=why) if given.level > kept else given
+def _without_new_jobs(claim: Claim, allowance: Allowance, reason: str) -> Allowance:
+    """Lower the allowance to the Jobs that the ScaledJob has, or that KEDA creates in any case."""
+    highest_level = max(claim.held, claim.minimum)
+    if allowance.level <= highest_level:
+        return allowance
+    return replace(allowance, level=highest_level, held_back_by=reason)
 
 
-def _claim(snapshot: Snapshot, seen: Observation, want: Want, since: float | None) -> Claim:
-    scaled_job, room, for_items, wanted = (
-        seen.scaled_job,
-        seen.capacity,
-        want.for_items,
-        want.wanted,
-    )
+def _make_claim(
+    snapshot: Snapshot, observation: Observation, want: Want, waiting_since: float | None
+) -> Claim:
+    """Return what the ScaledJob asks of its budget.
+
+    A ScaledJob claims only Jobs that it can really start. Otherwise the budget would set resources
+    aside for it that another ScaledJob could use.
+    """
+    scaled_job = observation.scaled_job
+    capacity = observation.capacity
+    current_jobs = observation.count
+
+    for_items = want.for_items
+    wanted = want.wanted
     if not scaled_job.has_called or not scaled_job.triggers:
-        # Until its first reading has come its work is unknown, but if it was waiting it still is.
-        for_items = max(for_items, seen.count + (since is not None))
-    if room.unavailable_reason or room.never_fits_reason:
-        for_items = wanted = seen.count
-    most = seen.count + min(room.jobs, MOST_AT_ONCE)
-    if scaled_job.keeps_only_warm_jobs and not room.never_fits_reason:
-        wanted = most = max(seen.count, min(want.level, seen.count + MOST_AT_ONCE))
+        # The work is unknown until the first reading has come, as after a restart of the scaler.
+        # Assume that a ScaledJob which was waiting for a Job is still waiting.
+        awaited_jobs = 0 if waiting_since is None else 1
+        for_items = max(for_items, current_jobs + awaited_jobs)
+    if capacity.unavailable_reason or capacity.never_fits_reason:
+        for_items = current_jobs
+        wanted = current_jobs
+
+    job_limit = current_jobs + min(capacity.jobs, MAX_NEW_JOBS)
+    if scaled_job.keeps_only_warm_jobs and not capacity.never_fits_reason:
+        # While Azure is unavailable the ScaledJob has no free capacity, but still gets warm Jobs.
+        job_limit = max(current_jobs, min(want.level, current_jobs + MAX_NEW_JOBS))
+        wanted = job_limit
+
     backing_off = None
-    if room.backoff:
-        most = min(most, max(seen.count, want.level))
-        is_slow_retry_due = snapshot.now >= room.backoff.slow_retry_at
-        wanted_if_slowed = most if is_slow_retry_due else want.level_without_retry
-        backing_off = BackingOff(room.backoff.failed_jobs, wanted_if_slowed)
-    held = max(seen.count, room.expectations.refill_to(snapshot.now))
+    if capacity.backoff:
+        job_limit = min(job_limit, max(current_jobs, want.level))
+        is_slow_retry_due = snapshot.now >= capacity.backoff.slow_retry_at
+        wanted_if_slowed = job_limit if is_slow_retry_due else want.level_without_retry
+        backing_off = BackingOff(capacity.backoff.failed_jobs, wanted_if_slowed)
+
+    if capacity.never_fits_reason:
+        maximum = current_jobs
+    else:
+        maximum = min(scaled_job.maximum, current_jobs + MAX_NEW_JOBS)
+
+    # Just after an answer, KEDA may still replace a Job that has ended, so that Job stays charged.
+    held = max(current_jobs, capacity.expectations.refill_to(snapshot.now))
+
     return Claim(
         share=scaled_job.settings.share or "",
-        size=room.size,
-        for_items=min(for_items, most),
-        wanted=min(max(wanted, for_items), most),
+        size=capacity.size,
+        for_items=min(for_items, job_limit),
+        wanted=min(max(wanted, for_items), job_limit),
         held=held,
-        holding=_holding(seen, held),
+        held_resources=_held_resources(observation, held),
         minimum=scaled_job.minimum,
-        maximum=seen.count
-        if room.never_fits_reason
-        else min(scaled_job.maximum, seen.count + MOST_AT_ONCE),
+        maximum=maximum,
         priority=snapshot.policy.priority(scaled_job.settings.priority_class),
-        wait=0 if since is None else snapshot.now - since,
+        wait_seconds=0 if waiting_since is None else snapshot.now - waiting_since,
         backing_off=backing_off,
     )
 
 
-def _holding(seen: Observation, held: int) -> Resources | None:
-    """What the held Jobs request, if they are not all of the size of a new one."""
-    jobs, size = seen.scaled_job.jobs, seen.capacity.size
-    if all(job.size == size for job in jobs):
+def _held_resources(observation: Observation, held: int) -> Resources | None:
+    """Return what the held Jobs request in total, or None if all have the size of a new Job."""
+    scaled_job = observation.scaled_job
+    new_job_size = observation.capacity.size
+    if all(job.size == new_job_size for job in scaled_job.jobs):
         return None
-    total = Counter({name: amount * (held - len(jobs)) for name, amount in size.items()})
-    for job in jobs:
-        # Until it has a pod, a Job shows only the size of its template.
-        total.update(size if seen.scaled_job.is_current(job) and not job.pods else job.size)
+
+    expected_jobs = held - len(scaled_job.jobs)
+    total = Counter({resource: amount * expected_jobs for resource, amount in new_job_size.items()})
+    for job in scaled_job.jobs:
+        if scaled_job.is_current(job) and not job.pods:
+            # A Job without a pod shows only its template, to which admission webhooks may yet add.
+            total.update(new_job_size)
+        else:
+            total.update(job.size)
     return total
 
 
-def _wait_so_far(seen: Observation, rules: BackoffSettings) -> float | None:
-    """The start of the wait, before the budget is shared out."""
-    since, strikes, scaled_job = seen.previous.waiting_since, seen.capacity.strikes, seen.scaled_job
+def _wait_start_before(observation: Observation, backoff: BackoffSettings) -> float | None:
+    """Return when the ScaledJob's wait began, as far as is known before the budget is divided."""
+    waiting_since = observation.previous.waiting_since
+
+    # With `requeuingTimestamp: Eviction` a strike restarts the wait. With `Creation` it does not.
+    strikes = observation.capacity.strikes
+    if strikes and backoff.restarts_wait:
+        return strikes.struck_at
     if strikes:
-        return strikes.struck_at if rules.restarts_wait else since or strikes.job_created_at
-    if since is None:
+        return waiting_since or strikes.job_created_at
+
+    if waiting_since is None:
         return None
-    return max(since, *(job.created_at for job in scaled_job.jobs + scaled_job.finished), 0)
+
+    # Every new Job restarts the wait.
+    scaled_job = observation.scaled_job
+    all_jobs = scaled_job.jobs + scaled_job.finished
+    newest_job_at = max((job.created_at for job in all_jobs), default=0)
+    return max(waiting_since, newest_job_at, 0)
 
 
-def _wait_from_now(
-    seen: Observation, since: float | None, claim: Claim, allowance: Allowance, now: float
+def _wait_start_after(
+    observation: Observation,
+    waiting_since: float | None,
+    claim: Claim,
+    allowance: Allowance,
+    now: float,
 ) -> float | None:
-    """The start of the wait, once it is known whether a Job is missing and whether it is refused.
+    """Return when the ScaledJob's wait began, given the budget's answer.
 
-    Being admitted does not end it: until its next poll brings the Job, it must keep its rank.
+    A wait begins when the budget refuses a Job for an item, and ends when no such Job is missing.
     """
-    if seen.capacity.strikes or seen.capacity.unavailable_reason:
-        return since
-    if claim.for_items <= seen.count:
+    if observation.capacity.strikes or observation.capacity.unavailable_reason:
+        return waiting_since
+    if claim.for_items <= observation.count:
         return None
-    return since if since is not None or claim.for_items <= allowance.level else now
+
+    # Being admitted does not end a wait. The Job comes only with KEDA's next poll, and until then
+    # the ScaledJob must keep its priority.
+    if waiting_since is not None:
+        return waiting_since
+
+    is_refused = claim.for_items > allowance.level
+    return now if is_refused else None

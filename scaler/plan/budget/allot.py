@@ -1,200 +1,117 @@
-"""Each ScaledJob's target in a budget, and how many Jobs it may have beside what is really held."""
+"""Answers questions about a budget's tree of shares.
 
-from collections import Counter
+A budget such as `root` has shares such as `root/dev` and `root/dev/big`, and each of them may limit
+resources. This module says whether a Job could ever fit into a share, adds up how much of each share
+is in use, and formats amounts for users. Dividing a budget is the job of `allowances.py`.
+"""
+
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from scaler.plan.budget.claims import Allowance, Claim
-from scaler.plan.budget.fill import Filling, Rank, Taker
 from scaler.plan.policy import JOBS, ONE, Resources, Share
-from scaler.plan.retries import SLOWED
 from scaler.text import counted
 
-_Row: TypeAlias = tuple[Claim, Allowance, Resources]
-"""It ends with what the held Jobs request."""
+_UNITS = (("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6))
 
 
 class ShareUse(Struct, frozen=True):
-    """A share's Jobs, and what the held ones request."""
+    """How much of a share is in use, including the shares below it. `/status` shows these fields."""
 
     path: str
     weight: int
     limit: Resources
     target: int
+    """The Jobs that the share would get if the budget were empty and were divided afresh."""
     held: int
+    """The Jobs that are charged to the share."""
     waiting: int
+    """The Jobs that are wanted in addition to the held Jobs."""
     holding: Resources
+    """What the held Jobs request in total."""
+
+
+class _ScaledJobUse(NamedTuple):
+    claim: Claim
+    allowance: Allowance
+    resources: Resources
 
 
 def amount_text(resource: str, thousandths: int) -> str:
+    """Return an amount as users write it, such as `3 Jobs`, `0.5 CPU` or `8Gi memory`."""
     if resource == JOBS:
         return counted(thousandths // ONE, "Job")
     if resource == "cpu":
         return f"{thousandths / ONE:.10g} CPU"
-    for unit, size in (("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6)):
-        if thousandths and thousandths % (size * ONE) == 0:
-            return f"{thousandths // (size * ONE)}{unit} {resource}"
+    for suffix, unit in _UNITS:
+        whole_units, remainder = divmod(thousandths, unit * ONE)
+        if whole_units and not remainder:
+            return f"{whole_units}{suffix} {resource}"
     return f"{thousandths / ONE:.15g} {resource}"
 
 
-def lineage(path: str) -> Iterator[str]:
-    """A share's path, then those of the shares above it."""
+def path_and_ancestors(path: str) -> Iterator[str]:
+    """Yield a share's path and those above it: `root/dev/big`, then `root/dev`, then `root`."""
     while path:
         yield path
         path = path.rpartition("/")[0]
 
 
 def misfit(size: Resources, share: str, budget: Share) -> str | None:
-    """Why Jobs of this size have no place in the share, however empty it is."""
+    """Return why even an empty budget could not admit a Job of this size, or None if it could."""
     if not any(size.get(resource) for resource in budget.limit):
         return (
             f"its Jobs request none of the resources of the budget {budget.path} "
             f"({', '.join(budget.limit)}); add a request to the pod template"
         )
-    for path, limits in _limits_above(budget, share):
-        for resource, limit in limits.items():
+    for limiting_share in _shares_up_to(budget, share):
+        for resource, limit in limiting_share.limit.items():
             if size.get(resource, 0) > limit:
                 return (
                     f"a Job can never fit: it requests {amount_text(resource, size[resource])}, "
-                    f"and {path} allows {amount_text(resource, limit)}"
+                    f"and {limiting_share.path} allows {amount_text(resource, limit)}; "
+                    "lower the request, or raise the limit in the config file"
                 )
     return None
 
 
-def _limits_above(node: Share, share: str) -> Iterator[tuple[str, Resources]]:
-    """Those of the share and of the shares above it, the nearest first."""
-    above = set(lineage(share))
-    for child in node.children:
-        if child.path in above:
-            yield from _limits_above(child, share)
-    yield node.path, node.limit
+def _shares_up_to(top: Share, path: str) -> Iterator[Share]:
+    """Yield the share with this path, and then each share above it up to `top`."""
+    paths = set(path_and_ancestors(path))
+    for child in top.children:
+        if child.path in paths:
+            yield from _shares_up_to(child, path)
+    yield top
 
 
-def allot(budget: Share, claims: Sequence[Claim]) -> list[Allowance]:
-    """Fill the empty budget to find the targets, then fill the real one up to those."""
-    aged = [(claim.priority.after(claim.wait), claim.wait) for claim in claims]
-    fresh = [(claim.priority.after(0), 0.0) for claim in claims]
-
-    def rank(taker: int, nth: int) -> tuple[int, float]:
-        # A new Job restarts the wait, so what a ScaledJob has waited counts towards only one.
-        return aged[taker] if nth <= claims[taker].held + 1 else fresh[taker]
-
-    filling = Filling(budget, [Taker(claim.share, claim.size) for claim in claims])
-    minimums = [(claim.minimum, _times(claim.size, claim.minimum)) for claim in claims]
-    fair_shares = _fair_shares(filling, claims, minimums, lambda taker, _: fresh[taker])
-
-    # An idle Job may keep its room for ever, and so may a Job that hangs. So spares, and all Jobs of
-    # a ScaledJob that backs off, stay within its fair share, which no other can lay claim to.
-    limits = [_backoff_limit(budget, *pair) for pair in zip(claims, fair_shares, strict=True)]
-    for_items = [
-        min(claim.for_items, limit.jobs) for claim, limit in zip(claims, limits, strict=True)
-    ]
-    with_spares = [min(fair, limit.jobs) for fair, limit in zip(fair_shares, limits, strict=True)]
-    filling.start(minimums)
-    filling.fill(for_items, rank)
-    filling.fill(with_spares, rank)
-    targets = filling.given
-    filling.start([_held_or_kept(claim) for claim in claims])
-    filling.fill(list(map(min, for_items, targets)), rank)
-    filling.fill(targets, rank)
-    allowances = []
-    for taker, (claim, target, level) in enumerate(
-        zip(claims, targets, filling.given, strict=True)
-    ):
-        reason = None
-        limit = limits[taker]
-        if claim.wanted > level >= limit.jobs:
-            reason = limit.reason
-        elif claim.wanted > level and (short := filling.shortage(taker)):
-            reason = f"{short.share} is {amount_text(short.resource, short.amount)} short"
-        elif claim.wanted > level:
-            kind = "its part" if claim.for_items > level else "its part for warm Jobs"
-            reason = f"{kind} of {budget.path} is {counted(target, 'Job')}"
-        allowances.append(Allowance(target, min(level, target), reason, limit.slows_retries))
-    return allowances
-
-
-def _fair_shares(
-    filling: Filling, claims: Sequence[Claim], minimums: Sequence[tuple[int, Resources]], rank: Rank
-) -> list[int]:
-    """Return the Jobs that each ScaledJob would get if all had endless work.
-
-    A large budget takes long to fill, so this stops once a larger share would change nothing.
-    """
-    enough = {}
-    for number, claim in enumerate(claims):
-        if claim.backing_off:
-            enough[number] = max(claim.wanted, 2 * claim.backing_off.failed_jobs + 1)
-        elif claim.wanted > claim.for_items:
-            enough[number] = claim.wanted
-    if not enough:
-        return [claim.wanted for claim in claims]
-    filling.start(minimums)
-    filling.fill([claim.maximum for claim in claims], rank, enough)
-    return filling.given
-
-
-class _Limit(NamedTuple):
-    jobs: int
-    reason: str | None = None
-    slows_retries: bool = False
-
-
-def _backoff_limit(budget: Share, claim: Claim, fair_share: int) -> _Limit:
-    if claim.backing_off is None:
-        return _Limit(claim.wanted)
-
-    # In a small budget the fair share can be 0, but without any Job it could never recover.
-    fair_share = max(1, fair_share)
-    share = f"its fair share of {budget.path} ({counted(fair_share, 'Job')})"
-    failed_jobs, wanted_if_slowed = claim.backing_off
-    is_slowed = 2 * failed_jobs >= fair_share
-    wanted = min(claim.wanted, wanted_if_slowed) if is_slowed else claim.wanted
-    if is_slowed and wanted < fair_share:
-        reason = f"backing off; {SLOWED}, as Jobs that never worked hold half of {share}"
-    else:
-        reason = f"backing off, and so limited to {share}"
-    return _Limit(min(wanted, max(fair_share, claim.held)), reason, is_slowed)
-
-
-def usage(
+def usage_by_share(
     budget: Share, claims: Sequence[Claim], allowances: Sequence[Allowance]
 ) -> list[ShareUse]:
-    """Every share of the tree, parents first."""
-    below: dict[str, list[_Row]] = {share.path: [] for share in budget.walk()}
+    """Return the usage of every share of the budget. A parent comes before its children."""
+    uses_by_path: dict[str, list[_ScaledJobUse]] = {share.path: [] for share in budget.walk()}
     for claim, allowance in zip(claims, allowances, strict=True):
-        row = (claim, allowance, _holding(claim))
-        for path in lineage(claim.share):
-            below[path].append(row)
-    return [_use(share, below[share.path], budget) for share in budget.walk()]
+        use = _ScaledJobUse(claim, allowance, claim.resources_in_use())
+        for path in path_and_ancestors(claim.share):
+            uses_by_path[path].append(use)
+    return [_add_up(share, uses_by_path[share.path], budget) for share in budget.walk()]
 
 
-def _use(share: Share, below: Sequence[_Row], budget: Share) -> ShareUse:
-    amounts = {name: [held[name] for _, _, held in below if name in held] for name in budget.limit}
+def _add_up(share: Share, uses: Sequence[_ScaledJobUse], budget: Share) -> ShareUse:
+    """Add up the ScaledJobs of one share. Resources that the budget does not limit are left out."""
+    resource_totals = {}
+    for resource in budget.limit:
+        amounts = [use.resources[resource] for use in uses if resource in use.resources]
+        if amounts:
+            resource_totals[resource] = sum(amounts)
+
     return ShareUse(
         path=share.path,
         weight=share.weight,
         limit=share.limit,
-        target=sum(allowance.target for _, allowance, _ in below),
-        held=sum(claim.held for claim, _, _ in below),
-        waiting=sum(max(0, claim.wanted - claim.held) for claim, _, _ in below),
-        holding={name: sum(own) for name, own in amounts.items() if own},
+        target=sum(use.allowance.target for use in uses),
+        held=sum(use.claim.held for use in uses),
+        waiting=sum(max(0, use.claim.wanted - use.claim.held) for use in uses),
+        holding=resource_totals,
     )
-
-
-def _holding(claim: Claim) -> Resources:
-    return _times(claim.size, claim.held) if claim.holding is None else claim.holding
-
-
-def _held_or_kept(claim: Claim) -> tuple[int, Resources]:
-    """KEDA makes the Jobs of minReplicaCount whatever it is told."""
-    if claim.held >= claim.minimum:
-        return claim.held, _holding(claim)
-    missing = _times(claim.size, claim.minimum - claim.held)
-    return claim.minimum, Counter(_holding(claim)) + Counter(missing)
-
-
-def _times(size: Resources, jobs: int) -> Resources:
-    return {name: amount * jobs for name, amount in size.items()}

@@ -1,8 +1,9 @@
-"""Chooses the Jobs that may be removed: stuck, spent, out of date, or no longer needed.
+"""Chooses the Jobs that may be removed because they are stuck, spent, out of date or not needed.
 
-The plan's readings are seconds old, so these are only candidates, and `removable.py` says what a
-fresh read must show. Every timeout here counts from when this server first saw the state, so a
-clock that is wrong cannot shorten one.
+A plan works with readings that are some seconds old, and an idle agent can get a build at any
+moment. The Jobs chosen here are therefore only candidates: `removable.py` says what a fresh read
+must show before one is deleted. Every timeout counts from when this replica first saw the Job in
+its state, so a wrong clock in Azure or in the cluster cannot shorten a timeout.
 """
 
 from collections.abc import Container
@@ -12,88 +13,101 @@ from scaler.plan.observe import Observation
 from scaler.plan.reading import PoolId
 from scaler.plan.removal.out_of_date import is_provably_idle
 from scaler.plan.removal.removable import Removable
+from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, ObservedJob, State
 
 
 class Keep(NamedTuple):
-    """What the rest of the plan has decided about a ScaledJob's Jobs."""
+    """What the rest of the plan has decided about a ScaledJob's Jobs.
+
+    A Job is usable if it is neither spent nor stuck.
+    """
 
     goal: int
-    """The number of usable Jobs that it should have."""
+    """The number of usable Jobs that the ScaledJob's items and warm Jobs need."""
     jobs: int
-    """The number of usable Jobs that must stay: the goal, or its budget's target if that is lower."""
+    """The number of usable Jobs that must stay: the goal, or the budget's target if that is lower."""
     unable: Container[str]
-    """The idle Jobs that cannot run the waiting builds."""
+    """The names of the idle Jobs that cannot run the waiting builds."""
     out_of_date: Container[str]
+    """The names of the idle Jobs that are to be replaced."""
     has_no_room: bool
-    """It wants another Job, and its maximum or its budget leaves no room for one."""
+    """The ScaledJob wants another Job, but `maxReplicaCount` or its budget does not allow it."""
 
 
 class Candidates(NamedTuple):
     removable: tuple[Removable, ...] = ()
     pending_unneeded_since: float | None = None
-    """Since when it has had a pending Job that it does not need."""
+    """Since when the ScaledJob has had an unneeded pending Job. The next plan gets this back."""
+
+
+class _Unneeded(NamedTuple):
+    """What a ScaledJob has beyond the Jobs that must stay."""
+
+    pending_jobs: list[ObservedJob]
+    idle_agent_count: int
 
 
 def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) -> Candidates:
+    """Return the Jobs of one ScaledJob that may be removed."""
     scaled_job = observation.scaled_job
-    readings = [snapshot.readings[backlog] for backlog in scaled_job.triggers]
-    is_polled = scaled_job.has_called and not (
-        scaled_job.paused or scaled_job.silent or scaled_job.in_error
-    )
-    if (
-        not scaled_job.may_remove
-        or not is_polled
-        or any(backlog.stale_because for backlog in readings)
-    ):
+    readings = [snapshot.readings[source] for source in scaled_job.triggers]
+    if not scaled_job.may_remove or not _is_polled(scaled_job):
+        return Candidates()
+    if any(reading.stale_because for reading in readings):
         return Candidates()
 
-    pending = _timed_out(observation, snapshot)
+    pending = _pending_past_backoff_timeout(observation, snapshot)
+
+    # All other removals need `idleTimeoutSeconds`, which works only if the one source is a pool.
     timeout = scaled_job.settings.idle_timeout_seconds
-    if not timeout or len(readings) != 1 or not isinstance(pool := readings[0].id, PoolId):
-        return Candidates(tuple(map(_without_agent, pending)))
+    source = readings[0].id if len(readings) == 1 else None
+    if not timeout or not isinstance(source, PoolId):
+        return Candidates(tuple(_pending_removable(observed) for observed in pending))
 
     read_at = readings[0].at
-    unneeded_pending, unneeded_count = _unneeded(observation, keep)
+    unneeded = _find_unneeded(observation, keep)
     unneeded_since = None
-    if unneeded_pending:
+    if unneeded.pending_jobs:
         unneeded_since = observation.previous.pending_unneeded_since or read_at
-        pending += [
-            observed
-            for observed in unneeded_pending
-            if observed not in pending
-            and read_at - max(unneeded_since, observed.unchanged_since) >= timeout
-        ]
+        for observed in unneeded.pending_jobs:
+            pending_and_unneeded_since = max(unneeded_since, observed.unchanged_since)
+            if observed not in pending and read_at - pending_and_unneeded_since >= timeout:
+                pending.append(observed)
 
-    with_agent = _out_of_date(observation, keep, idle_before=read_at - timeout)
-    for observed in observation.jobs:
-        if observed.job.suspended or observed.job.lacks_pods or observed in with_agent:
-            continue
-        has_waited = read_at - observed.since >= timeout
-        if observed.cause is Cause.REMOVING:
-            with_agent.append(observed)
-        elif has_waited and observed.cause in (Cause.EXITED, Cause.EXITED_UNSEEN):
-            if _has_exited_after_agent_timeout(observation, observed, read_at):
-                with_agent.append(observed)
-        elif has_waited and is_provably_idle(observed):
-            if observed.job.name in keep.unable:
-                with_agent.append(observed)
-            elif unneeded_count > 0 and observed.job.name not in keep.out_of_date:
-                unneeded_count -= 1
-                with_agent.append(observed)
+    started = _started_candidates(observation, keep, unneeded.idle_agent_count, read_at, timeout)
 
-    removable = [_without_agent(observed) for observed in pending]
-    removable += [_with_agent(observation, observed, pool, read_at) for observed in with_agent]
+    removable = [_pending_removable(observed) for observed in pending]
+    for observed in started:
+        exited = _has_exited_after_agent_timeout(observation, observed, read_at)
+        was_seen = observed.was_seen_in(source)
+        removable.append(Removable(observed.job, source, exited=exited, was_seen=was_seen))
     return Candidates(tuple(removable), unneeded_since)
+
+
+def _is_polled(scaled_job: ScaledJob) -> bool:
+    """Return whether KEDA polls the ScaledJob and gets answers."""
+    if scaled_job.paused or scaled_job.silent or scaled_job.in_error:
+        return False
+    return scaled_job.has_called
 
 
 def _has_never_run(observed: ObservedJob) -> bool:
     return observed.cause in (Cause.PENDING, Cause.NOT_STARTED) and not observed.job.any_started
 
 
-def _timed_out(observation: Observation, snapshot: Snapshot) -> list[ObservedJob]:
-    """With a `backoff` section, a Job that has been pending for too long goes even if it is needed."""
+def _pending_removable(observed: ObservedJob) -> Removable:
+    return Removable(observed.job, is_stuck=observed.state is State.STUCK)
+
+
+def _pending_past_backoff_timeout(
+    observation: Observation, snapshot: Snapshot
+) -> list[ObservedJob]:
+    """Return the Jobs that have been pending for `podsReadyTimeoutSeconds`.
+
+    These Jobs are removed even if they are needed, but only if the config has a `backoff` section.
+    """
     backoff = snapshot.policy.backoff
     if backoff is None:
         return []
@@ -106,88 +120,130 @@ def _timed_out(observation: Observation, snapshot: Snapshot) -> list[ObservedJob
     ]
 
 
-def _unneeded(observation: Observation, keep: Keep) -> tuple[list[ObservedJob], int]:
-    """Return the pending Jobs that are not needed, and the number of idle agents that are not.
+def _find_unneeded(observation: Observation, keep: Keep) -> _Unneeded:
+    """Return the pending Jobs that are not needed, and how many idle agents are not needed.
 
-    Pending Jobs go before idle agents, which can take a build at once.
+    Pending Jobs go first, because an idle agent can take a build at once. With 3 idle agents and
+    2 pending Jobs, of which 2 Jobs must stay, both pending Jobs and 1 idle agent are not needed.
     """
     retries = observation.capacity.retries
-    stuck = []
+    timed_out = []
     pending = []
-    usable = 0
+    usable_count = 0
     for observed in observation.jobs:
         if observed.job.name in keep.unable or observed.job.name in keep.out_of_date:
             continue
         if not _has_never_run(observed):
-            usable += observed.state not in (State.SPENT, State.STUCK)
+            if observed.state not in (State.SPENT, State.STUCK):
+                usable_count += 1
         elif observed.state is State.STUCK:
-            stuck.append(observed)
-        # A retry is needed even without work, because only a Job that starts ends the backoff.
-        elif retries is None or observed.job.created_at < retries.failing_since:
-            pending.append(observed)
-            usable += 1
+            timed_out.append(observed)
+        else:
+            # A retry is needed even without work, because only a Job that starts ends the backoff.
+            is_retry = retries is not None and observed.job.created_at >= retries.failing_since
+            if not is_retry:
+                pending.append(observed)
+                usable_count += 1
 
-    if usable < keep.jobs:
-        # A Job that has timed out may still get its node. One stays for each Job that is missing,
-        # and one more, so that a retry does not push out the Job that it was started for.
-        return stuck[: max(0, len(stuck) - (keep.jobs - usable) - 1)], 0
+    missing_count = keep.jobs - usable_count
+    if missing_count > 0:
+        # A Job that has timed out may still get its node, so one stays for each missing Job. One
+        # more stays so that a retry does not push out the Job that it was started for.
+        removable_count = max(0, len(timed_out) - missing_count - 1)
+        return _Unneeded(timed_out[:removable_count], idle_agent_count=0)
 
-    # The newest pending Jobs go first, as their nodes are the furthest from being ready.
-    unneeded = usable - keep.jobs
-    return stuck + pending[::-1][:unneeded], max(0, unneeded - len(pending))
+    # The newest pending Jobs go first, because their nodes are the furthest from being ready.
+    surplus = usable_count - keep.jobs
+    newest_first = pending[::-1]
+    return _Unneeded(
+        pending_jobs=timed_out + newest_first[:surplus],
+        idle_agent_count=max(0, surplus - len(pending)),
+    )
 
 
-def _out_of_date(observation: Observation, keep: Keep, idle_before: float) -> list[ObservedJob]:
-    """Return the out-of-date agents whose replacements have started, or that need none."""
-    jobs = observation.jobs
-    out_of_date = [observed for observed in jobs if observed.job.name in keep.out_of_date]
+def _started_candidates(
+    observation: Observation, keep: Keep, unneeded_agents: int, read_at: float, timeout: int
+) -> list[ObservedJob]:
+    """Return the candidates whose pods have started, and which may therefore have an agent."""
+    candidates = _out_of_date_candidates(observation, keep, idle_before=read_at - timeout)
+    for observed in observation.jobs:
+        if observed.job.suspended or observed.job.lacks_pods or observed in candidates:
+            continue
 
-    # A new agent can come online and exit again within seconds, so it counts once it has started.
-    ready = sum(
+        # A removal that has begun is not timed again. If the Job left the list, it would be undone.
+        if observed.cause is Cause.REMOVING:
+            candidates.append(observed)
+            continue
+
+        if read_at - observed.since < timeout:
+            continue
+        if observed.cause in (Cause.EXITED, Cause.EXITED_UNSEEN):
+            if _has_exited_after_agent_timeout(observation, observed, read_at):
+                candidates.append(observed)
+        elif is_provably_idle(observed):
+            if observed.job.name in keep.unable:
+                candidates.append(observed)
+            elif unneeded_agents > 0 and observed.job.name not in keep.out_of_date:
+                unneeded_agents -= 1
+                candidates.append(observed)
+    return candidates
+
+
+def _out_of_date_candidates(
+    observation: Observation, keep: Keep, idle_before: float
+) -> list[ObservedJob]:
+    """Return the out-of-date agents whose replacements have started, or that need no replacement.
+
+    With a goal of 2, 2 old agents and 1 new agent that has started, 1 old agent may go.
+    """
+    out_of_date = [
+        observed for observed in observation.jobs if observed.job.name in keep.out_of_date
+    ]
+
+    # A new agent can come online and exit again within seconds. So it counts only once it has
+    # proved that it has started, by taking a build or by staying online.
+    ready_count = sum(
         observed.verdict.has_started or observed.job.name in keep.out_of_date
-        for observed in jobs
+        for observed in observation.jobs
         if observed.state in (State.IDLE, State.BUSY)
     )
-    if ready > keep.goal:
-        return out_of_date[: ready - keep.goal]
+    if ready_count > keep.goal:
+        return out_of_date[: ready_count - keep.goal]
 
-    # Agents that are only beyond the budget's target wait for the timeout, as all idle agents do.
-    if ready > keep.jobs:
-        has_waited = [observed for observed in out_of_date if observed.since <= idle_before]
-        return has_waited[: ready - keep.jobs]
+    # Agents that exceed only the budget's target wait for the timeout, as all idle agents do.
+    if ready_count > keep.jobs:
+        past_timeout = [observed for observed in out_of_date if observed.since <= idle_before]
+        return past_timeout[: ready_count - keep.jobs]
 
-    # Without room for a replacement, one old agent goes first. If the new Jobs fail, the rest stay.
+    # If no replacement can start beside the old agents, one old agent goes first. Should the new
+    # Jobs then fail, the other old agents stay.
     if keep.has_no_room and not observation.capacity.failing and _is_settled(observation):
         return out_of_date[:1]
     return []
 
 
 def _is_settled(observation: Observation) -> bool:
-    """Return whether no Job is stuck, or on its way in or out."""
-    return observation.capacity.expected_jobs == 0 and not any(
-        observed.state in (State.STARTING, State.STUCK)
-        or observed.cause in (Cause.REMOVING, Cause.ENDING)
-        or (observed.state is State.IDLE and not observed.verdict.has_started)
-        for observed in observation.jobs
-    )
+    """Return whether no Job of the ScaledJob is expected, starting, stuck or ending."""
+    if observation.capacity.expected_jobs != 0:
+        return False
+    for observed in observation.jobs:
+        if observed.state in (State.STARTING, State.STUCK):
+            return False
+        if observed.cause in (Cause.REMOVING, Cause.ENDING):
+            return False
+        if observed.state is State.IDLE and not observed.verdict.has_started:
+            return False
+    return True
 
 
 def _has_exited_after_agent_timeout(
     observation: Observation, observed: ObservedJob, read_at: float
 ) -> bool:
-    """The container that has exited may be a helper, so the agent first gets its time to register."""
-    has_had_time = (
-        read_at - observed.unchanged_since >= observation.scaled_job.settings.agent_timeout
-    )
-    return observed.job.exited_at is not None and has_had_time
+    """Return whether a container has exited in a pod that has run for `agentTimeoutSeconds`.
 
-
-def _without_agent(observed: ObservedJob) -> Removable:
-    return Removable(observed.job, is_stuck=observed.state is State.STUCK)
-
-
-def _with_agent(
-    observation: Observation, observed: ObservedJob, pool: PoolId, read_at: float
-) -> Removable:
-    exited = _has_exited_after_agent_timeout(observation, observed, read_at)
-    return Removable(observed.job, pool, exited=exited, was_seen=observed.was_seen_in(pool))
+    The container that has exited may not be the agent's, so the agent first gets time to register.
+    """
+    if observed.job.exited_at is None:
+        return False
+    running_seconds = read_at - observed.unchanged_since
+    return running_seconds >= observation.scaled_job.settings.agent_timeout

@@ -1,7 +1,9 @@
-"""What to do next about an agent that a removal has touched.
+"""Picks the next step in the removal of an agent.
 
-A write that timed out may still be applied. So its stored intent stays until a read shows the
-write, or until it can no longer land.
+A removal disables the agent, deletes its Job, and then deletes the agent's registration. If the Job
+turns out to be needed, the agent is enabled again. Each write is recorded in the stored state
+before it is sent, so that a new leader can finish or undo the removal. A write that timed out may
+still be applied later, so its record stays until a read shows the write or `LANDING_SECONDS` pass.
 """
 
 from enum import Enum, StrEnum, auto
@@ -9,38 +11,62 @@ from enum import Enum, StrEnum, auto
 from scaler.plan.reading import Agent
 
 LANDING_SECONDS = 120
-"""Twice the time after which the API server gives a request up. Azure delays one by 30 s at most."""
+"""How long after it was sent a write may still be applied.
+
+This is twice the time after which the Kubernetes API server gives up on a request. Azure delays a
+request by 30 s at most.
+"""
 
 
 class Step(StrEnum):
-    """The last write that may have been sent."""
+    """The last write that may have been sent. The values are stored, so they must not change."""
 
     DISABLING = "disabling"
+    """The agent is being disabled."""
     DELETING = "deleting"
+    """The Job is being deleted."""
     ENABLING = "enabling"
+    """The agent is being enabled again, because the removal was called off."""
 
 
 class Next(Enum):
+    """What to do next about the agent."""
+
     WAIT = auto()
+    """Keep the record and look again later, because the last write may still be applied."""
     DELETE_JOB = auto()
     DELETE_AGENT = auto()
     ENABLE = auto()
     DONE = auto()
+    """Drop the record, because nothing is left to finish or to undo."""
 
 
 def what_next(
-    step: Step, age: float, agent: Agent | None, *, job_exists: bool, removable: bool
+    step: Step, age_seconds: float, agent: Agent | None, *, job_exists: bool, removable: bool
 ) -> Next:
-    """`agent` and `job_exists` come from reads that were made after the write."""
-    may_land = age < LANDING_SECONDS
+    """Return what to do about an agent whose last write, `step`, was recorded `age_seconds` ago.
+
+    `agent` and `job_exists` must come from reads that were made after that write. `agent` is None
+    if the registration is gone. `removable` says whether the plan still wants the Job removed.
+    """
     if agent is None:
         return Next.DONE
-    # A busy agent has a fixed name, and is another pod's by now.
+
+    # An agent that is busy although its Job is gone has a fixed name, which another pod has taken
+    # over. Its registration must stay.
     if not job_exists and not agent.busy:
         return Next.DELETE_AGENT
-    if step is Step.DELETING and job_exists and may_land:
+
+    # The agent stays disabled while its Job may still be deleted, or a new build could be killed.
+    write_may_still_apply = age_seconds < LANDING_SECONDS
+    if step is Step.DELETING and job_exists and write_may_still_apply:
         return Next.WAIT
+
     if agent.enabled:
-        return Next.WAIT if step is Step.DISABLING and may_land else Next.DONE
-    goes_on = step is Step.DISABLING and job_exists and removable
-    return Next.DELETE_JOB if goes_on else Next.ENABLE
+        if step is Step.DISABLING and write_may_still_apply:
+            return Next.WAIT
+        return Next.DONE
+
+    if step is Step.DISABLING and job_exists and removable:
+        return Next.DELETE_JOB
+    return Next.ENABLE
