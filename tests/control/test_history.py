@@ -7,7 +7,7 @@ import pytest
 
 from scaler.cluster.kube import KubeError
 from scaler.failure import ErrorKind, Failure
-from scaler.plan.warm.forecast import fit, spares
+from scaler.plan.warm.forecast import fit_model, forecast_spares
 from scaler.plan.warm.history import History
 from scaler.plan.warm.schedule import UTC
 from tests.released import stored
@@ -329,12 +329,12 @@ def test_a_week_of_nightly_outages_does_not_lower_the_forecast_for_the_night():
     for at in range(now - 14 * DAY, now + 1, MINUTE):
         is_down = at % DAY < 6 * HOUR and at < now - 7 * DAY
         if not is_down:
-            history = history.with_reading(at, 30).adding([at], [], at)
+            history = history.with_reading(at, 30).with_builds([at], [], at)
 
-    model = fit(history, UTC, lead=120, target=10, most=10, now=now)
+    model = fit_model(history, UTC, lead=120, target_wait=10, max_spares=10, now=now)
 
     # One build a minute is two builds in the lead.
-    assert spares(model, history, UTC, now).builds == pytest.approx(2, abs=0.1)
+    assert forecast_spares(model, history, UTC, now).builds == pytest.approx(2, abs=0.1)
 
 
 def test_the_forecast_holds_during_an_outage(simulate):

@@ -1,4 +1,9 @@
-"""What one plan leaves for the next about a ScaledJob that learns its spares."""
+"""Holds what one plan passes to the next about a ScaledJob that has `targetWaitSeconds`.
+
+A plan is made every few seconds, but a model is expensive to fit and a forecast holds for a quarter
+of an hour, so both are kept between plans. Only the history is stored in the cluster. After a restart,
+the rest is worked out again from the history.
+"""
 
 from collections.abc import Mapping
 
@@ -10,12 +15,12 @@ from scaler.plan.warm.history import History
 
 
 class CountedBuilds(Struct, frozen=True, gc=False):
-    """The builds of a pool that were dealt with already. Many readings show the same build."""
+    """The builds of a pool that were already counted. Many readings show the same build."""
 
     since: float
-    """A build that was queued at this time or earlier is no longer counted."""
+    """A build that was queued at this time or earlier is too old to be counted."""
     queue_times: Mapping[int, float] = {}
-    """By id, the later builds that were counted, for whichever ScaledJob."""
+    """The queue time of each later build that was counted for any ScaledJob, by the build's id."""
 
 
 class ForecastState(Struct, frozen=True, gc=False):
@@ -23,6 +28,6 @@ class ForecastState(Struct, frozen=True, gc=False):
     model: Model | None = None
     spares: Spares | None = None
     until: float = 0
-    """When the spares are worked out again."""
+    """The time at which `spares` must be forecast again."""
     counted: Mapping[SourceId, CountedBuilds] = {}
-    """For each pool that it reads. The learning ScaledJobs of a pool share one record."""
+    """One record for each pool of the ScaledJob, shared with the pool's other learning ScaledJobs."""

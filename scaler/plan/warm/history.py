@@ -1,7 +1,8 @@
-"""Remembers what a ScaledJob has seen, so that its spares can be forecast.
+"""Remembers the builds of one ScaledJob for three weeks, so that its spares can be forecast.
 
-A forecast needs to know when builds came, and how long agents took to come online. It also needs to
-know when nobody was looking: three hours in which the scaler was down are not three quiet hours.
+A forecast needs to know when builds were queued, and how long agents took to come online. It also
+needs to know when the pool was not read: three hours in which the scaler was down are not three quiet
+hours. Such outages are recorded as whole quarters of an hour, which are called unobserved.
 """
 
 from array import array
@@ -18,29 +19,34 @@ from scaler.plan.warm.schedule import DAY, QUARTER, WEEK
 KEPT_SECONDS = 3 * WEEK
 MOST_ARRIVALS = 30_000
 MOST_STARTS = 32
-_TOLERATED_SECONDS = 300
-"""A quarter of an hour still counts if the pool went unread for no more than this much of it."""
-_ITEM = array("I").itemsize
+
+_TOLERATED_OUTAGE_SECONDS = 300
+"""A quarter of an hour still counts as observed if an outage took no more than this much of it."""
+
+_BYTES_PER_TIME = array("I").itemsize
 
 
 class History(Struct, frozen=True, gc=False):
+    """The builds, start times and outages of one ScaledJob. Every change returns a new History."""
+
     since: float
-    """Every build that was seen after this is here."""
+    """The start of the history. It holds every build that was counted after this time."""
     packed: bytes = b""
-    """The arrivals, at four bytes each."""
+    """`arrivals`, at four bytes each to save memory."""
     newest: float = 0
-    """The exact time of the last arrival."""
+    """The exact time at which the latest build was queued."""
     starts: tuple[float, ...] = ()
-    """For its latest Jobs, the seconds from their creation to their agents being online."""
+    """For each of the latest Jobs, the seconds from its creation until its agent was online."""
     last_read_at: float = 0
-    """When a poll of the ScaledJob last read its pool."""
+    """The last time at which a poll of the ScaledJob read its pool."""
     packed_unobserved: bytes = b""
+    """`unobserved`, at four bytes each."""
     inherited_until: float = 0
-    """An earlier leader has counted the pool's builds up to this time. This is not stored."""
+    """An earlier leader has counted the pool's builds up to this time. This field is not stored."""
 
     @property
     def arrivals(self) -> Sequence[int]:
-        """In whole seconds, oldest first."""
+        """The time at which each build was queued, in whole seconds, oldest first."""
         return memoryview(self.packed).cast("I")
 
     @property
@@ -57,97 +63,131 @@ class History(Struct, frozen=True, gc=False):
         return now - max(self.observed_until, self.newest) > KEPT_SECONDS
 
     def observed_seconds(self, start: float, end: float) -> float:
-        """Return the time from `start` to `end`, less the unobserved quarters that begin in it."""
+        """Return the seconds from `start` to `end`, less the unobserved quarters that begin then."""
         unobserved = self.unobserved
-        quarters = bisect_left(unobserved, end) - bisect_left(unobserved, start)
-        return end - start - quarters * QUARTER
+        unobserved_count = bisect_left(unobserved, end) - bisect_left(unobserved, start)
+        return end - start - unobserved_count * QUARTER
 
-    def adding(self, arrivals: Sequence[float], starts: Sequence[float], now: float) -> "History":
-        """Add new builds and start times, and drop what is too old."""
-        # Azure's clock may be a little ahead. A time far in the future is wrong, and may not fit.
-        new = [at for at in arrivals if self.since < at < now + DAY]
-        history = replace(self, starts=(*self.starts, *starts)[-MOST_STARTS:]) if starts else self
-        if new:
-            # A build that was first seen when it had finished belongs before younger ones.
-            first = bisect_left(self.arrivals, min(new))
-            packed = self.packed[: first * _ITEM] + pack(sorted([*self.arrivals[first:], *new]))
-            history = replace(history, packed=packed, newest=max(self.newest, *new))
+    def with_builds(
+        self, queue_times: Sequence[float], starts: Sequence[float], now: float
+    ) -> "History":
+        """Return the history with new builds and start times, and without what is too old."""
+        history = self
+        if starts:
+            history = replace(history, starts=(*self.starts, *starts)[-MOST_STARTS:])
+
+        # Azure's clock may be a little ahead of ours. A time that is far in the future is wrong, and
+        # may not fit into four bytes.
+        valid_times = [queued_at for queued_at in queue_times if self.since < queued_at < now + DAY]
+        if valid_times:
+            history = history._with_arrivals(valid_times)
+
+        # The additional day means that old builds are dropped once a day, and not in every plan.
         if now - self.since > KEPT_SECONDS + DAY:
             history = history.from_time(now - KEPT_SECONDS)
-        return history._within_limit()
+        return history._within_size_limit()
 
     def with_reading(self, at: float, polling_interval: int) -> "History":
-        """Note that the pool was read. If polls were missed before, that time was unobserved."""
+        """Record that the pool was read. If three polls were missed before, record the outage too."""
         if at <= self.observed_until:
             return self
-        unobserved = self.packed_unobserved
+
+        packed_unobserved = self.packed_unobserved
         if at > silent_after(self.observed_until, polling_interval):
-            missed = _quarters_between(self.observed_until, at)
-            unobserved = pack(sorted({*self.unobserved, *missed}))
-        return replace(self, last_read_at=at, packed_unobserved=unobserved)
+            missed_quarters = _quarters_lost_to_outage(self.observed_until, at)
+            packed_unobserved = pack(sorted({*self.unobserved, *missed_quarters}))
+        return replace(self, last_read_at=at, packed_unobserved=packed_unobserved)
 
     def from_time(self, since: float) -> "History":
+        """Return the history without the builds and outages before `since`."""
         first_arrival = bisect_left(self.arrivals, since)
         first_quarter = bisect_left(self.unobserved, since - since % QUARTER)
         return replace(
             self,
             since=max(self.since, since),
-            packed=self.packed[first_arrival * _ITEM :],
-            packed_unobserved=self.packed_unobserved[first_quarter * _ITEM :],
+            packed=self.packed[first_arrival * _BYTES_PER_TIME :],
+            packed_unobserved=self.packed_unobserved[first_quarter * _BYTES_PER_TIME :],
         )
 
     def merged_with(self, other: "History") -> "History":
         """Combine two histories of one ScaledJob, such as the stored one and the one in memory.
 
-        They may overlap. Where one has two builds in some second and the other has three, the
+        The two may overlap. If one has two builds in some second and the other has three, the
         result has three, so merging the same history again changes nothing.
         """
         older, newer = sorted((self, other), key=lambda history: history.since)
-        overlap = bisect_left(older.arrivals, int(newer.since))
-        builds = Counter(older.arrivals[overlap:]) | Counter(newer.arrivals)
 
-        between = _quarters_between(older.observed_until, newer.since)
-        unobserved = (
-            quarter
-            for quarter in {*older.unobserved, *between, *newer.unobserved}
-            if not older._has_observed(quarter) and not newer._has_observed(quarter)
-        )
+        overlap_index = bisect_left(older.arrivals, int(newer.since))
+        before_overlap = older.packed[: overlap_index * _BYTES_PER_TIME]
+        builds_by_second = Counter(older.arrivals[overlap_index:]) | Counter(newer.arrivals)
 
-        read_last = max(newer, older, key=lambda history: history.observed_until)
-        starts = read_last.starts
+        # A quarter is unobserved only if neither history has observed it.
+        quarters_in_between = _quarters_lost_to_outage(older.observed_until, newer.since)
+        unobserved = [
+            quarter_start
+            for quarter_start in {*older.unobserved, *quarters_in_between, *newer.unobserved}
+            if not older._has_observed(quarter_start) and not newer._has_observed(quarter_start)
+        ]
+
+        # Start times carry no date. Histories that overlap may hold the same ones, so then only those
+        # of the history that was read last are kept.
+        last_read = max(newer, older, key=lambda history: history.observed_until)
         if older.observed_until <= newer.since:
             starts = (*older.starts, *newer.starts)[-MOST_STARTS:]
+        else:
+            starts = last_read.starts
 
-        return History(
+        merged = History(
             since=older.since,
-            packed=older.packed[: overlap * _ITEM] + pack(sorted(builds.elements())),
+            packed=before_overlap + pack(sorted(builds_by_second.elements())),
             newest=max(older.newest, newer.newest),
             starts=starts,
-            last_read_at=read_last.observed_until,
+            last_read_at=last_read.observed_until,
             packed_unobserved=pack(sorted(unobserved)),
             inherited_until=max(older.inherited_until, newer.inherited_until),
-        )._within_limit()
+        )
+        return merged._within_size_limit()
 
-    def _has_observed(self, quarter: int) -> bool:
-        covered = min(self.observed_until, quarter + QUARTER) - max(self.since, quarter)
-        is_covered = covered >= QUARTER - _TOLERATED_SECONDS
-        return is_covered and self.observed_seconds(quarter, quarter + QUARTER) > 0
+    def _with_arrivals(self, queue_times: Sequence[float]) -> "History":
+        # A short build may first be seen when it has finished, after builds that were queued later.
+        # So the end of the list is sorted again, from the earliest new build on.
+        first_changed = bisect_left(self.arrivals, min(queue_times))
+        unchanged = self.packed[: first_changed * _BYTES_PER_TIME]
+        changed = pack(sorted([*self.arrivals[first_changed:], *queue_times]))
+        return replace(self, packed=unchanged + changed, newest=max(self.newest, *queue_times))
 
-    def _within_limit(self) -> "History":
-        if len(self.arrivals) > MOST_ARRIVALS:
-            return self.from_time(self.arrivals[-MOST_ARRIVALS * 9 // 10])
-        return self
+    def _has_observed(self, quarter_start: int) -> bool:
+        """Return whether the history covers ten minutes of this quarter, and has no outage in it."""
+        quarter_end = quarter_start + QUARTER
+        covered_seconds = min(self.observed_until, quarter_end) - max(self.since, quarter_start)
+        if covered_seconds < QUARTER - _TOLERATED_OUTAGE_SECONDS:
+            return False
+        return self.observed_seconds(quarter_start, quarter_end) > 0
+
+    def _within_size_limit(self) -> "History":
+        """If there are over 30,000 builds, keep the latest 27,000, so that cuts are rare."""
+        if len(self.arrivals) <= MOST_ARRIVALS:
+            return self
+        builds_to_keep = MOST_ARRIVALS * 9 // 10
+        return self.from_time(self.arrivals[-builds_to_keep])
 
 
 def pack(times: Iterable[float]) -> bytes:
+    """Return the times as whole seconds of four bytes each."""
     return array("I", map(int, times)).tobytes()
 
 
-def _quarters_between(start: float, end: float) -> list[int]:
-    """Return the quarters of an hour that lose more than five minutes to this outage."""
+def _quarters_lost_to_outage(start: float, end: float) -> list[int]:
+    """Return the start of each quarter of an hour that loses more than five minutes to an outage.
+
+    An outage from 09:12 to 09:40 costs the quarters from 09:15 and 09:30, but not that from 09:00.
+    """
+    # Quarters that are older than any history would be dropped at once.
     start = max(start, end - KEPT_SECONDS - DAY)
-    return [
-        quarter
-        for quarter in range(int(start - start % QUARTER), int(end), QUARTER)
-        if min(end, quarter + QUARTER) - max(start, quarter) > _TOLERATED_SECONDS
-    ]
+
+    lost_quarters = []
+    for quarter_start in range(int(start - start % QUARTER), int(end), QUARTER):
+        lost_seconds = min(end, quarter_start + QUARTER) - max(start, quarter_start)
+        if lost_seconds > _TOLERATED_OUTAGE_SECONDS:
+            lost_quarters.append(quarter_start)
+    return lost_quarters
