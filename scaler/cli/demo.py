@@ -1,4 +1,8 @@
-"""Show the scaler beside KEDA's own rule, with no Azure account and no cluster."""
+"""Compare this scaler with KEDA's built-in triggers, without an Azure account or a cluster.
+
+The command first replays two weeks of made-up builds. It then starts the real server against local
+stand-ins for Azure, and shows how many Jobs each side would create in a few typical cases.
+"""
 
 import argparse
 import asyncio
@@ -9,18 +13,22 @@ from scaler.cli.signals import stop_event
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--stay", action="store_true", help="stay up, and print grpcurl commands to try"
+        "--stay",
+        action="store_true",
+        help="keep the server running, and print grpcurl commands to try",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # These are imported here so that the other commands start quickly.
     from scaler.demo.fortnight import demo_lines
     from scaler.demo.tour import tour
 
-    async def show() -> None:
-        await tour(stop_event() if arguments.stay else None)
+    async def run_tour() -> None:
+        stop = stop_event() if arguments.stay else None
+        await tour(stop)
 
     logs.configure("error")
-    print(*demo_lines(), "", "", sep="\n", flush=True)
-    asyncio.run(show())
+    print("\n".join(demo_lines()), end="\n\n\n", flush=True)
+    asyncio.run(run_tour())
     return 0

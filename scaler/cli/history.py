@@ -1,11 +1,17 @@
-"""Write a pool's builds as CSV, for `replay`."""
+"""Write a pool's finished builds as CSV, for `replay`.
+
+The command asks Azure once for the builds that it still has, and prints them to stdout. Azure may
+forget the builds of agents that are gone, so with `--follow` the command keeps reading the pool and
+prints each further build when it finishes.
+"""
 
 import argparse
 import asyncio
 import csv
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from prometheus_client import CollectorRegistry
 
@@ -18,48 +24,50 @@ from scaler.failure import ErrorKind, Failure
 from scaler.replay.builds import COLUMNS, Build, as_row
 from scaler.text import counted
 
-FOLLOW_SECONDS = 10
-_FOLLOWED_COUNT = 200
+# With `--follow`, the command asks for the last 200 finished builds every 10 seconds.
+_FOLLOW_INTERVAL_SECONDS = 10
+_FOLLOW_COUNT = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The token comes from AZP_TOKEN, and needs only Agent Pools: Read."
     parser.add_argument(
-        "pool", nargs="?", metavar="POOL", help="its name or its id; AZP_POOL if not given"
+        "pool", nargs="?", metavar="POOL", help="the pool's name or id (default: AZP_POOL)"
     )
-    parser.add_argument("--url", help="the organization; AZP_URL if not given")
+    parser.add_argument("--url", help="the organization's URL (default: AZP_URL)")
     parser.add_argument(
         "--count",
         default="5000",
         metavar="N",
-        help="how many finished builds to ask for (%(default)s)",
+        help="how many finished builds to ask for (default: %(default)s)",
     )
     parser.add_argument(
-        "--follow", action="store_true", help="go on, and write builds as they finish"
+        "--follow",
+        action="store_true",
+        help="keep running until Ctrl-C, and write each build when it finishes",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    given = {
-        "POOL or AZP_POOL": arguments.pool or os.environ.get("AZP_POOL", ""),
-        "--url or AZP_URL": arguments.url or os.environ.get("AZP_URL", ""),
-        "AZP_TOKEN": os.environ.get("AZP_TOKEN", ""),
-    }
-    if missing := [name for name, value in given.items() if not value.strip()]:
+    pool = (arguments.pool or os.environ.get("AZP_POOL", "")).strip()
+    url = (arguments.url or os.environ.get("AZP_URL", "")).strip()
+    token_text = os.environ.get("AZP_TOKEN", "").strip()
+
+    required = {"POOL or AZP_POOL": pool, "--url or AZP_URL": url, "AZP_TOKEN": token_text}
+    missing = [name for name, value in required.items() if not value]
+    if missing:
         raise Failure(ErrorKind.INVALID, f"missing: {', '.join(missing)}")
-    pool, url, secret = (value.strip() for value in given.values())
-    where = "--count"
-    try:
-        count, where = whole(arguments.count.strip(), 1), "the organization's URL"
-        address, where = organization_url(url), "AZP_TOKEN"
-        access = PipelinesAccess(address, token(secret))
-    except ValueError as error:
-        raise Failure(ErrorKind.INVALID, f"{where}: {error}") from None
+
+    with _parsing("--count"):
+        count = whole(arguments.count.strip(), 1)
+    with _parsing("the organization's URL"):
+        organization = organization_url(url)
+    with _parsing("AZP_TOKEN"):
+        access = PipelinesAccess(organization, token(token_text))
 
     async def write() -> None:
-        await write_history(
-            Clock(), access, pool, count, stop_event() if arguments.follow else None
-        )
+        stop = stop_event() if arguments.follow else None
+        await write_history(Clock(), access, pool, count, stop)
 
     logs.configure("error")
     asyncio.run(write())
@@ -69,35 +77,57 @@ def run(arguments: argparse.Namespace) -> int:
 async def write_history(
     clock: Clock, access: PipelinesAccess, pool: str, count: int, stop: asyncio.Event | None
 ) -> None:
-    """With `stop`, it follows the pool until that is set."""
+    """Print the pool's last `count` builds. If `stop` is given, follow the pool until it is set."""
+    # These are imported here so that the other commands start quickly.
     from scaler.sources.clients import Network
     from scaler.sources.finished import Follower
     from scaler.sources.upstream import Traffic
 
-    pools, follower = Network(clock, Traffic(CollectorRegistry())).pools(access), Follower()
+    pools = Network(clock, Traffic(CollectorRegistry())).pools(access)
+    follower = Follower()
     try:
-        number, _ = await pools.find(int(pool) if pool.isascii() and pool.isdecimal() else pool)
-        first = follower.new(await pools.runs(number, count), clock.now())
-        _write([COLUMNS, *(as_row(Build(*run)) for run in first)])
-        print(f"Azure still had {counted(len(first), 'finished build')}", file=sys.stderr)
-        while stop and not stop.is_set():
+        is_id = pool.isascii() and pool.isdecimal()
+        pool_id, _ = await pools.find(int(pool) if is_id else pool)
+
+        runs = await pools.runs(pool_id, count)
+        builds = follower.new(runs, clock.now())
+        _print_rows([COLUMNS])
+        _print_rows(as_row(Build(*build)) for build in builds)
+        print(f"Azure still had {counted(len(builds), 'finished build')}", file=sys.stderr)
+
+        # The pool is read once more after `stop` is set, so that the last builds are not lost.
+        while stop is not None and not stop.is_set():
+            await _wait_for_next_reading(clock, stop)
             try:
-                async with clock.timeout(FOLLOW_SECONDS):
-                    await stop.wait()
-            except TimeoutError:
-                pass
-            try:
-                runs = await pools.runs(number, _FOLLOWED_COUNT)
+                runs = await pools.runs(pool_id, _FOLLOW_COUNT)
             except Failure as failure:
+                # The command may run for weeks, so a short outage of Azure must not end it.
                 if not failure.kind.is_transient:
                     raise
                 print(failure.message, file=sys.stderr)
-            else:
-                _write(as_row(Build(*run)) for run in follower.new(runs, clock.now()))
+                continue
+            builds = follower.new(runs, clock.now())
+            _print_rows(as_row(Build(*build)) for build in builds)
     finally:
         await pools.close()
 
 
-def _write(rows: Iterable[Iterable[str]]) -> None:
+@contextmanager
+def _parsing(input_name: str) -> Iterator[None]:
+    """Turn a ValueError into a Failure that says which input is wrong."""
+    try:
+        yield
+    except ValueError as error:
+        raise Failure(ErrorKind.INVALID, f"{input_name}: {error}") from None
+
+
+async def _wait_for_next_reading(clock: Clock, stop: asyncio.Event) -> None:
+    """Wait for one interval, or until `stop` is set."""
+    with suppress(TimeoutError):
+        async with clock.timeout(_FOLLOW_INTERVAL_SECONDS):
+            await stop.wait()
+
+
+def _print_rows(rows: Iterable[Iterable[str]]) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
     sys.stdout.flush()

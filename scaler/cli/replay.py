@@ -1,40 +1,46 @@
-"""Run recorded builds through this scaler and the built-in trigger, and compare waits and idle time."""
+"""Run recorded builds through this scaler and the built-in trigger, and compare waits and idle time.
+
+The command takes the CSV file that `history` wrote, and the manifests of the pool's ScaledJobs. It
+prints one row for the built-in trigger, one for this scaler, and one for each `--try`. It needs neither
+Azure nor a cluster. The simulation itself is in `scaler/replay/`.
+"""
 
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 
-from scaler.cli.kinds import read_kinds
-from scaler.config.fields import nearest
-from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, proper_key
+from scaler.cli.replay_manifests import read_scaled_jobs
+from scaler.cli.replay_tries import parse_try
 from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
 from scaler.replay import report
-from scaler.replay.builds import MAX_BYTES, Build, read_builds
-from scaler.replay.rows import recorded, run_all
-from scaler.replay.setups import OWN_KEYS, Assumed, Kind, Setup, spread
+from scaler.replay.builds import MAX_BYTES, Build, days_spanned, read_builds
+from scaler.replay.engine import needs_of
+from scaler.replay.rows import Result, Row, recorded_result, run_all
+from scaler.replay.setups import Assumed, Kind, Setup, default_tries
 from scaler.text import printable, quoted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("builds", metavar="BUILDS.csv", help="as `history` writes it")
+    parser.add_argument("builds", metavar="BUILDS.csv", help="the file that `history` wrote")
     parser.add_argument(
         "manifests",
         nargs="+",
         metavar="MANIFEST",
-        help="the pool's ScaledJobs, with built-in triggers or ours",
+        help="the pool's ScaledJobs, with built-in triggers or this scaler's",
     )
     parser.add_argument(
         "--start-seconds",
-        type=_number(3600),
+        type=_number_up_to(3600),
         default=60,
         metavar="N",
-        help="from a Job's creation to its agent being online (%(default)s)",
+        help="the time from a Job's creation until its agent is online (default: %(default)s)",
     )
     parser.add_argument(
         "--try",
@@ -42,135 +48,155 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE[,KEY=VALUE]",
-        help="one more row, with these trigger keys; repeatable. Without it, a useful spread",
+        help="add a row with these trigger keys; can be repeated "
+        "(default: a few values of warmJobs and targetWaitSeconds)",
     )
     parser.add_argument(
         "--learn-days",
-        type=_number(400),
+        type=_number_up_to(400),
         default=0,
         metavar="N",
-        help="leave the first days out of the figures",
+        help="leave the first N days out of the figures, so that the forecast has time to learn",
     )
     parser.add_argument(
-        "--reuse-agents", action="store_true", help="agents run many builds, not one each"
+        "--reuse-agents", action="store_true", help="assume that an agent runs many builds, not one"
     )
     parser.add_argument("--json", action="store_true", help="print the rows as JSON")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with charts")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # A replay can take minutes, so this is checked first.
     if arguments.html and not find_spec("matplotlib"):
-        raise Failure(ErrorKind.UNFIT, '--html needs matplotlib, which comes with the extra "html"')
-    assumed = Assumed(arguments.start_seconds, arguments.learn_days, arguments.reuse_agents)
-    (kinds, remarks), all_builds = read_kinds(arguments.manifests), _read(arguments.builds)
-    builds = report.runnable(all_builds, kinds)
-    if not builds:
-        raise Failure(ErrorKind.INVALID, "no build matches a trigger of these manifests")
-    days = (builds[-1].queued - builds[0].queued) / 86_400
-    if days < assumed.learn_days:
-        raise Failure(ErrorKind.INVALID, f"--learn-days: the builds span only {days:.1f} days")
-    setups = [Setup("built-in", kinds, "built-in"), Setup("ours", kinds)]
-    setups += [_trying(text, kinds) for text in arguments.tries or spread(kinds, assumed)]
-    results = [
-        *filter(None, [recorded(builds, assumed)]),
-        *run_all(builds, setups, assumed, _Progress()),
-    ]
-    said = [*report.assumptions(builds, len(all_builds), kinds, assumed), *remarks]
-    rows = [result.row for result in results]
-    if arguments.json:
-        print(msgspec.json.encode({"rows": rows, "assumed": said}).decode())
-    else:
-        print(
-            *report.lines(rows),
-            "",
-            "Assumed:",
-            *(f"  {printable(line)}" for line in said),
-            sep="\n",
+        raise Failure(
+            ErrorKind.UNFIT, '--html needs matplotlib; install it with: pip install ".[html]"'
         )
-    if arguments.html:
-        from scaler.replay.page import page
 
-        try:
-            arguments.html.write_text(page(results, builds, assumed, said), "utf-8")
-        except OSError as error:
-            raise Failure(
-                ErrorKind.UNFIT, f"--html: the file cannot be written: {error.strerror}"
-            ) from None
+    assumed = Assumed(arguments.start_seconds, arguments.learn_days, arguments.reuse_agents)
+    kinds, manifest_notes = read_scaled_jobs(arguments.manifests)
+    all_builds = _read_builds_file(arguments.builds)
+    builds = _matching_builds(all_builds, kinds)
+    _require_builds_to_count(builds, assumed)
+
+    results = _replay_all_setups(builds, kinds, arguments.tries, assumed)
+    rows = [result.row for result in results]
+    unmatched_count = len(all_builds) - len(builds)
+    assumptions = [*report.assumptions(builds, unmatched_count, kinds, assumed), *manifest_notes]
+
+    if arguments.json:
+        print(msgspec.json.encode({"rows": rows, "assumed": assumptions}).decode())
+    else:
+        _print_table(rows, assumptions)
+    if arguments.html:
+        # This imports matplotlib, which is optional.
+        from scaler.replay.page import render_page
+
+        _write_page(arguments.html, render_page(results, builds, assumed, assumptions))
     return 0
 
 
-def _read(name: str) -> list[Build]:
+def _read_builds_file(path: str) -> list[Build]:
     try:
-        with Path(name).open("rb") as file:
+        with Path(path).open("rb") as file:
+            # One byte beyond the limit is enough to tell that the file is too large.
             return read_builds(file.read(MAX_BYTES + 1))
     except OSError as error:
         raise Failure(
-            ErrorKind.INVALID, f"{printable(name)}: cannot be read: {error.strerror}"
+            ErrorKind.INVALID, f"{printable(path)}: cannot be read: {error.strerror}"
         ) from None
     except ValueError as error:
-        raise Failure(ErrorKind.INVALID, f"{printable(name)}: {error}") from None
+        raise Failure(ErrorKind.INVALID, f"{printable(path)}: {error}") from None
 
 
-def _trying(text: str, kinds: Sequence[Kind]) -> Setup:
+def _matching_builds(builds: Sequence[Build], kinds: Sequence[Kind]) -> list[Build]:
+    """Return the builds that some trigger matches. The others ran on agents outside the manifests."""
+    matchers = [
+        parse_trigger(metadata, resolved=False).source.settings.matcher
+        for kind in kinds
+        for metadata in kind.triggers
+    ]
+
+    @cache
+    def is_matched(demands: tuple[str, ...]) -> bool:
+        return any(matcher.fit(needs_of(demands)) for matcher in matchers)
+
+    return [build for build in builds if is_matched(build.demands)]
+
+
+def _require_builds_to_count(builds: Sequence[Build], assumed: Assumed) -> None:
+    """Raise Failure if no build would be left for the figures."""
+    if not builds:
+        raise Failure(
+            ErrorKind.INVALID,
+            "no build matches a trigger of these manifests; "
+            "compare the file's column demands with the triggers",
+        )
+    days = days_spanned(builds)
+    if days < assumed.learn_days:
+        raise Failure(
+            ErrorKind.INVALID,
+            f"--learn-days: the builds span only {days:.1f} days; choose a lower number",
+        )
+
+
+def _replay_all_setups(
+    builds: Sequence[Build], kinds: tuple[Kind, ...], tries: Sequence[str], assumed: Assumed
+) -> list[Result]:
+    """Return the rows in order: `recorded` if the file has waits, `built-in`, `ours` and the tries."""
+    setups = [Setup("built-in", kinds, trigger="built-in"), Setup("ours", kinds)]
+    setups += [parse_try(text, kinds) for text in tries or default_tries(kinds, assumed)]
+    results = run_all(builds, setups, assumed, _ProgressPrinter().show)
+
+    recorded = recorded_result(builds, assumed)
+    if recorded is not None:
+        results.insert(0, recorded)
+    return results
+
+
+def _print_table(rows: Sequence[Row], assumptions: Sequence[str]) -> None:
+    for line in report.lines(rows):
+        print(line)
+    print("\nAssumed:")
+    for assumption in assumptions:
+        print(f"  {printable(assumption)}")
+
+
+def _write_page(path: Path, html: str) -> None:
     try:
-        keys = dict(_pairs(text))
-        tried = tuple(kind.trying(keys) for kind in kinds)
-        triggers = [parse_trigger(each, resolved=False) for kind in tried for each in kind.triggers]
-        if left_out := keys.keys() & {"share", "priorityClass", "clusters", "takeoverSeconds"}:
-            raise ValueError(f"{min(left_out)}: budgets and clusters are left out of a replay")
-        if "maxWarmJobs" in keys and not any(
-            each.scaled_job_settings.target_wait_seconds for each in triggers
-        ):
-            raise ValueError("maxWarmJobs: has no effect without targetWaitSeconds")
-    except (Failure, ValueError) as error:
-        raise Failure(ErrorKind.INVALID, f"--try {quoted(text)}: {error}") from None
-    return Setup(text, tried)
+        path.write_text(html, "utf-8")
+    except OSError as error:
+        raise Failure(
+            ErrorKind.UNFIT, f"--html: the file cannot be written: {error.strerror}"
+        ) from None
 
 
-def _pairs(text: str) -> Iterator[tuple[str, str]]:
-    """A comma starts a new pair only before a key and `=`, as values have commas too."""
-    pairs: list[list[str]] = []
-    own_keys = {key.casefold(): key for key in OWN_KEYS}
-    for part in text.split(","):
-        name, sign, value = part.partition("=")
-        if sign and (key := own_keys.get(name.strip().casefold()) or proper_key(name)):
-            pairs.append([key, value])
-            continue
-        is_a_pair = sign and re.fullmatch(r" *\w+ *", name)
-        if (
-            is_a_pair
-            and (meant := nearest(name.strip(), [*OWN_KEYS, *COMMON_KEYS, *PIPELINES_KEYS]))
-            and len(name) > 4
-        ):
-            raise ValueError(f"{quoted(name.strip())} is no key; did you mean {meant}?")
-        if not pairs or (is_a_pair and pairs[-1][0] not in ("demands", "capabilities")):
-            raise ValueError(f"{quoted(part)} is not a trigger's KEY=VALUE")
-        pairs[-1][1] += f",{part}"
-    return ((key, value.strip()) for key, value in pairs)
+class _ProgressPrinter:
+    """Shows progress on stderr. A terminal gets one line that changes, and a log a line for each 10%."""
 
+    def __init__(self) -> None:
+        self._tenths_printed = 0
 
-class _Progress:
-    """One line that is rewritten on a terminal. Elsewhere, a line for each tenth."""
-
-    shown = 0
-
-    def __call__(self, part: float) -> None:
+    def show(self, fraction: float) -> None:
+        line = f"replaying: {fraction:.0%}"
         if sys.stderr.isatty():
-            print(
-                f"replaying: {part:.0%}" if part < 1 else " " * 15,
-                end="\r",
-                file=sys.stderr,
-                flush=True,
-            )
-        elif int(part * 10) > self.shown:
-            self.shown = int(part * 10)
-            print(f"replaying: {part:.0%}", file=sys.stderr, flush=True)
+            if fraction >= 1:
+                # The table takes the place of the line.
+                line = " " * len(line)
+            print(line, end="\r", file=sys.stderr, flush=True)
+            return
+
+        tenths = int(fraction * 10)
+        if tenths > self._tenths_printed:
+            self._tenths_printed = tenths
+            print(line, file=sys.stderr, flush=True)
 
 
-def _number(most: int) -> Callable[[str], float]:
+def _number_up_to(maximum: int) -> Callable[[str], float]:
+    """Return an argparse type for a plain decimal number from 0 to `maximum`."""
+
     def parse(text: str) -> float:
-        if not re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()) or float(text) > most:
-            raise argparse.ArgumentTypeError(f"{quoted(text)} is not a number from 0 to {most}")
+        if not re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()) or float(text) > maximum:
+            raise argparse.ArgumentTypeError(f"{quoted(text)} is not a number from 0 to {maximum}")
         return float(text)
 
     return parse

@@ -1,71 +1,104 @@
-"""What one row of a replay runs on: ScaledJobs of one pool, and the model's assumptions."""
+"""Describes what a replay runs the builds on.
+
+A replay compares several setups, and prints one row for each. A setup is the ScaledJobs of one pool,
+scaled either by this scaler or by KEDA's built-in trigger. Everything here is plain text and numbers,
+because each setup is sent to a process of its own.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from scaler.config.fields import whole
 from scaler.config.keys import proper_key
 
-OWN_KEYS = {
-    "minReplicaCount": ("minimum", 0),
-    "maxReplicaCount": ("maximum", 0),
-    "pollingInterval": ("interval", 1),
+
+class _SpecField(NamedTuple):
+    attribute: str
+    """The attribute of `Kind` that holds the value."""
+    lowest_value: int
+
+
+SPEC_FIELDS = {
+    "minReplicaCount": _SpecField("minimum", lowest_value=0),
+    "maxReplicaCount": _SpecField("maximum", lowest_value=0),
+    "pollingInterval": _SpecField("interval", lowest_value=1),
 }
-"""Of a ScaledJob's spec, each with its field here and its least value."""
+"""The fields of a ScaledJob's spec that a replay uses, and that `--try` can set."""
 
 
 @dataclass(frozen=True)
 class Kind:
-    """One ScaledJob. It is plain text and numbers, so that another process can be given it."""
+    """The settings of one ScaledJob, which runs one kind of agent."""
 
     name: str
     triggers: tuple[Mapping[str, str], ...]
+    """The metadata of each Azure Pipelines trigger."""
     minimum: int = 0
     maximum: int | None = None
     interval: int = 30
+    """`pollingInterval`, in seconds."""
     strategy: str = "default"
-
-    def triggers_with(self, keys: Mapping[str, str]) -> tuple[Mapping[str, str], ...]:
-        return tuple(
-            {**{proper_key(key) or key: value for key, value in own.items()}, **keys}
-            for own in self.triggers
-        )
+    """The name of the `scalingStrategy`. It applies only with the built-in trigger."""
 
     def trying(self, keys: Mapping[str, str]) -> "Kind":
-        """With these keys in each trigger, or in the ScaledJob if they are its own. Raises a ValueError."""
-        own: dict[str, Any] = {
-            field: whole(keys[key], least)
-            for key, (field, least) in OWN_KEYS.items()
-            if key in keys
-        }
-        of_triggers = {key: value for key, value in keys.items() if key not in OWN_KEYS}
-        return replace(self, triggers=self.triggers_with(of_triggers), **own)
+        """Return a copy with these keys set: fields of the spec there, and others in every trigger.
+
+        Raise ValueError if a field of the spec gets a value that it cannot have.
+        """
+        spec_changes: dict[str, Any] = {}
+        for key, field in SPEC_FIELDS.items():
+            if key in keys:
+                spec_changes[field.attribute] = whole(keys[key], field.lowest_value)
+
+        trigger_changes = {key: value for key, value in keys.items() if key not in SPEC_FIELDS}
+        triggers = tuple(
+            _with_proper_keys(metadata) | trigger_changes for metadata in self.triggers
+        )
+        return replace(self, triggers=triggers, **spec_changes)
 
 
 @dataclass(frozen=True)
 class Setup:
+    """What one row of a replay runs on."""
+
     name: str
     kinds: tuple[Kind, ...]
     trigger: Literal["ours", "built-in"] = "ours"
+    """Whether this scaler or KEDA's built-in trigger scales the ScaledJobs."""
 
 
 @dataclass(frozen=True)
 class Assumed:
+    """The assumptions that all rows of a replay share."""
+
     start_seconds: float = 60
+    """The time from the creation of a Job until its agent is online."""
     learn_days: float = 0
+    """The first days are replayed but left out of the figures, so that a forecast has time to learn."""
     reuse_agents: bool = False
+    """Whether an agent stays for further builds, or exits after its first."""
 
 
-def spread(kinds: Sequence[Kind], assumed: Assumed) -> list[str]:
-    """Tries that show what fixed and learnt warm agents would cost."""
-    has_timeout = all(
-        any("idleTimeoutSeconds" in t for t in kind.triggers_with({})) for kind in kinds
-    )
-    timeout = "" if has_timeout else ",idleTimeoutSeconds=300"
-    waits = sorted({max(1, round(assumed.start_seconds / part)) for part in (2, 6)}, reverse=True)
-    tries = [
-        *(f"warmJobs={jobs}" for jobs in (1, 4)),
-        *(f"targetWaitSeconds={wait}" for wait in waits),
-    ]
-    return [text + timeout for text in tries]
+def default_tries(kinds: Sequence[Kind], assumed: Assumed) -> list[str]:
+    """Return values for `--try` that show what fixed and learnt warm Jobs would cost.
+
+    The target waits are a half and a sixth of the start time: 30 s and 10 s for a start of 60 s.
+    """
+    target_waits = {max(1, round(assumed.start_seconds / divisor)) for divisor in (2, 6)}
+    tries = ["warmJobs=1", "warmJobs=4"]
+    tries += [f"targetWaitSeconds={wait}" for wait in sorted(target_waits, reverse=True)]
+
+    if all(_has_idle_timeout(kind) for kind in kinds):
+        return tries
+    # Without a timeout, a warm Job that is not wanted any more would stay until a build takes it.
+    return [f"{text},idleTimeoutSeconds=300" for text in tries]
+
+
+def _has_idle_timeout(kind: Kind) -> bool:
+    return any("idleTimeoutSeconds" in _with_proper_keys(metadata) for metadata in kind.triggers)
+
+
+def _with_proper_keys(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Spell each known key as the docs do, so that one key cannot appear in two spellings."""
+    return {proper_key(key) or key: value for key, value in metadata.items()}

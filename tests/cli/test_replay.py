@@ -90,7 +90,7 @@ def test_a_try_stays_text_on_the_page(replay, tmp_path):
         (["--try=demands=go,helm,warmJob=2"], BUILT_IN, "did you mean warmJobs"),
         (["--try=maxWarmJobs=2"], BUILT_IN, "no effect without targetWaitSeconds"),
         (["--try=pollingInterval=0"], BUILT_IN, "is not a whole number of 1 or more"),
-        ([], f"{BUILT_IN}---{BUILT_IN.replace('go', 'x')}", "is there twice"),
+        ([], f"{BUILT_IN}---{BUILT_IN.replace('go', 'x')}", "appears twice"),
         (["--learn-days=1"], BUILT_IN, "the builds span only 0.0 days"),
         ([], "kind: Pod", "no ScaledJob with an Azure Pipelines trigger"),
         (

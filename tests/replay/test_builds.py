@@ -39,7 +39,7 @@ def test_csv_as_a_spreadsheet_saves_it_reads_the_same(saved):
         ("1767600100", 'seconds: "" is not'),
         ('1767600100,"1,200"', "decimals or a thousands separator"),
         ("1767600100,5,1,go,5", "more cells than the heading"),
-        ("1767600100,5,,#NAME?", "what a spreadsheet made of a formula"),
+        ("1767600100,5,,#NAME?", "is a spreadsheet's error for a formula"),
         ("1767600100,5\n1867600100,5", "spans more than 400 days"),
         ("", "has no builds"),
     ],
