@@ -1,4 +1,9 @@
-"""Azure's readings: apart for each address and credential, so that no two share one."""
+"""This module keeps one `Organization` or `Namespace` for each address and credential.
+
+Triggers share readings only if both their address and their credential are equal. A trigger with a
+wrong credential therefore never gets a reading that another trigger's credential fetched. Clients
+that no trigger has used for a while are closed.
+"""
 
 from scaler.clock import Clock
 from scaler.config.access import BusAccess, PipelinesAccess, organization_of
@@ -11,10 +16,14 @@ from scaler.sources.shared import Freshness
 
 
 class Azure:
+    """The Azure DevOps organizations and Service Bus namespaces that triggers currently read.
+
+    `pods` is None when the scaler has no access to the cluster. No agents are listed in that case.
+    """
+
     def __init__(
         self, clock: Clock, freshness: Freshness, clients: Clients, pods: Pods | None
     ) -> None:
-        """Without `pods`, as without a cluster view, no agents are listed."""
         self._clock = clock
         self._freshness = freshness
         self._clients = clients
@@ -29,26 +38,33 @@ class Azure:
         return self.namespaces.use(access, self._new_namespace)
 
     async def sweep(self) -> None:
-        for source in self._sources():
-            source.sweep()
-        for unused in self.organizations.sweep(_must_stay) + self.namespaces.sweep(_must_stay):
-            await unused.close()
+        """Drop the readings and close the clients that have gone unused."""
+        for service in self._services():
+            service.sweep()
+        unused = self.organizations.sweep(_must_be_kept) + self.namespaces.sweep(_must_be_kept)
+        for service in unused:
+            await service.close()
 
     async def close(self) -> None:
-        for source in self._sources():
-            await source.close()
+        for service in self._services():
+            await service.close()
 
     def _new_organization(self, access: PipelinesAccess) -> Organization:
-        client, name = self._clients.pools(access), organization_of(access.url)
+        client = self._clients.pools(access)
+        name = organization_of(access.url)
         return Organization(name, client, self._clock, self._freshness, self._pods)
 
     def _new_namespace(self, access: BusAccess) -> Namespace:
         return Namespace(access.host, self._clients.bus(access), self._clock, self._freshness)
 
-    def _sources(self) -> list[Organization | Namespace]:
+    def _services(self) -> list[Organization | Namespace]:
         return [*self.organizations, *self.namespaces]
 
 
-def _must_stay(source: Organization | Namespace) -> bool:
-    """A new one would not know of the Retry-After, nor have the late reply."""
-    return source.client.throttled or source.is_awaited
+def _must_be_kept(service: Organization | Namespace) -> bool:
+    """Return whether dropping an unused organization or namespace would lose something.
+
+    Its replacement would not know of a Retry-After that is still in force, and would not have a
+    late reply that a trigger needs at its next poll.
+    """
+    return service.client.throttled or service.keeps_late_reply

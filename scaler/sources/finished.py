@@ -1,18 +1,21 @@
-"""The builds that a pool has run, for `history`."""
+"""This module collects the builds that a pool has run, for the `history` command.
+
+Azure keeps only a pool's most recent builds, so `history --follow` reads the list again and again.
+The lists overlap, and `Follower` makes sure that each build is reported once.
+"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from scaler.sources.job_requests import cut_off
+from scaler.sources.job_requests import malformed_reply, split_rows
 
 
-class Run(Struct, rename="camel", gc=False):
-    """A job request that has had an agent. One that was cancelled while it waited has not."""
+class AssignedBuild(Struct, rename="camel", gc=False):
+    """A build that has been given to an agent. It is running or has finished."""
 
     request_id: int
     queue_time: datetime
@@ -21,49 +24,68 @@ class Run(Struct, rename="camel", gc=False):
     demands: tuple[str, ...] | None = None
 
 
-class Finished(NamedTuple):
-    queued: float
-    seconds: float
-    waited: float
+class HistoryRow(NamedTuple):
+    """A finished build, with the fields that `history` writes."""
+
+    queued_at: float
+    run_seconds: float
+    waited_seconds: float
     demands: tuple[str, ...]
 
 
-class _Reply(Struct):
-    value: list[msgspec.Raw]
+def parse_assigned_builds(body: bytes | bytearray) -> list[AssignedBuild]:
+    """Return the builds in a list of job requests that have had an agent.
 
-
-def parse_runs(body: bytes | bytearray) -> list[Run]:
-    runs = []
-    try:
-        for row in msgspec.json.decode(body, type=_Reply).value:
-            with suppress(msgspec.ValidationError):
-                runs.append(msgspec.json.decode(row, type=Run))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise cut_off() from None
-    return runs
+    A build that is waiting, or was cancelled while it waited, has no `assignTime`. Its row does not
+    decode and is left out.
+    """
+    builds = []
+    for row in split_rows(body):
+        try:
+            builds.append(msgspec.json.decode(row, type=AssignedBuild))
+        except msgspec.ValidationError:
+            continue
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise malformed_reply() from None
+    return builds
 
 
 class Follower:
-    """Gives each build once. Azure may forget one with its agent, so one that vanishes has finished too."""
+    """Picks the newly finished builds out of successive lists of a pool's builds."""
 
     def __init__(self) -> None:
-        self._running: dict[int, Run] = {}
-        self._given: set[int] = set()
+        self._running: dict[int, AssignedBuild] = {}
+        self._reported_ids: set[int] = set()
 
-    def new(self, runs: Sequence[Run], now: float) -> list[Finished]:
-        shown = {run.request_id: run for run in runs}
-        vanished = [run for number, run in self._running.items() if number not in shown]
-        ended = [run for run in shown.values() if run.finish_time] + vanished
-        fresh = [run for run in ended if run.request_id not in self._given]
-        self._given.update(run.request_id for run in fresh)
-        self._running = {number: run for number, run in shown.items() if not run.finish_time}
-        return sorted(_finished(run, now) for run in fresh)
+    def new(self, builds: Sequence[AssignedBuild], now: float) -> list[HistoryRow]:
+        """Return the finished builds that no earlier call has returned, oldest first."""
+        listed = {build.request_id: build for build in builds}
+        finished = [build for build in listed.values() if build.finish_time]
+        # Azure may forget a build when its agent is deleted. A running build that disappears from
+        # the list has therefore finished too.
+        finished += [build for build in self._running.values() if build.request_id not in listed]
+
+        unreported = [build for build in finished if build.request_id not in self._reported_ids]
+        self._reported_ids.update(build.request_id for build in unreported)
+        self._running = {
+            build.request_id: build for build in listed.values() if not build.finish_time
+        }
+        return sorted(_history_row(build, now) for build in unreported)
 
 
-def _finished(run: Run, now: float) -> Finished:
-    queued, assigned = run.queue_time.timestamp(), run.assign_time.timestamp()
-    ended = run.finish_time.timestamp() if run.finish_time else now
+def _history_row(build: AssignedBuild, now: float) -> HistoryRow:
+    queued_at = build.queue_time.timestamp()
+    assigned_at = build.assign_time.timestamp()
+    finished_at = build.finish_time.timestamp() if build.finish_time else now
+    # Azure itself adds a demand for an agent version to every build.
     demands = tuple(
-        each for each in run.demands or () if not each.casefold().startswith("agent.version ")
+        demand
+        for demand in build.demands or ()
+        if not demand.casefold().startswith("agent.version ")
     )
-    return Finished(queued, max(0, ended - assigned), max(0, assigned - queued), demands)
+    return HistoryRow(
+        queued_at=queued_at,
+        run_seconds=max(0, finished_at - assigned_at),
+        waited_seconds=max(0, assigned_at - queued_at),
+        demands=demands,
+    )

@@ -1,7 +1,7 @@
-"""Entra tokens for a workload identity.
+"""This module gets access tokens from Entra ID for a workload identity.
 
-Only the workload identity credential is used: the default chain would call the cloud's metadata
-address, and could act as the node.
+Only the SDK's workload identity credential is used. The SDK's default chain of credentials would
+also call the cloud's metadata address, and could then act with the identity of the node.
 """
 
 import re
@@ -14,13 +14,15 @@ from scaler.clock import Clock
 from scaler.config.access import Identity
 from scaler.failure import ErrorKind, Failure
 
-_RENEW_SECONDS = 300
+_RENEW_BEFORE_EXPIRY_SECONDS = 300
 
 
-class Tokens:
+class EntraTokens:
+    """Keeps a token for one identity and scope, and renews it shortly before it expires."""
+
     def __init__(self, identity: Identity, scope: str, clock: Clock) -> None:
         self._clock = clock
-        self._token = AccessToken("", 0)
+        self._token = AccessToken("", expires_on=0)
         self._scope = scope
         try:
             self._credential = WorkloadIdentityCredential(
@@ -37,29 +39,36 @@ class Tokens:
             ) from None
 
     async def header(self) -> str:
-        if self._token.expires_on - self._clock.now() < _RENEW_SECONDS:
-            self._token = await self._fetch()
+        """Return the value of an Authorization header."""
+        if self._token.expires_on - self._clock.now() < _RENEW_BEFORE_EXPIRY_SECONDS:
+            self._token = await self._fetch_token()
         return f"Bearer {self._token.token}"
 
-    async def _fetch(self) -> AccessToken:
+    async def close(self) -> None:
+        await self._credential.close()
+
+    async def _fetch_token(self) -> AccessToken:
         try:
             return await self._credential.get_token(self._scope)
         except ClientAuthenticationError as error:
-            status = error.status_code or 400
-            if status == 429 or status >= 500:
-                raise Failure(
-                    ErrorKind.UNAVAILABLE, f"Entra ID is failing (HTTP {status})"
-                ) from None
-            code = re.search(r"AADSTS\d+", str(error))
-            raise Failure(
-                ErrorKind.UNAUTHENTICATED,
-                f"Entra ID refused the workload identity{f' ({code[0]})' if code else ''}; its "
-                "federated credential must name the scaler's service account",
-            ) from None
+            raise _failure_from(error) from None
         except (AzureError, OSError) as error:
             raise Failure(
                 ErrorKind.UNAVAILABLE, f"no token from Entra ID ({type(error).__name__})"
             ) from None
 
-    async def close(self) -> None:
-        await self._credential.close()
+
+def _failure_from(error: ClientAuthenticationError) -> Failure:
+    """Tell an outage from a refusal, because the SDK raises the same error for both."""
+    status = error.status_code or 400
+    if status == 429 or status >= 500:
+        return Failure(ErrorKind.UNAVAILABLE, f"Entra ID is failing (HTTP {status})")
+
+    # The SDK's message repeats Entra ID's reply, so only the error code is passed on.
+    error_code = re.search(r"AADSTS\d+", str(error))
+    detail = f" ({error_code[0]})" if error_code else ""
+    return Failure(
+        ErrorKind.UNAUTHENTICATED,
+        f"Entra ID refused the workload identity{detail}; its federated credential must name the "
+        "scaler's service account",
+    )

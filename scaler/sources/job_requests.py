@@ -1,6 +1,12 @@
-"""The replies of Azure Pipelines: what each status means, and the list of job requests."""
+"""This module interprets the replies of Azure Pipelines.
+
+It turns an HTTP status into an error that a user can act on, and parses a pool's list of job
+requests, which is what Azure's API calls builds. That list is not a documented API, so the rows are
+decoded one by one, and a row that cannot be read does not spoil the others.
+"""
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -13,90 +19,119 @@ from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, WaitingItems, classify
 
-_NEEDED = "the token needs the scope Agent Pools: Read, or Read & manage to change agents"
-_LONGEST_NAME = 100
+_SCOPE_HINT = "the token needs the scope Agent Pools: Read, or Read & manage to change agents"
+_MAX_NAME_LENGTH = 100
+
+# Most builds of a pool have the same few lists of demands, poll after poll.
+_parse_demands_cached = lru_cache(maxsize=4096)(parse_demands)
+_parse_agent_version_cached = lru_cache(maxsize=4096)(parse_agent_version)
 
 
 class Builds(NamedTuple):
+    """The unfinished builds of a pool."""
+
     waiting: tuple[WaitingItems, ...]
     running: tuple[RunningBuild, ...]
     skipped: int = 0
-    """Rows that could not be read."""
+    """The number of rows that could not be read."""
 
 
-class _Agent(Struct, frozen=True, gc=False):
+class _AgentReference(Struct, frozen=True, gc=False):
     id: int = 0
     name: str = ""
 
 
-class _Reserved(_Agent, frozen=True):
+class _ReservedAgent(_AgentReference, frozen=True):
     status: str | int | None = None
 
 
-class _Named(Struct, gc=False):
+class _Reference(Struct, gc=False):
     id: int | None = None
     name: str | None = None
 
 
-class _Data(Struct, rename="pascal", gc=False):
+class _RequestData(Struct, rename="pascal", gc=False):
     parallelism_tag: str | None = None
 
 
-class _Request(Struct, rename="camel", gc=False):
+class _JobRequest(Struct, rename="camel", gc=False):
     request_id: int
     queue_time: datetime
     assign_time: datetime | None = None
     finish_time: datetime | None = None
     demands: tuple[str, ...] | None = None
-    matched_agents: tuple[_Agent, ...] | None = None
+    matched_agents: tuple[_AgentReference, ...] | None = None
+    """The registered agents that Azure says can run the build."""
     matches_all_agents_in_pool: bool = False
-    reserved_agent: _Reserved | None = None
-    definition: _Named | None = None
-    owner: _Named | None = None
-    data: _Data | None = None
+    reserved_agent: _ReservedAgent | None = None
+    """The agent that the build was given to."""
+    definition: _Reference | None = None
+    """The pipeline."""
+    owner: _Reference | None = None
+    """The run of the pipeline."""
+    data: _RequestData | None = None
     result: str | None = None
+    """Set once the build has finished."""
 
 
 class _Reply(Struct):
     value: list[msgspec.Raw]
 
 
-_decode = msgspec.json.Decoder(_Reply).decode
-_decode_row = msgspec.json.Decoder(_Request).decode
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+_decode_row = msgspec.json.Decoder(_JobRequest).decode
 
 
 def check_status(status: int, content_type: str) -> None:
+    """Raise Failure if a reply from Azure Pipelines is an error.
+
+    Azure does not always answer a bad token with HTTP 401. It may send its sign-in page, or a
+    redirect to that page.
+    """
     if status == 203 or (status == 200 and "html" in content_type):
-        why = f"answered with a sign-in page, so the token is wrong or has expired; {_NEEDED}"
-        cause = ErrorKind.UNAUTHENTICATED
-    elif 300 <= status < 400:
-        why = f"answered with a redirect (HTTP {status}), so the token or the URL is wrong"
-        cause = ErrorKind.UNAUTHENTICATED
-    elif status in (401, 403):
-        why = f"refused the credential (HTTP {status}), which may have expired; {_NEEDED}"
-        cause = ErrorKind.UNAUTHENTICATED if status == 401 else ErrorKind.FORBIDDEN
-    elif status == 404:
-        why, cause = (
-            "has no such organization (HTTP 404); check organizationURL",
-            ErrorKind.NOT_FOUND,
+        kind = ErrorKind.UNAUTHENTICATED
+        problem = (
+            f"answered with a sign-in page, so the token is wrong or has expired; {_SCOPE_HINT}"
         )
+    elif 300 <= status < 400:
+        kind = ErrorKind.UNAUTHENTICATED
+        problem = f"answered with a redirect (HTTP {status}), so the token or the URL is wrong"
+    elif status in (401, 403):
+        kind = ErrorKind.UNAUTHENTICATED if status == 401 else ErrorKind.FORBIDDEN
+        problem = f"refused the credential (HTTP {status}), which may have expired; {_SCOPE_HINT}"
+    elif status == 404:
+        kind = ErrorKind.NOT_FOUND
+        problem = "has no such organization (HTTP 404); check organizationURL"
     elif status >= 400:
-        why, cause = f"rejected the request (HTTP {status})", ErrorKind.UNFIT
+        kind = ErrorKind.UNFIT
+        problem = f"rejected the request (HTTP {status})"
     else:
         return
-    raise Failure(cause, f"Azure Pipelines {why}")
+    raise Failure(kind, f"Azure Pipelines {problem}")
 
 
-def cut_off() -> Failure:
+def malformed_reply() -> Failure:
     return Failure(
         ErrorKind.UNAVAILABLE, "Azure Pipelines sent JSON that is cut off or not as expected"
     )
 
 
+def split_rows(body: bytes | bytearray) -> list[msgspec.Raw]:
+    """Return the rows of a list without decoding them. Raise Failure if the body is not a list."""
+    try:
+        return _decode_reply(body).value
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise malformed_reply() from None
+
+
 def parse_job_requests(body: bytes | bytearray) -> Builds:
-    rows = _rows(body)
-    known: dict[Needs, Needs] = {}
-    waiting, running, skipped = [], [], 0
+    """Return the waiting and the running builds in a list of job requests."""
+    rows = split_rows(body)
+    waiting: list[tuple[Needs, WaitingBuild]] = []
+    running: list[RunningBuild] = []
+    skipped = 0
+    distinct_needs: dict[Needs, Needs] = {}
+
     for row in rows:
         try:
             request = _decode_row(row)
@@ -107,67 +142,109 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
             continue
         if request.result is not None:
             continue
-        able = frozenset(
-            [sys.intern(agent.name.casefold()) for agent in request.matched_agents or ()]
-        )
-        lines = request.demands or ()
-        needs = Needs(_demands(lines), able, request.matches_all_agents_in_pool, _version(lines))
-        needs, number = known.setdefault(needs, needs), request.request_id
-        parts = (each.name for each in (request.definition, request.owner) if each and each.name)
-        name = " #".join(part[:_LONGEST_NAME] for part in parts)
-        public = request.data is not None and request.data.parallelism_tag == "Public"
-        run_id = (request.owner.id if request.owner else None) or 0
-        if agent := request.reserved_agent:
-            running.append(
-                RunningBuild(
-                    id=number,
-                    needs=needs,
-                    agent=agent.name.casefold(),
-                    queued_at=queued_at,
-                    assigned_at=assigned_at,
-                    agent_id=agent.id,
-                    agent_offline=agent.status == "offline",
-                    name=name,
-                    public=public,
-                    run_id=run_id,
-                )
-            )
+
+        # Builds with equal needs share one object, which saves memory in a long list.
+        needs = _needs_of(request)
+        needs = distinct_needs.setdefault(needs, needs)
+
+        agent = request.reserved_agent
+        if agent is None:
+            waiting.append((needs, _waiting_build(request, queued_at)))
         else:
-            waiting.append((needs, WaitingBuild(queued_at, number, name, public, run_id)))
-    # That would be a new format, and must not pass for a pool without builds.
-    if skipped == len(rows) > 1:
-        raise cut_off()
+            running.append(_running_build(request, agent, needs, queued_at, assigned_at))
+
+    # If there are several rows and none can be read, Azure has probably changed the format. That
+    # must be an error, and must not look like a pool without builds.
+    if len(rows) > 1 and skipped == len(rows):
+        raise malformed_reply()
     return Builds(classify(waiting), tuple(running), skipped)
 
 
 def parse_finished_builds(body: bytes | bytearray) -> tuple[FinishedBuild, ...]:
-    """Rows of unfinished builds, and rows that cannot be read, are left out."""
+    """Return the finished builds in a list of job requests. Unreadable rows are left out."""
     builds = []
-    for row in _rows(body):
+    for row in split_rows(body):
         with suppress(msgspec.DecodeError, ValueError):
             request = _decode_row(row)
-            if request.finish_time is None:
-                continue
-            lines = request.demands or ()
-            build = FinishedBuild(
-                id=request.request_id,
-                needs=Needs(_demands(lines), agent_version=_version(lines)),
-                queued_at=request.queue_time.timestamp(),
-                finished_at=request.finish_time.timestamp(),
-                assigned_at=request.assign_time.timestamp() if request.assign_time else None,
-                agent=request.reserved_agent.name.casefold() if request.reserved_agent else "",
-            )
-            builds.append(build)
-    # Azure promises no order, and a reading that only looks different would cause a new plan.
+            if request.finish_time is not None:
+                builds.append(_finished_build(request, request.finish_time))
+    # Azure guarantees no order, and a reading that differs only in order would cause a new plan.
     return tuple(sorted(builds, key=lambda build: build.id))
 
 
-def _rows(body: bytes | bytearray) -> list[msgspec.Raw]:
-    try:
-        return _decode(body).value
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise cut_off() from None
+def _needs_of(request: _JobRequest) -> Needs:
+    demands = request.demands or ()
+    return Needs(
+        _parse_demands_cached(demands),
+        _agent_names(request.matched_agents or ()),
+        request.matches_all_agents_in_pool,
+        _parse_agent_version_cached(demands),
+    )
 
 
-_demands = lru_cache(maxsize=4096)(parse_demands)
-_version = lru_cache(maxsize=4096)(parse_agent_version)
+def _agent_names(agents: Iterable[_AgentReference]) -> frozenset[str]:
+    # Every build may list every agent of the pool, so each name is stored only once.
+    return frozenset([sys.intern(agent.name.casefold()) for agent in agents])
+
+
+def _waiting_build(request: _JobRequest, queued_at: float) -> WaitingBuild:
+    return WaitingBuild(
+        queued_at=queued_at,
+        id=request.request_id,
+        name=_display_name(request),
+        public=_is_of_public_project(request),
+        run_id=_run_id(request),
+    )
+
+
+def _running_build(
+    request: _JobRequest, agent: _ReservedAgent, needs: Needs, queued_at: float, assigned_at: float
+) -> RunningBuild:
+    return RunningBuild(
+        id=request.request_id,
+        needs=needs,
+        agent=agent.name.casefold(),
+        queued_at=queued_at,
+        assigned_at=assigned_at,
+        agent_id=agent.id,
+        agent_offline=agent.status == "offline",
+        name=_display_name(request),
+        public=_is_of_public_project(request),
+        run_id=_run_id(request),
+    )
+
+
+def _finished_build(request: _JobRequest, finish_time: datetime) -> FinishedBuild:
+    demands = request.demands or ()
+    needs = Needs(
+        _parse_demands_cached(demands), agent_version=_parse_agent_version_cached(demands)
+    )
+    return FinishedBuild(
+        id=request.request_id,
+        needs=needs,
+        queued_at=request.queue_time.timestamp(),
+        finished_at=finish_time.timestamp(),
+        assigned_at=request.assign_time.timestamp() if request.assign_time else None,
+        agent=request.reserved_agent.name.casefold() if request.reserved_agent else "",
+    )
+
+
+def _display_name(request: _JobRequest) -> str:
+    """Return the names of the pipeline and the run, such as "nightly #20260105.3"."""
+    names = [
+        reference.name[:_MAX_NAME_LENGTH]
+        for reference in (request.definition, request.owner)
+        if reference and reference.name
+    ]
+    return " #".join(names)
+
+
+def _is_of_public_project(request: _JobRequest) -> bool:
+    return request.data is not None and request.data.parallelism_tag == "Public"
+
+
+def _run_id(request: _JobRequest) -> int:
+    """Return the id of the pipeline's run, or 0 if Azure gives none."""
+    if request.owner is None or request.owner.id is None:
+        return 0
+    return request.owner.id

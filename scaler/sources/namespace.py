@@ -1,4 +1,9 @@
-"""The readings of the entities of one Service Bus namespace, with one credential."""
+"""This module builds the readings of the queues in one Service Bus namespace, for one credential.
+
+A trigger names one queue or subscription, or selects several with a regular expression. Its items
+are normally the active messages. With `sessionCount` they are the sessions, because only one worker
+at a time can work on a session.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
@@ -12,14 +17,15 @@ from scaler.plan.reading import QueueId, Reading, queued
 from scaler.recent import Recent
 from scaler.sources.atom import Entity
 from scaler.sources.clients import BusClient
-from scaler.sources.service_bus import NAME
-from scaler.sources.sessions import SILENCE
+from scaler.sources.service_bus import SERVICE_NAME
+from scaler.sources.sessions import AMQP_TIMEOUT_MESSAGE
 from scaler.sources.shared import Caller, Freshness, Shared
 from scaler.text import quoted
 
 SESSIONS_SECONDS = 6
-"""From the start of a reading. After this the messages serve, so that the call is still answered."""
-_NOTES = 5
+"""How long after its start a reading stops waiting for the list of sessions. The reading then
+counts messages, so that KEDA still gets an answer in time."""
+_MAX_NOTES = 5
 
 
 class Namespace:
@@ -27,75 +33,125 @@ class Namespace:
         self._host = host
         self._clock = clock
         self.client = client
-        self.readings = Shared(clock, freshness, NAME, client.entities)
-        self._listings = Shared(clock, freshness, NAME, client.sessions)
-        self._listers: Recent[Entities, Caller] = Recent(clock)
+        self.readings = Shared(clock, freshness, SERVICE_NAME, client.entities)
+        self._session_counts = Shared(clock, freshness, SERVICE_NAME, client.sessions)
+        self._session_callers: Recent[Entities, Caller] = Recent(clock)
 
     async def read(self, source: BusSource, trigger: Hashable, caller: Caller | None) -> Reading:
-        deadline = self._clock.now() + SESSIONS_SECONDS
-        reading = await self.readings.get(source.entities, caller)
-        chosen = [each for each in reading.value if not source.selects or source.selects(each.name)]
-        counts = [0 if entity.closed else entity.active for entity in chosen] or [0]
-        totals = {"sum": sum(counts), "max": max(counts), "avg": sum(counts) // len(counts)}
-        count = totals[source.operation]
-        backlog = Reading(
-            QueueId(self._host, source.items, None if source.settings.shares_queue else trigger),
-            reading.at,
-            queued(count),
-            notes=tuple(islice(_notes(chosen, source), _NOTES)),
-            stale_because=reading.stale_because,
+        """Return the reading for one trigger, or raise Failure."""
+        sessions_deadline = self._clock.now() + SESSIONS_SECONDS
+        fetched = await self.readings.get(source.entities, caller)
+        entities = _selected_entities(fetched.value, source)
+        message_count = _count_messages(entities, source.operation)
+
+        # Triggers that share a queue get the same id, so that they divide its items among them.
+        only_for_trigger = None if source.settings.shares_queue else trigger
+        reading = Reading(
+            QueueId(self._host, source.items, only_for_trigger),
+            fetched.at,
+            queued(message_count),
+            notes=tuple(islice(_notes(entities, source), _MAX_NOTES)),
+            stale_because=fetched.stale_because,
         )
         if not source.by_session:
-            return backlog
-        if not all(entity.requires_session for entity in chosen):
+            return reading
+
+        if not all(entity.requires_session for entity in entities):
             raise Failure(
                 ErrorKind.INVALID,
                 f"sessionCount: {source.entities} does not require sessions; use messageCount",
             )
-        return await self._by_session(replace(backlog, messages=count), source.entities, deadline)
+        reading = replace(reading, messages=message_count)
+        return await self._with_sessions_as_items(reading, source.entities, sessions_deadline)
 
     @property
-    def is_awaited(self) -> bool:
-        return self.readings.is_awaited
+    def keeps_late_reply(self) -> bool:
+        """Whether a trigger may still come back for a reply that it did not get in time."""
+        return self.readings.keeps_late_reply
 
     def sweep(self) -> None:
-        for table in (self.readings, self._listings, self._listers):
-            table.sweep()
+        self.readings.sweep()
+        self._session_counts.sweep()
+        self._session_callers.sweep()
 
     async def close(self) -> None:
         await self.readings.close()
-        await self._listings.close()
+        await self._session_counts.close()
         await self.client.close()
 
-    async def _by_session(self, backlog: Reading, asked: Entities, deadline: float) -> Reading:
-        """Where the sessions are unknown, each message is taken for one. That starves nobody."""
-        if backlog.messages <= 1:
-            return backlog
-        caller = self._listers.use(asked, lambda _: Caller())
+    async def _with_sessions_as_items(
+        self, reading: Reading, requested: Entities, deadline: float
+    ) -> Reading:
+        """Return the reading with one item for each session, in place of one for each message."""
+        # No message means no session to work on, and one message means one. A list adds nothing.
+        if reading.messages <= 1:
+            return reading
+
+        caller = self._session_callers.use(requested, lambda _: Caller())
         try:
             async with self._clock.timeout(deadline - self._clock.now()):
-                listed = await self._listings.get(asked, caller)
-        except (Failure, TimeoutError) as error:
-            is_said = isinstance(error, Failure) and error.kind is not ErrorKind.TIMEOUT
-            why = str(error) if is_said else SILENCE
-            note = f"its sessions cannot be listed, so each message counts as one: {why}"
-            return replace(backlog, notes=(*backlog.notes, note))
+                fetched = await self._session_counts.get(requested, caller)
+        except TimeoutError:
+            return _with_sessions_unknown(reading, AMQP_TIMEOUT_MESSAGE)
+        except Failure as failure:
+            if failure.kind is ErrorKind.TIMEOUT:
+                return _with_sessions_unknown(reading, AMQP_TIMEOUT_MESSAGE)
+            return _with_sessions_unknown(reading, failure.message)
+
+        # The list may be older than the first message, so count at least one session. The list also
+        # has sessions without messages, so count no more sessions than there are messages.
+        session_count = min(reading.messages, max(1, fetched.value))
         return replace(
-            backlog,
-            # The list also has sessions without messages, and may be older than the first message.
-            waiting=queued(min(backlog.messages, max(1, listed.value))),
-            stale_because=backlog.stale_because or listed.stale_because,
+            reading,
+            waiting=queued(session_count),
+            stale_because=reading.stale_because or fetched.stale_because,
         )
 
 
-def _notes(chosen: Sequence[Entity], source: BusSource) -> Iterator[str]:
-    if not chosen:
+def _with_sessions_unknown(reading: Reading, error: str) -> Reading:
+    """Return the reading with a note that each message counts as a session.
+
+    That may start too many workers, but it never leaves a session without one.
+    """
+    note = f"its sessions cannot be listed, so each message counts as one: {error}"
+    return replace(reading, notes=(*reading.notes, note))
+
+
+def _selected_entities(entities: Sequence[Entity], source: BusSource) -> Sequence[Entity]:
+    """Return the entities whose names match the trigger's regular expression, if it has one."""
+    if source.selects is None:
+        return entities
+    return [entity for entity in entities if source.selects(entity.name)]
+
+
+def _count_messages(entities: Sequence[Entity], operation: str) -> int:
+    """Combine the message counts as the trigger's `operation` says.
+
+    Counts of 2 and 5 give 7 for "sum", 5 for "max" and 3 for "avg", which rounds down. An entity
+    that workers cannot receive from counts as 0.
+    """
+    counts = [0 if entity.blocking_status else entity.active_messages for entity in entities]
+    if not counts:
+        return 0
+    if operation == "max":
+        return max(counts)
+    if operation == "avg":
+        return sum(counts) // len(counts)
+    return sum(counts)
+
+
+def _notes(entities: Sequence[Entity], source: BusSource) -> Iterator[str]:
+    """Yield the reasons why the count may not be what the user expects."""
+    if not entities:
         yield "the regular expression matches no name"
-    for entity in chosen:
-        if entity.closed:
-            yield f"{quoted(entity.name)} is {entity.closed}, so no worker can receive its messages"
+    for entity in entities:
+        if entity.blocking_status:
+            yield (
+                f"{quoted(entity.name)} is {entity.blocking_status}, so no worker can receive its "
+                "messages"
+            )
         elif entity.requires_session and not source.by_session:
             yield (
-                f"{quoted(entity.name)} requires sessions, and only one worker can work on each; "
-                "set sessionCount to count those"
+                f"{quoted(entity.name)} requires sessions, and only one worker can work on each "
+                "session; set sessionCount to count sessions instead of messages"
             )

@@ -1,15 +1,22 @@
-"""The readings of the pools of one Azure DevOps organization, with one credential."""
+"""This module builds the readings of the pools in one Azure DevOps organization, for one credential.
+
+A reading starts with the pool's waiting and running builds. If the scaler has access to the
+cluster, the pool's recently finished builds and online agents are added where they are needed.
+"""
+
+import math
 
 from scaler.clock import Clock
 from scaler.plan.reading import Agent, PoolId, Reading
-from scaler.sources.agents import Agents, Pods
+from scaler.sources.agents import AgentLister, Pods
 from scaler.sources.clients import PoolsClient
-from scaler.sources.pools import NAME
+from scaler.sources.pools import SERVICE_NAME
 from scaler.sources.recently_finished import RecentlyFinished
 from scaler.sources.shared import Caller, Fetched, Freshness, Shared
 from scaler.text import counted
 
-POOL_CHECK_SECONDS = 60
+_POOL_CHECK_SECONDS = 60
+"""How often the scaler checks that a pool still exists and has the same id."""
 
 
 class Organization:
@@ -18,51 +25,79 @@ class Organization:
     ) -> None:
         self._name = name
         self._clock = clock
-        self.client = client
-        # A pool's id hardly ever changes, so it is checked again without holding up a caller.
-        rarely = Freshness(POOL_CHECK_SECONDS, freshness.retry, max_stale=float("inf"), patience=0)
-        self._ids = Shared(clock, rarely, NAME, client.find)
-        self.readings = Shared(clock, freshness, NAME, self._fetch)
-        self._agents = Agents(client, clock, pods) if pods else None
         self._pods = pods
-        self._finished = RecentlyFinished(client, clock)
+        self.client = client
+        # A pool's id hardly ever changes, so callers use the known id while it is checked again.
+        id_freshness = Freshness(
+            refresh=_POOL_CHECK_SECONDS, retry=freshness.retry, max_stale=math.inf, patience=0
+        )
+        self._ids_and_names = Shared(clock, id_freshness, SERVICE_NAME, client.find)
+        self.readings = Shared(clock, freshness, SERVICE_NAME, self._fetch_reading)
+        self._agent_lister = AgentLister(client, clock, pods) if pods else None
+        self._recently_finished = RecentlyFinished(client, clock)
 
     async def find(self, pool: str | int) -> PoolId:
-        return PoolId(self._name, (await self._ids.get(pool)).value[0])
+        """Return the id of the pool that has this name or number, or raise Failure."""
+        fetched = await self._ids_and_names.get(pool)
+        pool_id, _ = fetched.value
+        return PoolId(self._name, pool_id)
 
     async def read(self, pool: str | int, caller: Caller | None) -> Fetched[Reading]:
-        return await self.readings.get((await self._ids.get(pool)).value, caller)
+        """Return the reading of the pool that has this name or number, or raise Failure."""
+        id_and_name = await self._ids_and_names.get(pool)
+        return await self.readings.get(id_and_name.value, caller)
 
     async def agents_now(self, pool: PoolId) -> list[Agent]:
-        return await self._agents.now(pool.number) if self._agents else []
+        """Return a fresh list of the pool's active agents, to check before a Job is removed."""
+        if self._agent_lister is None:
+            return []
+        return await self._agent_lister.list_for_removal(pool.number)
 
     @property
-    def is_awaited(self) -> bool:
-        return self._ids.is_awaited or self.readings.is_awaited or self._finished.is_awaited
+    def keeps_late_reply(self) -> bool:
+        """Whether a trigger may still come back for a reply that it did not get in time."""
+        return (
+            self._ids_and_names.keeps_late_reply
+            or self.readings.keeps_late_reply
+            or self._recently_finished.keeps_late_reply
+        )
 
     def sweep(self) -> None:
-        if not self.readings.is_awaited:
-            self._ids.sweep()
+        # A trigger that comes back for a late reading needs the pool's id first.
+        if not self.readings.keeps_late_reply:
+            self._ids_and_names.sweep()
         self.readings.sweep()
-        self._finished.sweep()
-        if self._agents:
-            self._agents.sweep()
+        self._recently_finished.sweep()
+        if self._agent_lister:
+            self._agent_lister.sweep()
 
     async def close(self) -> None:
-        await self._ids.close()
+        await self._ids_and_names.close()
         await self.readings.close()
-        await self._finished.close()
-        if self._agents:
-            await self._agents.close()
+        await self._recently_finished.close()
+        if self._agent_lister:
+            await self._agent_lister.close()
         await self.client.close()
 
-    async def _fetch(self, pool: tuple[int, str]) -> Reading:
-        (number, name), at = pool, self._clock.now()
-        waiting, running, skipped = await self.client.builds(number)
-        notes = (
-            (f"{counted(skipped, 'row')} of the pool's builds cannot be read",) if skipped else ()
+    async def _fetch_reading(self, id_and_name: tuple[int, str]) -> Reading:
+        pool_id, pool_name = id_and_name
+        requested_at = self._clock.now()
+        builds = await self.client.builds(pool_id)
+
+        notes = []
+        if builds.skipped:
+            notes.append(f"{counted(builds.skipped, 'row')} of the pool's builds cannot be read")
+        reading = Reading(
+            PoolId(self._name, pool_id),
+            requested_at,
+            builds.waiting,
+            builds.running,
+            name=pool_name,
+            notes=tuple(notes),
         )
-        backlog = Reading(PoolId(self._name, number), at, waiting, running, name=name, notes=notes)
-        if self._pods and self._pods.needs_finished_builds(backlog):
-            backlog = self._finished.add_to(backlog, number)
-        return await self._agents.add_to(backlog, number) if self._agents else backlog
+
+        if self._pods and self._pods.needs_finished_builds(reading):
+            reading = self._recently_finished.add_to(reading, pool_id)
+        if self._agent_lister:
+            reading = await self._agent_lister.add_to(reading, pool_id)
+        return reading

@@ -1,176 +1,176 @@
-"""Requests to one Azure DevOps organization, with one credential.
+"""This module makes the requests to one Azure DevOps organization, with one credential.
 
-Pools and agents go through azure-devops, which negotiates API versions with on-premises servers.
-It blocks, so each call runs in a thread. It lacks job requests, and is too slow for a long list of
-agents, so httpx reads those.
+Requests for pools and single agents go through the azure-devops SDK, which negotiates the API
+version with on-premises servers. The SDK has no call for job requests and is too slow for a long
+list of agents, so those two are read directly with httpx.
 """
 
 import asyncio
 import base64
-import os
 import ssl
 from collections.abc import Callable, Container
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import httpx
-import requests
-from msrest.authentication import Authentication
-from msrest.exceptions import ClientException, ClientRequestError
 
 from scaler.clock import Clock
-from scaler.config.access import Identity, PipelinesAccess
+from scaler.config.access import Identity, PipelinesAccess, Secret
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import Agent, FinishedBuild
 from scaler.plan.registrations import VERSION, Placeholder
 from scaler.proxy import proxy_for
 from scaler.sources.agent_list import parse_agents
-from scaler.sources.bodies import LARGE_BYTES, Bodies
-from scaler.sources.finished import Run, parse_runs
-from scaler.sources.identity import Tokens
+from scaler.sources.bodies import LARGE_BYTES, BodyReader
+from scaler.sources.devops_sdk import SdkRunner, TaskAgent, TaskAgentClient
+from scaler.sources.finished import AssignedBuild, parse_assigned_builds
+from scaler.sources.identity import EntraTokens
 from scaler.sources.job_requests import (
     Builds,
     check_status,
-    cut_off,
     parse_finished_builds,
     parse_job_requests,
 )
 from scaler.sources.upstream import Traffic, Upstream
 from scaler.text import quoted
 
-# The SDK makes a cache folder when it is imported, which fails on a read-only root. It is shown a
-# folder that exists, and then told to keep its cache in memory.
-os.environ["AZURE_DEVOPS_CACHE_DIR"] = os.sep
-from azure.devops.client import OPTIONS_FILE_CACHE
-from azure.devops.v7_1.task_agent import TaskAgent, TaskAgentClient
-
-OPTIONS_FILE_CACHE.file_name = ""
-
-NAME = "Azure Pipelines"
+SERVICE_NAME = "Azure Pipelines"
 MAX_REPLY_BYTES = 64 * 2**20
 REQUEST_SECONDS = 40
-"""Longer than the 30 s for which Azure delays a throttled caller."""
+"""The time limit of a request. It is longer than the 30 s by which Azure delays a throttled caller."""
 
-_THREADS = 8
-_OLDEST_VERSION = "5.0"
-_SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
+_OLDEST_API_VERSION = "5.0"
+_ENTRA_SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
+"""The application id of Azure DevOps, which is the same in every tenant."""
 _HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "gzip",
     "User-Agent": "keda-azure-scaler",
+    # This asks for HTTP 401 in place of a redirect to the sign-in page.
     "X-TFS-FedAuthRedirect": "Suppress",
 }
 _TIMEOUTS = {"timeout": httpx.Timeout(REQUEST_SECONDS).as_dict()}
-_IN_FULL = {"include_capabilities": True, "include_assigned_request": True}
 _MAX_PARALLELISM = 1
 """Sent with every write to an agent. Without it a server may store 0, and give the agent no builds."""
 
-_parsed = lru_cache(maxsize=1024)(httpx.URL)
+_parse_url_cached = lru_cache(maxsize=1024)(httpx.URL)
 
 T = TypeVar("T")
 
 
 class Pools:
+    """The real `PoolsClient`. A numeric `pool` or `agent` is an id."""
+
     def __init__(
         self,
         access: PipelinesAccess,
         clock: Clock,
         traffic: Traffic,
         tls: ssl.SSLContext,
-        large: asyncio.Semaphore,
+        large_bodies: asyncio.Semaphore,
     ) -> None:
-        self._url, given = access.url, access.credential
-        self._credential = Tokens(given, _SCOPE, clock) if isinstance(given, Identity) else given
-        self._upstream = Upstream(NAME, clock, traffic)
+        self._url = access.url
+        self._credential: EntraTokens | Secret
+        if isinstance(access.credential, Identity):
+            self._credential = EntraTokens(access.credential, _ENTRA_SCOPE, clock)
+        else:
+            self._credential = access.credential
+
+        self._upstream = Upstream(SERVICE_NAME, clock, traffic)
         # A Retry-After on a request that the scaling can do without holds back only such requests.
-        self._optional_upstream = Upstream(NAME, clock, traffic)
-        # httpx's client would add only cookies and redirects, and costs CPU.
+        self._optional_upstream = Upstream(SERVICE_NAME, clock, traffic)
+
+        # httpx's transport is used directly. Its client would add only cookies and redirects, and
+        # costs CPU.
         self._http = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy_for(access.url))
-        self._bodies = Bodies(self._upstream, large)
-        # Its own threads, so that an organization that hangs holds up no other.
-        self._threads = ThreadPoolExecutor(_THREADS, "azure-devops")
-        self._header = _Header()
-        self._sdk = TaskAgentClient(access.url, self._header)
-        config = self._sdk.config
-        config.connection.timeout = REQUEST_SECONDS
-        config.connection.verify = ssl.get_default_verify_paths().cafile or True
-        config.redirect_policy.allow = False
-        config.retry_policy.retries = 0
-        config.retry_policy.policy.status_forcelist = []
-        config.retry_policy.policy.respect_retry_after_header = False
-        config.hooks.append(self._inspect)
+        self._body_reader = BodyReader(self._upstream, large_bodies)
+        self._sdk_runner = SdkRunner(access.url, self._upstream, REQUEST_SECONDS, MAX_REPLY_BYTES)
+        self._sdk: TaskAgentClient = self._sdk_runner.client
 
     @property
     def throttled(self) -> bool:
         return self._upstream.throttled
 
     async def find(self, pool: str | int) -> tuple[int, str]:
-        """The id and name of a pool. Job requests alone would not show that it is missing."""
+        """Return the id and the name of the pool that has this name or id.
+
+        A pool that is given by id is looked up too, because Azure answers a request for the builds
+        of a missing pool with an empty list.
+        """
         if isinstance(pool, int):
-            found = await self._call(lambda: [self._sdk.get_agent_pool(pool)], if_missing=[])
+            description = f"id {pool}"
+            pools = await self._call_sdk(lambda: [self._sdk.get_agent_pool(pool)], if_missing=[])
         else:
-            found = await self._call(lambda: list(self._sdk.get_agent_pools(pool_name=pool)))
-        found = [entry for entry in found if entry and entry.id]
-        label = f"id {pool}" if isinstance(pool, int) else f"the name {quoted(pool)}"
-        if not found:
+            description = f"the name {quoted(pool)}"
+            pools = await self._call_sdk(lambda: list(self._sdk.get_agent_pools(pool_name=pool)))
+
+        matches = [entry for entry in pools if entry and entry.id]
+        if not matches:
             raise Failure(
-                ErrorKind.NOT_FOUND, f"no agent pool has {label}, or the token cannot see it"
+                ErrorKind.NOT_FOUND, f"no agent pool has {description}, or the token cannot see it"
             )
-        if len(found) > 1:
-            raise Failure(ErrorKind.INVALID, f"{len(found)} agent pools have {label}; give poolID")
-        return found[0].id, found[0].name or ""
+        if len(matches) > 1:
+            raise Failure(
+                ErrorKind.INVALID, f"{len(matches)} agent pools have {description}; give poolID"
+            )
+        return matches[0].id, matches[0].name or ""
 
     async def builds(self, pool: int) -> Builds:
-        # Without this parameter the pool's history comes too. `$top` would drop `matchedAgents`.
+        """Return the builds that are waiting or running."""
+        # Without `completedRequestCount=0`, Azure sends the pool's history too. `$top` is no
+        # alternative, because with it Azure leaves out `matchedAgents`.
         return await self._get(f"{pool}/jobrequests?completedRequestCount=0", parse_job_requests)
 
-    async def runs(self, pool: int, finished: int) -> list[Run]:
-        """The builds in progress, and up to so many that have finished."""
-        return await self._get(f"{pool}/jobrequests?completedRequestCount={finished}", parse_runs)
+    async def runs(self, pool: int, finished: int) -> list[AssignedBuild]:
+        """Return the running builds, and up to `finished` builds that have finished."""
+        path = f"{pool}/jobrequests?completedRequestCount={finished}"
+        return await self._get(path, parse_assigned_builds)
 
     async def finished_builds(self, pool: int, count: int) -> tuple[FinishedBuild, ...]:
+        """Return up to `count` finished builds, without getting in the way of the readings."""
         self._upstream.check_not_throttled()
         return await self._get(
             f"{pool}/jobrequests?completedRequestCount={count}",
             parse_finished_builds,
             upstream=self._optional_upstream,
-            # Only a few larger replies are read at a time, and a reading must not wait for this one.
+            # Only a few large replies are read at a time, and a reading must not wait for this one.
             max_bytes=LARGE_BYTES,
         )
 
     async def agents(self, pool: int, *, with_builds: bool) -> tuple[Agent, ...]:
-        more = "&includeAssignedRequest=true" if with_builds else ""
-        return await self._get(f"{pool}/agents?api-version={_OLDEST_VERSION}{more}", parse_agents)
+        """Return all agents, without their `host`. `busy` is filled in only if `with_builds`."""
+        path = f"{pool}/agents?api-version={_OLDEST_API_VERSION}"
+        if with_builds:
+            path += "&includeAssignedRequest=true"
+        return await self._get(path, parse_agents)
 
     async def agent(self, pool: int, agent: int) -> Agent | None:
-        def read() -> list[Agent]:
-            return [_agent(self._sdk.get_agent(pool, agent, **_IN_FULL))]
+        """Return one agent with its `host` and `busy`, or None if the agent is gone."""
 
-        found: list[Agent] = await self._call(read, if_missing=[])
-        return found[0] if found else None
+        def get_agent() -> list[Agent]:
+            sdk_agent = self._sdk.get_agent(
+                pool, agent, include_capabilities=True, include_assigned_request=True
+            )
+            return [_agent_from_sdk(sdk_agent)]
+
+        agents: list[Agent] = await self._call_sdk(get_agent, if_missing=[])
+        return agents[0] if agents else None
 
     async def capabilities(
         self, pool: int, names: Container[str]
     ) -> dict[str, dict[str, str] | None]:
-        """By agent, those with these names, as others can hold secrets. None if online or disabled."""
+        """Return the capabilities of each agent that could be a placeholder, by agent name.
 
-        def own(agent: TaskAgent) -> dict[str, str] | None:
-            has = {**(agent.system_capabilities or {}), **(agent.user_capabilities or {})}
-            folded = {name.casefold(): (value or "").casefold() for name, value in has.items()}
-            return (
-                None
-                if agent.status == "online" or not agent.enabled
-                else {k: v for k, v in folded.items() if k in names}
-            )
+        An agent that is online or disabled maps to None. Only the capabilities in `names` are
+        returned, because the others can hold secrets.
+        """
 
-        return await self._call(
-            lambda: {
-                a.name.casefold(): own(a)
-                for a in self._sdk.get_agents(pool, include_capabilities=True)
-            }
-        )
+        def get_capabilities() -> dict[str, dict[str, str] | None]:
+            agents = self._sdk.get_agents(pool, include_capabilities=True)
+            return {agent.name.casefold(): _offline_capabilities(agent, names) for agent in agents}
+
+        return await self._call_sdk(get_capabilities)
 
     async def add_placeholder(self, pool: int, placeholder: Placeholder) -> None:
         agent = TaskAgent(
@@ -183,28 +183,34 @@ class Pools:
             provisioning_state="Provisioned",
             system_capabilities=dict(placeholder.capabilities),
         )
-        await self._call(lambda: self._sdk.add_agent(agent, pool))
+        await self._call_sdk(lambda: self._sdk.add_agent(agent, pool))
 
     async def set_enabled(self, pool: int, agent: int, *, enabled: bool) -> None:
-        """An agent that is gone needs no enabling, but cannot count as disabled."""
+        """Enable or disable an agent.
+
+        Enabling an agent that is gone succeeds, because there is nothing left to do. Disabling it
+        raises Failure, so that the caller does not rely on the agent being disabled.
+        """
         change = TaskAgent(id=agent, enabled=enabled, max_parallelism=_MAX_PARALLELISM)
-        await self._call(
-            lambda: self._sdk.update_agent(change, pool, agent), if_missing=() if enabled else None
-        )
+        if_missing = () if enabled else None
+        await self._call_sdk(lambda: self._sdk.update_agent(change, pool, agent), if_missing)
 
     async def delete(self, pool: int, agent: int) -> None:
-        await self._call(lambda: self._sdk.delete_agent(pool, agent), if_missing=())
+        """Delete an agent's registration, if it still exists."""
+        await self._call_sdk(lambda: self._sdk.delete_agent(pool, agent), if_missing=())
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        self._sdk_runner.close()
         await self._http.aclose()
-        if isinstance(self._credential, Tokens):
+        if isinstance(self._credential, EntraTokens):
             await self._credential.close()
 
-    async def _authorization(self) -> str:
-        if isinstance(self._credential, Tokens):
+    async def _authorization_header(self) -> str:
+        if isinstance(self._credential, EntraTokens):
             return await self._credential.header()
-        return f"Basic {base64.b64encode(f':{self._credential.value}'.encode()).decode()}"
+        # A personal access token is sent as the password of a user with an empty name.
+        user_and_password = f":{self._credential.value}".encode()
+        return f"Basic {base64.b64encode(user_and_password).decode()}"
 
     async def _get(
         self,
@@ -214,84 +220,30 @@ class Pools:
         upstream: Upstream | None = None,
         max_bytes: int | None = None,
     ) -> T:
+        """Read a path below the organization's pools with httpx, and return the parsed reply."""
         upstream = upstream or self._upstream
         max_bytes = max_bytes or MAX_REPLY_BYTES
-        url = _parsed(f"{self._url}/_apis/distributedtask/pools/{path}")
-        headers = _HEADERS | {"Authorization": await self._authorization()}
+        url = _parse_url_cached(f"{self._url}/_apis/distributedtask/pools/{path}")
+        headers = _HEADERS | {"Authorization": await self._authorization_header()}
         request = httpx.Request("GET", url, headers=headers, extensions=_TIMEOUTS)
-        with upstream.exchange(httpx.HTTPError):
-            async with aclosing(await self._http.handle_async_request(request)) as reply:
-                upstream.replied(reply.status_code, reply.headers.get("Retry-After"))
+
+        with upstream.request(httpx.HTTPError):
+            reply = await self._http.handle_async_request(request)
+            async with aclosing(reply):
+                upstream.check_reply(reply.status_code, reply.headers.get("Retry-After"))
                 check_status(reply.status_code, reply.headers.get("Content-Type", ""))
-                return await self._bodies.parse(path, reply.aiter_bytes(), max_bytes, parse)
+                return await self._body_reader.read(path, reply.aiter_bytes(), max_bytes, parse)
 
-    async def _call(self, call: Callable[[], T], if_missing: T | None = None) -> T:
-        self._header.value = await self._authorization()
-        with self._upstream.exchange(ClientRequestError, requests.RequestException):
-            try:
-                return await asyncio.get_running_loop().run_in_executor(self._threads, call)
-            except _Missing:
-                if if_missing is None:
-                    raise Failure(ErrorKind.NOT_FOUND, "the agent or its pool is gone") from None
-                return if_missing
-            except ClientRequestError:
-                raise
-            except (ClientException, ValueError, TypeError, AttributeError):
-                raise cut_off() from None
-
-    def _inspect(self, response: requests.Response, **_: object) -> None:
-        """Judge a reply before the SDK does, whose errors repeat the body."""
-        status, headers = response.status_code, response.headers
-        try:
-            self._upstream.replied(status, headers.get("Retry-After"))
-            if status == 404 and response.request.method != "OPTIONS":
-                raise _Missing
-            check_status(status, headers.get("Content-Type", ""))
-            self._upstream.check_size(int(headers.get("Content-Length", 0)), MAX_REPLY_BYTES)
-        except Exception:
-            response.close()
-            raise
-        response.raw = _Bounded(response.raw, self._upstream)
+    async def _call_sdk(self, call: Callable[[], T], if_missing: T | None = None) -> T:
+        """Return the result of an SDK call. On HTTP 404, return `if_missing` or raise Failure."""
+        authorization = await self._authorization_header()
+        return await self._sdk_runner.run(call, authorization, if_missing)
 
 
-class _Missing(Exception):
-    pass
-
-
-class _Header(Authentication):
-    value = ""
-
-    def signed_session(self, session: requests.Session | None = None) -> requests.Session:
-        session = session or requests.Session()
-        session.auth = self._sign
-        return session
-
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = self.value
-        return request
-
-
-class _Bounded:
-    """A response's stream, which fails once it has given more than the limit."""
-
-    def __init__(self, raw: Any, upstream: Upstream) -> None:
-        self._raw = raw
-        self._upstream = upstream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._raw, name)
-
-    def stream(self, *args: object, **kwargs: object) -> Any:
-        size = 0
-        for chunk in self._raw.stream(*args, **kwargs):
-            size += len(chunk)
-            self._upstream.check_size(size, MAX_REPLY_BYTES)
-            yield chunk
-
-
-def _agent(agent: TaskAgent) -> Agent:
-    """Its other capabilities can hold secrets, and are dropped."""
-    host = (agent.system_capabilities or {}).get("Agent.ComputerName") or ""
+def _agent_from_sdk(agent: TaskAgent) -> Agent:
+    """Convert the SDK's agent. Only its host is kept of the capabilities, which can hold secrets."""
+    capabilities = agent.system_capabilities or {}
+    host = capabilities.get("Agent.ComputerName") or ""
     return Agent(
         id=agent.id,
         name=agent.name.casefold(),
@@ -301,3 +253,15 @@ def _agent(agent: TaskAgent) -> Agent:
         busy=agent.assigned_request is not None,
         status_since=agent.status_changed_on.timestamp() if agent.status_changed_on else None,
     )
+
+
+def _offline_capabilities(agent: TaskAgent, names: Container[str]) -> dict[str, str] | None:
+    """Return the named capabilities in folded case, or None if the agent is online or disabled."""
+    if agent.status == "online" or not agent.enabled:
+        return None
+    capabilities = {**(agent.system_capabilities or {}), **(agent.user_capabilities or {})}
+    return {
+        name.casefold(): (value or "").casefold()
+        for name, value in capabilities.items()
+        if name.casefold() in names
+    }

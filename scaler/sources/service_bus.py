@@ -1,8 +1,9 @@
-"""Requests to one Service Bus namespace, with one credential.
+"""This module makes the requests to one Service Bus namespace, with one credential.
 
-For message counts the SDK supplies the routes, the API version and the paging. Its own parser drops
-an entity's status, fails on real lists and holds the event loop for 100 ms a page, so one pipeline
-policy reads each reply itself and hands the SDK only what paging needs.
+For message counts, the SDK supplies the routes, the API version and the paging. The SDK's parser is
+not used, because it drops an entity's status, fails on real lists and blocks the event loop for
+100 ms a page. Instead, a policy in the SDK's HTTP pipeline parses each reply, and hands the SDK only
+what it needs to find the next page.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ from typing import Any, cast
 from xml.etree.ElementTree import Element, SubElement
 
 import aiohttp
+from azure.core.async_paging import AsyncItemPaged
 from azure.core.credentials_async import AsyncTokenCredential
 from azure.core.exceptions import AzureError
 from azure.core.pipeline import PipelineRequest, PipelineResponse
@@ -25,49 +27,49 @@ from scaler.config.bus_trigger import Entities
 from scaler.failure import ErrorKind, Failure
 from scaler.proxy import proxy_for
 from scaler.sources import atom
-from scaler.sources.bodies import Bodies
+from scaler.sources.bodies import BodyReader
 from scaler.sources.bus_credential import BusCredential
 from scaler.sources.sessions import count_sessions
 from scaler.sources.upstream import Traffic, Upstream
 
+SERVICE_NAME = "Service Bus"
 MAX_PAGE_BYTES = 8 * 2**20
 MAX_PAGES = 200
 
-NAME = "Service Bus"
-_EMULATOR = (
+_EMULATOR_MESSAGE = (
     "the connection string is for the Service Bus emulator (UseDevelopmentEmulator), whose "
     "management API has no TLS; the scaler reads counts only over https"
 )
 
 
 class Bus:
+    """The real `BusClient`."""
+
     def __init__(
         self,
         access: BusAccess,
         clock: Clock,
         traffic: Traffic,
         tls: ssl.SSLContext,
-        large: asyncio.Semaphore,
+        large_bodies: asyncio.Semaphore,
     ) -> None:
         proxy = proxy_for(f"https://{access.host}")
-        self._upstream = Upstream(NAME, clock, traffic)
+        self._upstream = Upstream(SERVICE_NAME, clock, traffic)
         self._access = access
         self._tls = tls
         self._credential = BusCredential(access.credential, clock)
-        self._session = aiohttp.ClientSession(
+        self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy,
         )
+        body_reader = BodyReader(self._upstream, large_bodies)
         self._sdk = ServiceBusAdministrationClient(
             access.host,
-            cast(
-                "AsyncTokenCredential", self._credential
-            ),  # Required, but unused beside `policies`.
-            policies=[
-                _ReadReplies(self._credential, self._upstream, Bodies(self._upstream, large))
-            ],
-            transport=AioHttpTransport(session=self._session, session_owner=False),
+            # The SDK requires a credential, but does not use it when `policies` is given.
+            cast("AsyncTokenCredential", self._credential),
+            policies=[_SignAndParsePolicy(self._credential, self._upstream, body_reader)],
+            transport=AioHttpTransport(session=self._http, session_owner=False),
         )
 
     @property
@@ -75,80 +77,111 @@ class Bus:
         return self._upstream.throttled
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._http.close()
         await self._credential.close()
 
-    async def sessions(self, asked: Entities) -> int:
-        with self._upstream.exchange():
-            return await count_sessions(self._access.host, asked, self._credential, self._tls)
+    async def sessions(self, requested: Entities) -> int:
+        """Return the number of sessions in one queue or subscription."""
+        with self._upstream.request():
+            return await count_sessions(self._access.host, requested, self._credential, self._tls)
 
-    async def entities(self, asked: Entities) -> tuple[atom.Entity, ...]:
+    async def entities(self, requested: Entities) -> tuple[atom.Entity, ...]:
+        """Return the requested queues or subscriptions, with their message counts."""
         try:
-            return await self._entities(asked)
+            if requested.name:
+                pages = await self._get_entity(requested, requested.name)
+            else:
+                pages = await self._list_entities(requested)
         except Failure as failure:
             if self._access.emulator and failure.kind is ErrorKind.UNAVAILABLE:
-                raise Failure(ErrorKind.UNFIT, _EMULATOR) from None
+                raise Failure(ErrorKind.UNFIT, _EMULATOR_MESSAGE) from None
             raise
 
-    async def _entities(self, asked: Entities) -> tuple[atom.Entity, ...]:
+        # A name shows on two pages when an entity is created between the requests for those pages.
+        entities_by_name = {entity.name: entity for page in pages for entity in page.entities}
+        return tuple(entities_by_name.values())
+
+    async def _get_entity(self, requested: Entities, name: str) -> list[atom.Page]:
         pages: list[atom.Page] = []
-        options: dict[str, Any] = {"asked": asked, "pages": pages}
-        if asked.name:
-            with suppress(_NothingToPage):
-                if asked.topic:
-                    await self._sdk.get_subscription(asked.topic, asked.name, **options)
-                else:
-                    await self._sdk.get_queue(asked.name, **options)
+        options = _policy_options(requested, pages)
+        with suppress(_EntityWasRead):
+            if requested.topic:
+                await self._sdk.get_subscription(requested.topic, name, **options)
+            else:
+                await self._sdk.get_queue(name, **options)
+        return pages
+
+    async def _list_entities(self, requested: Entities) -> list[atom.Page]:
+        pages: list[atom.Page] = []
+        options = _policy_options(requested, pages)
+        listing: AsyncItemPaged[Any]
+        if requested.topic:
+            listing = self._sdk.list_subscriptions(requested.topic, **options)
         else:
-            listing = (
-                self._sdk.list_subscriptions(asked.topic, **options)
-                if asked.topic
-                else self._sdk.list_queues(**options)
-            )
-            async for _ in listing.by_page():
-                if len(pages) >= MAX_PAGES and pages[-1].next_link:
-                    raise Failure(ErrorKind.TOO_LARGE, f"{asked} has more than {MAX_PAGES} pages")
-        # A name shows on two pages when an entity is created between their requests.
-        return tuple({entity.name: entity for page in pages for entity in page.entities}.values())
+            listing = self._sdk.list_queues(**options)
+
+        # The SDK's own pages are empty. Each step makes the policy append a page to `pages`.
+        async for _ in listing.by_page():
+            if len(pages) >= MAX_PAGES and pages[-1].next_link:
+                raise Failure(ErrorKind.TOO_LARGE, f"{requested} has more than {MAX_PAGES} pages")
+        return pages
 
 
-class _NothingToPage(Exception):
-    """Ends the SDK's call for a single entity, once its reply has been read."""
+def _policy_options(requested: Entities, pages: list[atom.Page]) -> dict[str, Any]:
+    """Return the keyword arguments that an SDK call passes through to `_SignAndParsePolicy`."""
+    return {"requested": requested, "pages": pages}
 
 
-class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
-    def __init__(self, credential: BusCredential, upstream: Upstream, bodies: Bodies) -> None:
+class _EntityWasRead(Exception):
+    """Ends the SDK's call for a single entity, so that the SDK does not parse the reply."""
+
+
+class _SignAndParsePolicy(AsyncHTTPPolicy[Any, Any]):
+    """Signs each request of the SDK, and appends the parsed reply to the call's `pages`."""
+
+    def __init__(
+        self, credential: BusCredential, upstream: Upstream, body_reader: BodyReader
+    ) -> None:
         self._credential = credential
         self._upstream = upstream
-        self._bodies = bodies
+        self._body_reader = body_reader
 
     async def send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
         options = request.context.options
-        asked, pages = options.pop("asked"), options.pop("pages")
+        requested: Entities = options.pop("requested")
+        pages: list[atom.Page] = options.pop("pages")
+        # Without streaming, the SDK would read the whole body, however large it is.
         options["stream"] = True
-        url = request.http_request.url = request.http_request.url.replace("%2F", "/")
-        request.http_request.headers["Authorization"] = await self._credential.header(
-            url.partition("?")[0]
-        )
-        with self._upstream.exchange(AzureError, aiohttp.ClientError):
+        await self._sign(request)
+
+        with self._upstream.request(AzureError, aiohttp.ClientError):
             response = await self.next.send(request)
             async with response.http_response.internal_response as reply:
-                self._check(reply, asked)
-                page = await self._bodies.parse(
-                    (asked, len(pages)),
-                    reply.content.iter_any(),
-                    MAX_PAGE_BYTES,
-                    lambda body: atom.parse_page(bytes(body), asked),
+                self._check_reply(reply, requested)
+                page = await self._body_reader.read(
+                    request_key=(requested, len(pages)),
+                    chunks=reply.content.iter_any(),
+                    max_bytes=MAX_PAGE_BYTES,
+                    parse=lambda body: atom.parse_page(bytes(body), requested),
                 )
         pages.append(page)
-        if asked.name:
-            raise _NothingToPage
-        response.context[ContentDecodePolicy.CONTEXT_NAME] = _husk(page)
+
+        if requested.name:
+            raise _EntityWasRead
+        response.context[ContentDecodePolicy.CONTEXT_NAME] = _empty_feed(page.next_link)
         return response
 
-    def _check(self, reply: aiohttp.ClientResponse, asked: Entities) -> None:
+    async def _sign(self, request: PipelineRequest[Any]) -> None:
+        http_request = request.http_request
+        # The SDK escapes the slashes in a name such as "shop/orders", but they are part of the path.
+        http_request.url = http_request.url.replace("%2F", "/")
+        url_without_query = http_request.url.partition("?")[0]
+        http_request.headers["Authorization"] = await self._credential.header(url_without_query)
+
+    def _check_reply(self, reply: aiohttp.ClientResponse, requested: Entities) -> None:
+        """Raise Failure if the status is an error or the body is announced as too large."""
         status = reply.status
-        self._upstream.replied(status, reply.headers.get("Retry-After"))
+        self._upstream.check_reply(status, reply.headers.get("Retry-After"))
         if status in (401, 403):
             raise Failure(
                 ErrorKind.UNAUTHENTICATED if status == 401 else ErrorKind.FORBIDDEN,
@@ -157,17 +190,23 @@ class _ReadReplies(AsyncHTTPPolicy[Any, Any]):
                 "Data Owner; or the namespace's firewall does not admit this cluster",
             )
         if status == 404:
-            raise atom.missing(asked)
+            raise atom.not_found(requested)
+        if 300 <= status < 400:
+            raise Failure(
+                ErrorKind.UNFIT,
+                f"Service Bus answered with a redirect (HTTP {status}), which the scaler does not "
+                "follow; check the namespace's address",
+            )
         if status != 200:
-            kind = "a redirect, which is never followed" if 300 <= status < 400 else "a refusal"
-            raise Failure(ErrorKind.UNFIT, f"Service Bus answered with {kind} (HTTP {status})")
+            raise Failure(ErrorKind.UNFIT, f"Service Bus rejected the request (HTTP {status})")
         self._upstream.check_size(reply.content_length or 0, MAX_PAGE_BYTES)
 
 
-def _husk(page: atom.Page) -> Element:
-    """The least document that the SDK accepts."""
+def _empty_feed(next_link: str | None) -> Element:
+    """Return the smallest document from which the SDK can tell whether another page follows."""
     feed = Element(f"{atom.ATOM}feed")
-    if page.next_link:
+    if next_link:
+        # The SDK looks for the next page only in a feed that has two links.
         for relation in ("self", "next"):
-            SubElement(feed, f"{atom.ATOM}link", rel=relation, href=page.next_link)
+            SubElement(feed, f"{atom.ATOM}link", rel=relation, href=next_link)
     return feed

@@ -1,7 +1,9 @@
-"""One fetch for many callers.
+"""This module lets many callers share one fetch, and answers them even when the fetch is slow.
 
-KEDA cancels calls freely, and never recovers from one that goes unanswered. So each fetch runs in
-a task of its own, which no caller can cancel, and callers wait for it for a bounded time.
+A hundred triggers may read the same pool, and Azure should see only one request. KEDA also cancels
+calls freely, and never recovers from a call that goes unanswered. So each fetch runs in a task of
+its own, which no caller can cancel, and a caller waits for it only for a limited time. If the fetch
+is slow or fails for a transient reason, the caller gets the previous value, marked as stale.
 """
 
 import asyncio
@@ -18,11 +20,14 @@ from scaler.failure import ErrorKind, Failure
 from scaler.recent import Recent
 
 FETCH_SECONDS = 45
-"""Longer than the 30 s for which Azure delays a throttled caller, whose next poll the reply serves."""
+"""The time limit of a fetch. It is longer than the 30 s by which Azure delays a throttled request,
+so that such a reply still arrives and can be used at the caller's next poll."""
 WAIT_SECONDS = 8
+"""How long after the start of a fetch a caller stops waiting, if it has no previous value to use."""
 LATE_REPLY_SECONDS = 3600
-"""For how long a reply that came too late is kept for its caller's next poll."""
-_JITTER = 0.1
+"""How long a reply that came too late is kept for its caller's next poll."""
+_EARLY_FRACTION = 0.1
+"""A fetch may start this fraction of `refresh` early: after 0.9 s, if `refresh` is 1 s."""
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -33,42 +38,56 @@ log = structlog.get_logger()
 class Fetched(Struct, Generic[T], frozen=True):
     value: T
     at: float
-    """When it was asked for."""
+    """When the fetch started."""
     stale_because: str | None = None
+    """Why the value is older than it should be, or None if it is fresh."""
 
 
 class Freshness(Struct, frozen=True):
+    """The time limits of a `Shared`, in seconds."""
+
     refresh: float
-    """How long a value is shared."""
+    """How long a value is used before it is fetched again."""
     retry: float
-    """How long a failure is shared."""
+    """How long after a failed fetch the next one may start."""
     max_stale: float
-    """Up to what age the last value serves in place of a passing failure."""
+    """Up to what age the previous value is returned in place of a transient failure."""
     patience: float = 5
-    """How long a caller waits for a new value while the last one could serve."""
+    """How long after the start of a fetch a caller stops waiting, if it can use the previous value."""
 
 
 @dataclass(slots=True)
 class Caller:
-    """What one trigger has had of its readings."""
+    """What `Shared` remembers about one trigger from one poll to the next."""
 
-    had: float | None = None
-    """The time of the last one."""
+    last_value_at: float | None = None
+    """The `at` of the last value that this caller got."""
     gave_up_on: float | None = None
-    """When the fetch began that it last waited for in vain."""
+    """The start of the fetch that this caller stopped waiting for, if there is one. The caller
+    accepts the reply to that fetch at its next poll, even if it is older than `max_stale`."""
 
 
 @dataclass
-class _Slot(Generic[T]):
-    last: Fetched[T] | None = None
+class _Entry(Generic[T]):
+    """The state of one key."""
+
+    latest: Fetched[T] | None = None
     failure: Failure | None = None
-    due: float = 0
-    started: float = 0
-    missed_at: float = -math.inf
-    fetching: asyncio.Task[None] | None = None
+    """Why the last fetch failed, or None if it succeeded."""
+    next_fetch_at: float = 0
+    fetch_started_at: float = 0
+    fetch_task: asyncio.Task[None] | None = None
+    """The fetch that is in progress."""
+    reply_missed_at: float = -math.inf
+    """When a caller last left without the reply to a fetch, and will need it at its next call."""
 
 
 class Shared(Generic[K, T]):
+    """A cache that calls `fetch` for a key when its value is due, with one fetch at a time per key.
+
+    `upstream` is the name of the service that `fetch` calls, as it appears in messages.
+    """
+
     def __init__(
         self, clock: Clock, freshness: Freshness, upstream: str, fetch: Callable[[K], Awaitable[T]]
     ) -> None:
@@ -76,109 +95,171 @@ class Shared(Generic[K, T]):
         self._freshness = freshness
         self._fetch = fetch
         self._upstream = upstream
-        self._silence = Failure(ErrorKind.TIMEOUT, f"{upstream} did not answer in time")
-        self._slots: Recent[K, _Slot[T]] = Recent(clock)
+        self._timeout_failure = Failure(ErrorKind.TIMEOUT, f"{upstream} did not answer in time")
+        self._entries: Recent[K, _Entry[T]] = Recent(clock)
 
     async def get(self, key: K, caller: Caller | None = None) -> Fetched[T]:
-        slot, caller = self._slots.use(key, lambda _: _Slot()), caller or Caller()
-        now, missed = self._clock.now(), caller.gave_up_on
-        # A caller that polls once per refresh comes a hair early half the time. Giving it the
-        # same reading again would keep new work waiting for a whole poll more.
-        repeats = slot.last is not None and slot.last.at == caller.had
-        # Any other caller that comes so early starts the fetch too, but need not wait for it.
-        is_good = slot.last is not None and slot.failure is None
-        early = _JITTER * self._freshness.refresh if is_good else 0
-        if slot.fetching is None and now >= slot.due - early:
-            self._start_fetch(key, slot)
-        late = False
-        if slot.fetching is not None and (repeats or not is_good or now >= slot.due):
-            caller.gave_up_on = slot.started if missed is None else missed
-            late = not await self._wait(slot, slot.fetching, missed)
-        failure = self._silence if late else slot.failure
-        reading = slot.last if failure is None else self._fallback(slot, missed)
-        if late and self._fallback(slot, None) is None:
-            slot.missed_at = now
-        if reading is None:
-            raise (failure or self._silence).copy()
-        caller.had, caller.gave_up_on = reading.at, slot.started if late else None
-        return Fetched(reading.value, reading.at, failure.message) if failure else reading
+        """Return a fresh value, or else a usable stale one. Raise Failure if there is neither."""
+        entry = self._entries.use(key, lambda _: _Entry())
+        caller = caller or Caller()
+        now = self._clock.now()
+        gave_up_on = caller.gave_up_on
+
+        if entry.fetch_task is None and now >= self._earliest_fetch_time(entry):
+            self._start_fetch(key, entry)
+
+        timed_out = False
+        if entry.fetch_task is not None and _must_wait(entry, caller, now):
+            # This is recorded before the wait, because KEDA may cancel the call during it.
+            if gave_up_on is None:
+                caller.gave_up_on = entry.fetch_started_at
+            timed_out = not await self._wait_for_fetch(entry, entry.fetch_task, gave_up_on)
+
+        # Without a recent value, the late reply is all that the caller's next poll can use.
+        if timed_out and self._usable_stale_value(entry, gave_up_on=None) is None:
+            entry.reply_missed_at = now
+
+        failure = self._timeout_failure if timed_out else entry.failure
+        fetched = self._value_or_raise(entry, failure, gave_up_on)
+        caller.last_value_at = fetched.at
+        caller.gave_up_on = entry.fetch_started_at if timed_out else None
+        return fetched
 
     def get_without_waiting(self, key: K) -> tuple[T | None, Failure | None]:
         """Return the last value and why the last fetch failed. Start the next fetch if it is due."""
-        slot = self._slots.use(key, lambda _: _Slot())
-        if slot.fetching is None and self._clock.now() >= slot.due:
-            self._start_fetch(key, slot)
+        entry = self._entries.use(key, lambda _: _Entry())
+        if entry.fetch_task is None and self._clock.now() >= entry.next_fetch_at:
+            self._start_fetch(key, entry)
             # The reply must be kept until the next call, even if that is many minutes away.
-            slot.missed_at = slot.started
-        return slot.last.value if slot.last else None, slot.failure
+            entry.reply_missed_at = entry.fetch_started_at
+        value = entry.latest.value if entry.latest else None
+        return value, entry.failure
 
     def forget(self, key: K) -> None:
-        self._slots.drop(key)
+        self._entries.drop(key)
 
     def sweep(self) -> None:
-        self._slots.sweep(self._is_awaited)
+        """Drop the keys that have gone unused, except those that keep a late reply."""
+        self._entries.sweep(self._entry_keeps_late_reply)
 
     @property
-    def is_awaited(self) -> bool:
+    def keeps_late_reply(self) -> bool:
         """Whether some caller has given up on a fetch, and may come back for its reply."""
-        return any(map(self._is_awaited, self._slots))
+        return any(self._entry_keeps_late_reply(entry) for entry in self._entries)
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return len(self._entries)
 
     async def close(self) -> None:
-        tasks = [slot.fetching for slot in self._slots if slot.fetching]
+        """Cancel the fetches that are in progress, and wait until they have ended."""
+        tasks = [entry.fetch_task for entry in self._entries if entry.fetch_task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _start_fetch(self, key: K, slot: _Slot[T]) -> None:
-        slot.started = self._clock.now()
-        slot.fetching = asyncio.create_task(self._refresh(key, slot))
+    def _earliest_fetch_time(self, entry: _Entry[T]) -> float:
+        """Return from when a call starts the next fetch.
 
-    def _is_awaited(self, slot: _Slot[T]) -> bool:
-        return slot.failure is None and self._clock.now() - slot.missed_at < LATE_REPLY_SECONDS
+        A caller that polls once per `refresh` comes slightly early half the time. Giving it the same
+        value again would keep new work waiting for a whole poll more, so a fetch may start early.
+        """
+        if entry.latest is None or entry.failure is not None:
+            return entry.next_fetch_at
+        return entry.next_fetch_at - _EARLY_FRACTION * self._freshness.refresh
 
-    def _fallback(self, slot: _Slot[T], missed: float | None) -> Fetched[T] | None:
-        """The last value if it is young enough, or if it came too late for this caller's last poll."""
-        if slot.last is None:
-            return None
-        is_young = self._clock.now() - slot.last.at <= self._freshness.max_stale
-        return slot.last if is_young or (missed is not None and slot.last.at >= missed) else None
+    def _start_fetch(self, key: K, entry: _Entry[T]) -> None:
+        entry.fetch_started_at = self._clock.now()
+        entry.fetch_task = asyncio.create_task(self._run_fetch(key, entry))
 
-    async def _wait(
-        self, slot: _Slot[T], fetching: asyncio.Task[None], missed: float | None
+    async def _wait_for_fetch(
+        self, entry: _Entry[T], fetch_task: asyncio.Task[None], gave_up_on: float | None
     ) -> bool:
-        patience = self._freshness.patience if self._fallback(slot, missed) else WAIT_SECONDS
+        """Wait for the fetch in progress, and return whether it ended in time."""
+        if self._usable_stale_value(entry, gave_up_on) is None:
+            deadline = entry.fetch_started_at + WAIT_SECONDS
+        else:
+            deadline = entry.fetch_started_at + self._freshness.patience
         try:
-            async with self._clock.timeout(slot.started + patience - self._clock.now()):
-                await asyncio.shield(fetching)
+            async with self._clock.timeout(deadline - self._clock.now()):
+                await asyncio.shield(fetch_task)
         except TimeoutError:
             return False
         return True
 
-    async def _refresh(self, key: K, slot: _Slot[T]) -> None:
-        try:
-            async with self._clock.timeout(slot.started + FETCH_SECONDS - self._clock.now()):
-                value = await self._fetch(key)
-            is_slow = self._clock.now() - slot.started > WAIT_SECONDS
-            why = f"{self._upstream} answers slowly" if is_slow else None
-            slot.last, slot.failure = Fetched(value, slot.started, why), None
-            slot.due = slot.started + self._freshness.refresh
-        except Exception as error:
-            slot.failure = self._as_failure(error)
-            slot.due = self._clock.now() + self._freshness.retry
-            if not slot.failure.kind.is_transient:
-                slot.last = None
-        finally:
-            slot.fetching = None
+    def _value_or_raise(
+        self, entry: _Entry[T], failure: Failure | None, gave_up_on: float | None
+    ) -> Fetched[T]:
+        """Return the latest value. After a failure, mark it as stale or raise if it is too old."""
+        if failure is None:
+            if entry.latest is None:
+                raise self._timeout_failure.copy()
+            return entry.latest
 
-    def _as_failure(self, error: Exception) -> Failure:
+        stale = self._usable_stale_value(entry, gave_up_on)
+        if stale is None:
+            raise failure.copy()
+        return Fetched(stale.value, stale.at, stale_because=failure.message)
+
+    def _usable_stale_value(self, entry: _Entry[T], gave_up_on: float | None) -> Fetched[T] | None:
+        """Return the latest value if it is recent, or if it came too late for the caller's last poll."""
+        latest = entry.latest
+        if latest is None:
+            return None
+        if self._clock.now() - latest.at <= self._freshness.max_stale:
+            return latest
+        if gave_up_on is not None and latest.at >= gave_up_on:
+            return latest
+        return None
+
+    def _entry_keeps_late_reply(self, entry: _Entry[T]) -> bool:
+        if entry.failure is not None:
+            return False
+        return self._clock.now() - entry.reply_missed_at < LATE_REPLY_SECONDS
+
+    async def _run_fetch(self, key: K, entry: _Entry[T]) -> None:
+        """Fetch the value of a key, and store the value or the failure in its entry."""
+        deadline = entry.fetch_started_at + FETCH_SECONDS
+        try:
+            async with self._clock.timeout(deadline - self._clock.now()):
+                value = await self._fetch(key)
+        except Exception as error:
+            self._store_failure(entry, self._failure_from(error))
+        else:
+            self._store_value(entry, value)
+        finally:
+            entry.fetch_task = None
+
+    def _store_value(self, entry: _Entry[T], value: T) -> None:
+        was_slow = self._clock.now() - entry.fetch_started_at > WAIT_SECONDS
+        stale_because = f"{self._upstream} answers slowly" if was_slow else None
+        entry.latest = Fetched(value, entry.fetch_started_at, stale_because)
+        entry.failure = None
+        entry.next_fetch_at = entry.fetch_started_at + self._freshness.refresh
+
+    def _store_failure(self, entry: _Entry[T], failure: Failure) -> None:
+        entry.failure = failure
+        entry.next_fetch_at = self._clock.now() + self._freshness.retry
+        # An error that will not go away, such as a revoked token, must reach the user at once.
+        if not failure.kind.is_transient:
+            entry.latest = None
+
+    def _failure_from(self, error: Exception) -> Failure:
         if isinstance(error, Failure):
             return error.copy()
         if isinstance(error, TimeoutError):
-            return self._silence
+            return self._timeout_failure
         log.error("fetch failed unexpectedly", exc_info=error)
         return Failure(
             ErrorKind.INTERNAL, f"the scaler failed with {type(error).__name__}; see its log"
         )
+
+
+def _must_wait(entry: _Entry[T], caller: Caller, now: float) -> bool:
+    """Return whether a caller must wait for the fetch in progress.
+
+    If the fetch started early, the latest value is still fresh. A caller that has not had that
+    value yet takes it and does not wait.
+    """
+    if entry.latest is None or entry.failure is not None:
+        return True
+    return now >= entry.next_fetch_at or entry.latest.at == caller.last_value_at

@@ -182,7 +182,7 @@ async def test_a_thousand_readings_leave_no_connection_and_no_task(client, bus, 
     def of_the_sdk():
         codes = (getattr(task.get_coro(), "cr_code", None) for task in asyncio.all_tasks())
         return [
-            c for c in codes if c and ("servicebus" in c.co_filename or c.co_name == "_refresh")
+            c for c in codes if c and ("servicebus" in c.co_filename or c.co_name == "_run_fetch")
         ]
 
     for stalls_at in (None, "greeting", "token", "page"):
