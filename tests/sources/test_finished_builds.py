@@ -1,92 +1,108 @@
-"""The list of recently finished builds, through the real HTTP client."""
+"""These tests read the list of recently finished builds through the real HTTP client.
+
+The scaling can do without this list, so reading it must never get in the way of a pool's readings.
+"""
 
 import json
 
 import pytest
-from prometheus_client import CollectorRegistry
 
 from matchers import parse_demands
-from scaler.config.access import PipelinesAccess, Secret
 from scaler.failure import ErrorKind, Failure
 from scaler.sources.bodies import LARGE_BYTES
-from scaler.sources.clients import Network
 from scaler.sources.job_requests import parse_finished_builds
-from scaler.sources.upstream import Traffic
-from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.simulation.stand_ins.stand_in import Fault
 
 
 @pytest.fixture
-async def pools(clock, pipelines):
-    access = PipelinesAccess(pipelines.url, Secret(TOKENS["read"]))
-    client = Network(clock, Traffic(CollectorRegistry())).pools(access)
-    yield client
-    await client.close()
+def token_scope():
+    return "read"
 
 
-async def test_the_list_has_the_latest_finished_builds_and_no_others(pools, pool, clock):
+async def test_the_list_has_the_latest_finished_builds_and_no_others(pools_client, pool, clock):
     queued_at = clock.now()
-    pool.finish(pool.queue())
-    ran = pool.start(pool.queue("go"), pool.register("Agent-1"))
+    oldest = pool.queue()
+    pool.finish(oldest)
+    succeeded = pool.start(pool.queue("go"), pool.register("Agent-1"))
     cancelled = pool.queue()
-    pool.queue()
+    pool.queue()  # This build keeps waiting.
     await clock.advance(5)
-    pool.finish(ran)
+    pool.finish(succeeded)
     pool.finish(cancelled, "canceled")
 
-    builds = {build.id: build for build in await pools.finished_builds(pool.id, 2)}
+    builds = await pools_client.finished_builds(pool.id, count=2)
 
-    assert builds.keys() == {ran.id, cancelled.id}
-    assert builds[ran.id].needs.demands == parse_demands(["go"])
-    assert (builds[ran.id].queued_at, builds[ran.id].finished_at) == (queued_at, queued_at + 5)
-    assert (builds[ran.id].agent, builds[ran.id].assigned_at) == ("agent-1", queued_at)
-    assert (builds[cancelled.id].agent, builds[cancelled.id].assigned_at) == ("", None)
+    builds_by_id = {build.id: build for build in builds}
+    assert builds_by_id.keys() == {succeeded.id, cancelled.id}
+
+    with_agent = builds_by_id[succeeded.id]
+    assert with_agent.needs.demands == parse_demands(["go"])
+    assert with_agent.agent == "agent-1"
+    assert with_agent.queued_at == queued_at
+    assert with_agent.assigned_at == queued_at
+    assert with_agent.finished_at == queued_at + 5
+
+    without_agent = builds_by_id[cancelled.id]
+    assert without_agent.agent == ""
+    assert without_agent.assigned_at is None
 
 
-async def test_a_row_that_cannot_be_read_costs_only_that_build(pools, pool, pipelines):
+async def test_a_row_that_cannot_be_read_is_left_out(pools_client, pool, pipelines):
     time = "2027-01-15T08:00:00Z"
-    good = {"requestId": 1, "queueTime": time, "finishTime": time, "result": "succeeded"}
-    pipelines.fault = Fault(body=json.dumps({"value": [{"requestId": "?"}, good]}).encode())
+    good_row = {"requestId": 1, "queueTime": time, "finishTime": time, "result": "succeeded"}
+    bad_row = {"requestId": "?"}
+    pipelines.fault = Fault(body=json.dumps({"value": [bad_row, good_row]}).encode())
 
-    assert [build.id for build in await pools.finished_builds(pool.id, 10)] == [1]
+    builds = await pools_client.finished_builds(pool.id, count=10)
+
+    assert [build.id for build in builds] == [1]
 
 
-async def test_throttling_of_the_list_does_not_hold_back_the_reading(pools, pool, pipelines):
+async def test_throttling_of_the_list_does_not_hold_back_the_reading(pools_client, pool, pipelines):
     pool.queue()
     pipelines.fault = Fault(429, headers={"Retry-After": "300"})
     with pytest.raises(Failure, match="throttling"):
-        await pools.finished_builds(pool.id, 10)
+        await pools_client.finished_builds(pool.id, count=10)
     pipelines.fault = None
 
-    assert len((await pools.builds(pool.id)).waiting) == 1
+    builds = await pools_client.builds(pool.id)
+
+    assert len(builds.waiting) == 1
     with pytest.raises(Failure, match="Retry-After"):
-        await pools.finished_builds(pool.id, 10)
+        await pools_client.finished_builds(pool.id, count=10)
 
 
-async def test_the_list_is_not_asked_for_while_readings_are_throttled(pools, pool, pipelines):
+async def test_the_list_is_not_requested_while_readings_are_throttled(
+    pools_client, pool, pipelines
+):
     pipelines.fault = Fault(headers={"Retry-After": "30"})
-    await pools.builds(pool.id)
+    await pools_client.builds(pool.id)
 
     with pytest.raises(Failure, match="Retry-After"):
-        await pools.finished_builds(pool.id, 10)
+        await pools_client.finished_builds(pool.id, count=10)
+
     assert pipelines.request_count == 1
 
 
-async def test_a_list_too_large_to_read_beside_the_readings_is_refused(pools, pool, pipelines):
+async def test_a_list_so_large_that_readings_could_wait_for_it_is_refused(
+    pools_client, pool, pipelines
+):
     pipelines.fault = Fault(body=b'{"value": []}' + b" " * LARGE_BYTES)
 
-    with pytest.raises(Failure) as refused:
-        await pools.finished_builds(pool.id, 10)
-    assert refused.value.kind is ErrorKind.TOO_LARGE
+    with pytest.raises(Failure) as raised:
+        await pools_client.finished_builds(pool.id, count=10)
+
+    assert raised.value.kind is ErrorKind.TOO_LARGE
 
 
 @pytest.mark.parametrize(
-    "name", ["ado-jobrequests-finished.json", "tfs2017-jobrequests-build-and-release.json"]
+    "file", ["ado-jobrequests-finished.json", "tfs2017-jobrequests-build-and-release.json"]
 )
-def test_every_finished_build_of_a_recorded_reply_is_read(recorded, name):
-    reply = recorded(name)
+def test_every_finished_build_of_a_recorded_reply_is_read(recorded, file):
+    reply = recorded(file)
+    rows = json.loads(reply)["value"]
 
     builds = parse_finished_builds(reply)
 
-    assert len(builds) == len(json.loads(reply)["value"]) > 0
+    assert len(builds) == len(rows) > 0
     assert all(build.queued_at <= build.assigned_at <= build.finished_at for build in builds)
