@@ -1,20 +1,25 @@
-"""`check --live`: asks Azure whether a trigger's pool or entity exists, and has a placeholder agent."""
+"""This module implements `check --live`, which asks Azure what the files cannot show.
+
+It reads each trigger's pool or queue with the server's own code, which proves that the source exists
+and that the credential works. For a pool it also looks for a placeholder. Without such an offline
+agent, Azure fails a build when no agent is registered, and does not let the build wait for one.
+"""
 
 import os
 from collections.abc import Container, Mapping, Sequence
 from difflib import get_close_matches
+from typing import TypeAlias
 
 from prometheus_client import CollectorRegistry
 
-from matchers import Capability, Mode
+from matchers import Capability, Matcher, Mode
 from scaler.clock import Clock
 from scaler.config.access import PipelinesAccess, Secret
 from scaler.config.credentials import Grant, credential_parameter
 from scaler.config.file import Config
-from scaler.config.trigger import Trigger
 from scaler.control.reader import Reader, TriggerId
 from scaler.failure import Failure
-from scaler.manifests.findings import Checked, Finding, verified, warning
+from scaler.manifests.findings import Finding, ParsedTrigger
 from scaler.manifests.objects import child, text_at
 from scaler.plan.reading import PoolId
 from scaler.plan.scaled_job import Key
@@ -24,117 +29,165 @@ from scaler.sources.shared import Freshness
 from scaler.sources.upstream import Traffic
 from scaler.text import counted, listed, quoted
 
-# Fixed names: a manifest must not choose which of the user's variables is sent somewhere.
-VARIABLES = {
+# The names are fixed, because a manifest must not choose which of the user's variables is sent out.
+_VARIABLE_BY_PARAMETER = {
     "personalAccessToken": "AZP_TOKEN",
     "organizationURL": "AZP_URL",
     "connection": "SERVICEBUS_CONNECTION",
 }
+_MAX_LISTED_CAPABILITIES = 10
+
+_Agents: TypeAlias = Mapping[str, Mapping[str, str] | None]
+"""A pool's agents by name, each with its capabilities, or with None if it is online or disabled."""
 
 
-async def check_live(checked: Sequence[Checked], config: Config) -> list[Finding]:
-    clock = Clock()
-    given = {
-        name: Secret(os.environ[variable])
-        for name, variable in VARIABLES.items()
-        if os.environ.get(variable)
-    }
+async def check_live(parsed_triggers: Sequence[ParsedTrigger], config: Config) -> list[Finding]:
+    """Read the source of each trigger, and return what was confirmed and what went wrong."""
+    parameters = _parameters_from_environment()
 
     async def grant(_: TriggerId) -> Grant:
-        return Grant(given)
+        """Give every trigger the environment's credentials, in place of a TriggerAuthentication."""
+        return Grant(parameters)
 
+    clock = Clock()
     network = Network(clock, Traffic(CollectorRegistry()))
-    reader = Reader(clock, config, Azure(clock, Freshness(60, 60, 0), network, None), grant)
+    azure = Azure(clock, Freshness(refresh=60, retry=60, max_stale=0), network, None)
+    reader = Reader(clock, config, azure, grant)
+
     findings = []
     try:
-        for entry in checked:
-            if entry.unjudged:
-                findings.append(
-                    warning(entry.where, "not checked live: it has a value to be filled in")
-                )
-            elif why := _not_checked(entry.trigger, given, config):
-                findings.append(warning(entry.where, f"not checked live: {why}"))
-            else:
-                findings += await _check(entry, reader, network)
+        for parsed in parsed_triggers:
+            reason = _reason_to_skip(parsed, parameters, config)
+            if reason:
+                findings.append(Finding.warning(parsed.where, f"not checked live: {reason}"))
+                continue
+            try:
+                findings += await _check_source(parsed, reader, network)
+            except Failure as failure:
+                findings.append(Finding.error(parsed.where, failure.message))
     finally:
-        await reader.azure.close()
+        await azure.close()
     return findings
 
 
-def _not_checked(trigger: Trigger, given: Container[str], config: Config) -> str | None:
+def _parameters_from_environment() -> dict[str, Secret]:
+    parameters = {}
+    for parameter, variable in _VARIABLE_BY_PARAMETER.items():
+        value = os.environ.get(variable)
+        if value:
+            parameters[parameter] = Secret(value)
+    return parameters
+
+
+def _reason_to_skip(
+    parsed: ParsedTrigger, parameters: Container[str], config: Config
+) -> str | None:
+    """Return why Azure cannot be asked about the trigger, or None if Azure can be asked."""
+    trigger = parsed.trigger
+    if parsed.templated_keys:
+        return "the trigger holds a template variable"
     if trigger.connection:
-        is_known = trigger.connection in config.connections
-        return None if is_known else "give the config file that has its connectionRef"
+        if trigger.connection not in config.connections:
+            return "give the config file that has its connectionRef"
+        return None
     parameter = credential_parameter(trigger.source)
-    return None if parameter in given else f"set {VARIABLES[parameter]}"
+    if parameter not in parameters:
+        return f"set {_VARIABLE_BY_PARAMETER[parameter]}"
+    return None
 
 
-async def _check(checked: Checked, reader: Reader, network: Network) -> list[Finding]:
-    where, scaled, trigger = checked.where, checked.scaled, checked.trigger
-    whose = TriggerId(Key(scaled.namespace or "", scaled.name), frozenset())
+async def _check_source(parsed: ParsedTrigger, reader: Reader, network: Network) -> list[Finding]:
+    """Read the trigger's pool or queue. Raise a Failure if the source cannot be read."""
+    owner_key = Key(parsed.owner.namespace or "", parsed.owner.name)
+    trigger_id = TriggerId(owner_key, frozenset())
+    reading = await reader.read(trigger_id, parsed.trigger)
+    accesses = await reader.accesses(trigger_id, parsed.trigger)
+    access = accesses[0]
+    waiting = sum(items.count for items in reading.waiting)
+    warnings = [Finding.warning(parsed.where, note) for note in reading.notes]
+
+    if not isinstance(reading.id, PoolId) or not isinstance(access, PipelinesAccess):
+        message = f"Service Bus can be read, and counts {waiting}"
+        return [Finding.ok(parsed.where, message), *warnings]
+
+    matcher = parsed.trigger.source.settings.matcher
+    pools = network.pools(access)
     try:
-        backlog = await reader.read(whose, trigger)
-        access = (await reader.accesses(whose, trigger))[0]
-        waiting = sum(items.count for items in backlog.waiting)
-        found = [warning(where, note) for note in backlog.notes]
-        if not isinstance(backlog.id, PoolId) or not isinstance(access, PipelinesAccess):
-            return [verified(where, f"Service Bus can be read, and counts {waiting}"), *found]
-        pools, matcher = network.pools(access), trigger.source.settings.matcher
-        try:
-            agents = await pools.capabilities(backlog.id.number, matcher.has)
-        finally:
-            await pools.close()
-    except Failure as failure:
-        return [Finding(where, failure.message)]
-    read = (
-        f"the pool {quoted(backlog.name)} can be read, and has {counted(waiting, 'waiting build')}"
-    )
-    return [verified(where, read), *found, _placeholder(checked, agents)]
+        agents = await pools.capabilities(reading.id.number, matcher.has)
+    finally:
+        await pools.close()
 
-
-def _placeholder(checked: Checked, agents: Mapping[str, Mapping[str, str] | None]) -> Finding:
-    where, scaled, trigger = checked.where, checked.scaled, checked.trigger
-    rule = trigger.source.settings
-    matcher = rule.matcher
     if matcher.mode is Mode.PARENT:
-        if matcher.parent in agents:
-            return verified(where, f"its parent {quoted(matcher.parent)} is registered")
-        meant = get_close_matches(matcher.parent, list(agents), n=1)
-        hint = f"; did you mean {quoted(meant[0])}?" if meant else ""
-        return Finding(where, f"parent: the pool has no agent {quoted(matcher.parent)}{hint}")
-    entries = sorted(matcher.demands | matcher.capabilities)
-    lacks = {
-        name: [
-            str(entry)
-            for entry in entries
-            if entry.name not in has or not Capability(entry.name, has[entry.name]).covers(entry)
-        ]
-        for name, has in agents.items()
-        if has is not None
+        agent_finding = _check_parent(parsed.where, matcher.parent, agents)
+    else:
+        agent_finding = _check_placeholder(parsed, agents)
+    builds = counted(waiting, "waiting build")
+    message = f"the pool {quoted(reading.name)} can be read, and has {builds}"
+    return [Finding.ok(parsed.where, message), *warnings, agent_finding]
+
+
+def _check_parent(where: str, parent: str, agents: _Agents) -> Finding:
+    if parent in agents:
+        return Finding.ok(where, f"its parent {quoted(parent)} is registered")
+    similar_names = get_close_matches(parent, list(agents), n=1)
+    hint = f"; did you mean {quoted(similar_names[0])}?" if similar_names else ""
+    return Finding.error(where, f"parent: the pool has no agent {quoted(parent)}{hint}")
+
+
+def _check_placeholder(parsed: ParsedTrigger, agents: _Agents) -> Finding:
+    """Return a finding that says whether the trigger has a placeholder, needs none, or lacks one."""
+    where = parsed.where
+    settings = parsed.trigger.source.settings
+    missing_by_agent = {
+        name: _missing_capabilities(settings.matcher, capabilities)
+        for name, capabilities in agents.items()
+        if capabilities is not None
     }
-    closest = min(lacks, key=lambda name: (len(lacks[name]), name), default=None)
-    if closest is not None and not lacks[closest]:
-        return verified(where, f"the offline agent {quoted(closest)} is its placeholder")
-    if rule.manage_agents and scaled.is_job:
-        return verified(
-            where, "manageAgents will add its placeholder, if the token may; that was not tried"
+    closest_agent = min(
+        missing_by_agent, key=lambda name: (len(missing_by_agent[name]), name), default=None
+    )
+
+    if closest_agent is not None and not missing_by_agent[closest_agent]:
+        return Finding.ok(where, f"the offline agent {quoted(closest_agent)} is its placeholder")
+    if settings.manage_agents and parsed.owner.is_job:
+        message = (
+            "manageAgents will add its placeholder if the token allows it, which was not tested"
         )
-    if _stays_above_zero(checked):
-        return verified(where, "it needs no placeholder, as it never scales to zero")
-    why = (
-        f"the closest, {quoted(closest)}, lacks {listed(lacks[closest], 10)}"
-        if closest
-        else "no agent is offline"
-    )
-    remedy = "register one" + ", or set manageAgents" * scaled.is_job
-    return Finding(
+        return Finding.ok(where, message)
+    if _never_scales_to_zero(parsed):
+        return Finding.ok(where, "it needs no placeholder, as it never scales to zero")
+
+    if closest_agent:
+        missing = listed(missing_by_agent[closest_agent], _MAX_LISTED_CAPABILITIES)
+        detail = f"the closest, {quoted(closest_agent)}, lacks {missing}"
+    else:
+        detail = "no agent is offline"
+    advice = "register one, or set manageAgents" if parsed.owner.is_job else "register one"
+    return Finding.error(
         where,
-        f"no offline placeholder agent matches, so at zero Jobs builds fail, not wait: {why}; {remedy}",
+        "no offline placeholder agent matches, so at zero Jobs builds fail instead of waiting: "
+        f"{detail}; {advice}",
     )
 
 
-def _stays_above_zero(checked: Checked) -> bool:
-    spec, rule = child(checked.scaled.node, "spec"), checked.trigger.scaled_job_settings
-    fewest = text_at(spec, "idleReplicaCount") or text_at(spec, "minReplicaCount")
-    is_warm = rule.warm_jobs > 0 and all(window.jobs for window in rule.schedule)
-    return is_warm or (fewest.isdecimal() and int(fewest) > 0)
+def _missing_capabilities(matcher: Matcher, agent_capabilities: Mapping[str, str]) -> list[str]:
+    """Return the entries of the trigger's `demands` and `capabilities` that an agent does not have."""
+    missing = []
+    for required in sorted(matcher.demands | matcher.capabilities):
+        value = agent_capabilities.get(required.name)
+        if value is None or not Capability(required.name, value).covers(required):
+            missing.append(str(required))
+    return missing
+
+
+def _never_scales_to_zero(parsed: ParsedTrigger) -> bool:
+    settings = parsed.trigger.scaled_job_settings
+    always_has_warm_jobs = settings.warm_jobs > 0 and all(
+        window.jobs for window in settings.schedule
+    )
+    if always_has_warm_jobs:
+        return True
+    # While there is no work, KEDA uses idleReplicaCount in place of minReplicaCount.
+    spec = child(parsed.owner.node, "spec")
+    fewest_replicas = text_at(spec, "idleReplicaCount") or text_at(spec, "minReplicaCount")
+    return fewest_replicas.isdecimal() and int(fewest_replicas) > 0

@@ -1,28 +1,50 @@
-"""Rewrite built-in azure-pipelines and azure-servicebus triggers to this scaler's."""
+"""Rewrite built-in azure-pipelines and azure-servicebus triggers to this scaler's.
+
+The manifests go to standard output, or back into their files, and all messages go to standard
+error. If any file cannot be migrated, nothing is written. `--prepare` cannot do harm, so it changes
+what it can and names the rest. The edits themselves are in `scaler.manifests.migration`.
+"""
 
 import argparse
 import codecs
-import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaler.config.keys import FROM_ENV
 from scaler.config.yaml_nodes import YamlError
 from scaler.failure import ErrorKind, Failure
+from scaler.manifests.check_values import values_that_meet
 from scaler.manifests.files import STDIN, File, read_files
-from scaler.manifests.fit import as_values
-from scaler.manifests.migration import migrate, prepare, unprepared
+from scaler.manifests.migration import migrate, prepare, unprepared_scaled_jobs
 from scaler.manifests.objects import SCALER_ADDRESS, is_ours
-from scaler.manifests.review import kustomizations, obstacles, review
+from scaler.manifests.review import check_file, report_kustomizations, review_objects
 from scaler.manifests.values import Installation
 from scaler.text import printable, quoted
 
 DEFAULT_ADDRESS = "keda-azure-scaler.keda-azure-scaler.svc:9090"
+
+_FROM_ENV_CREDENTIAL_KEYS = {f"connection{FROM_ENV}", f"personalAccessToken{FROM_ENV}"}
 _PREPARE_FIRST = (
-    "warning: a revert of this change would take gradual away, and KEDA would then delete the "
-    "running Jobs. Make and apply a commit with `migrate --prepare` first."
+    "warning: reverting this change would remove rollout.strategy: gradual, and KEDA would then "
+    "delete the running Jobs. Make and apply a commit with `migrate --prepare` first."
 )
+
+
+@dataclass
+class _FileResult:
+    """The outcome for one file, before anything is written."""
+
+    original: File
+    edited: File
+    messages: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """These say why the file, or a part of it, could not be edited."""
+
+    @property
+    def is_changed(self) -> bool:
+        return self.edited is not self.original
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--scaler-address",
-        type=_address,
+        type=_parse_address,
         default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
         help="where KEDA reaches the scaler (%(default)s)",
@@ -47,85 +69,118 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """A migration is made whole or not at all. `--prepare` does no harm, so it does what it can."""
     files = read_files(arguments.files or [STDIN])
-    results, said, problems = [], [str(each) for each in kustomizations(files)], []
-    for file in files:
-        found = obstacles(file)
-        problems += [f"{f.where}: {printable(f.message)}" for f in found if f.level == "error"]
-        said += [str(each) for each in found if each.level != "error"]
-        try:
-            result, changes = (
-                prepare(file) if arguments.prepare else migrate(file, arguments.scaler_address)
-            )
-        except (YamlError, Failure) as error:
-            problems += [f"{file.label}: {line}" for line in str(error).splitlines()]
-            result, changes = file, []
-        results.append(result)
-        said += [f"{file.label}: {printable(change)}" for change in changes]
+    results = [_edit_file(file, arguments) for file in files]
+    problems = [problem for result in results for problem in result.problems]
     if problems and not arguments.prepare:
         raise Failure(ErrorKind.INVALID, "\n".join([*problems, "nothing was changed"]))
-    _write(list(zip(files, results, strict=True)), in_place=arguments.in_place)
+    _write_results(results, in_place=arguments.in_place)
+
+    messages = [str(finding) for finding in report_kustomizations(files)]
+    for result in results:
+        messages += result.messages
     if problems:
-        said += [
-            *problems,
-            "what is named above was not prepared; set rollout.strategy: gradual there",
-        ]
-    elif all(result is file for file, result in zip(files, results, strict=True)):
-        nothing = "no ScaledJob to prepare" if arguments.prepare else "no built-in Azure trigger"
-        said.append(
-            f"{printable(', '.join(arguments.files)) or 'standard input'}: {nothing}; unchanged"
-        )
+        messages += problems
+        messages.append("what is named above was not prepared; set rollout.strategy: gradual there")
+    elif not any(result.is_changed for result in results):
+        messages.append(_nothing_to_do_message(arguments))
     elif not arguments.prepare:
-        said += _what_next(files, results)
-    print(*said, sep="\n", file=sys.stderr)
+        messages += _next_steps(results)
+    print("\n".join(messages), file=sys.stderr)
     return 1 if problems else 0
 
 
-def _write(pairs: Sequence[tuple[File, File]], *, in_place: bool) -> None:
-    printed = False
-    for file, result in pairs:
-        has_mark = file.data.startswith(codecs.BOM_UTF8)
-        if file.name == STDIN or (not in_place and (file.named or result is not file)):
-            start = b"\n---\n" if printed else codecs.BOM_UTF8 * has_mark
-            sys.stdout.buffer.write(start + result.text.encode())
-            printed = True
-        elif result is not file:
-            try:
-                Path(file.name).write_bytes(codecs.BOM_UTF8 * has_mark + result.data)
-            except OSError as error:
-                why = f"{file.label}: cannot be written: {error.strerror}"
-                raise Failure(ErrorKind.UNFIT, why) from None
+def _edit_file(file: File, arguments: argparse.Namespace) -> _FileResult:
+    """Prepare or migrate one file in memory."""
+    result = _FileResult(original=file, edited=file)
+    for finding in check_file(file):
+        if finding.level == "error":
+            result.problems.append(f"{finding.where}: {printable(finding.message)}")
+        else:
+            result.messages.append(str(finding))
+
+    try:
+        if arguments.prepare:
+            result.edited, changes = prepare(file)
+        else:
+            result.edited, changes = migrate(file, arguments.scaler_address)
+    except (YamlError, Failure) as error:
+        result.problems += [f"{file.label}: {line}" for line in str(error).splitlines()]
+    else:
+        result.messages += [f"{file.label}: {printable(change)}" for change in changes]
+    return result
 
 
-def _what_next(files: Sequence[File], results: Sequence[File]) -> Iterator[str]:
-    """What `check` would say of the result, and the values that it would look for."""
-    objects = [
-        scaled
-        for result in results
-        for scaled in result.scaled
-        if any(map(is_ours, scaled.triggers))
-    ]
-    reviewed = review(objects, results, Installation())
-    yield from (re.sub("^error", "to do", str(each)) for each in reviewed.findings)
-    secrets = {f"connection{FROM_ENV}", f"personalAccessToken{FROM_ENV}"}
-    if any(entry.trigger.keys & secrets for entry in reviewed.checked):
-        yield "A FromEnv credential now crosses gRPC: turn on TLS, or use connectionRef."
-    if any(need.value.startswith("workloadIdentity") for need in reviewed.needs):
+def _write_results(results: Sequence[_FileResult], *, in_place: bool) -> None:
+    has_printed = False
+    for result in results:
+        original = result.original
+        if in_place and original.name != STDIN:
+            if result.is_changed:
+                _overwrite(result)
+        elif original.given_by_name or result.is_changed:
+            # The printed files form one YAML stream, so only the first may have a byte order mark.
+            prefix = b"\n---\n" if has_printed else _byte_order_mark(original)
+            sys.stdout.buffer.write(prefix + result.edited.text.encode())
+            has_printed = True
+
+
+def _overwrite(result: _FileResult) -> None:
+    original = result.original
+    try:
+        Path(original.name).write_bytes(_byte_order_mark(original) + result.edited.data)
+    except OSError as error:
+        message = f"{original.label}: cannot be written: {error.strerror}"
+        raise Failure(ErrorKind.UNFIT, message) from None
+
+
+def _byte_order_mark(file: File) -> bytes:
+    """Return the byte order mark that the file starts with, which parsing has dropped, or b""."""
+    return codecs.BOM_UTF8 if file.data.startswith(codecs.BOM_UTF8) else b""
+
+
+def _nothing_to_do_message(arguments: argparse.Namespace) -> str:
+    where = printable(", ".join(arguments.files)) or "standard input"
+    reason = "no ScaledJob to prepare" if arguments.prepare else "no built-in Azure trigger"
+    return f"{where}: {reason}; unchanged"
+
+
+def _next_steps(results: Sequence[_FileResult]) -> Iterator[str]:
+    """Yield what `check` would find in the migrated files, and the chart values that they need."""
+    files = [result.edited for result in results]
+    all_objects = [scaled for file in files for scaled in file.scaled]
+    objects = [scaled for scaled in all_objects if any(map(is_ours, scaled.triggers))]
+    review = review_objects(objects, files, Installation())
+    requirements = review.unchecked_requirements
+
+    for finding in review.findings:
+        # The migration itself has succeeded, so an error is shown as work that remains.
+        if finding.level == "error":
+            yield "to do" + str(finding).removeprefix("error")
+        else:
+            yield str(finding)
+
+    if any(parsed.trigger.keys & _FROM_ENV_CREDENTIAL_KEYS for parsed in review.triggers):
+        yield "KEDA now sends a FromEnv credential over gRPC: turn on TLS, or use connectionRef."
+    if any(requirement.path.startswith("workloadIdentity") for requirement in requirements):
         yield "Each identity needs a federated credential for the scaler's service account."
-    if any(map(unprepared, files)):
+    if any(unprepared_scaled_jobs(result.original) for result in results):
         yield _PREPARE_FIRST
-    if namespaces := sorted({scaled.namespace for scaled in objects if scaled.namespace}):
-        yield f"If the chart has a list of namespaces, it must hold {printable(', '.join(namespaces))}."
-    values = as_values(reviewed.needs).rstrip()
-    yield (
-        f"These manifests need the chart values:\n{values}"
-        if values
-        else "These manifests need no chart values."
-    )
+
+    namespaces = {scaled.namespace for scaled in objects if scaled.namespace}
+    if namespaces:
+        names = printable(", ".join(sorted(namespaces)))
+        yield f"If the chart has a list of namespaces, it must hold {names}."
+
+    values = values_that_meet(requirements).rstrip()
+    if values:
+        yield f"These manifests need the chart values:\n{values}"
+    else:
+        yield "These manifests need no chart values."
 
 
-def _address(text: str) -> str:
-    if not SCALER_ADDRESS.fullmatch(text.strip()):
+def _parse_address(text: str) -> str:
+    address = text.strip()
+    if not SCALER_ADDRESS.fullmatch(address):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not HOST:PORT")
-    return text.strip()
+    return address

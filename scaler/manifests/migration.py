@@ -1,4 +1,9 @@
-"""What `migrate` changes in one file, and what it says of that."""
+"""This module decides what `migrate` changes in one file, and describes each change.
+
+A built-in Azure trigger becomes an external trigger that calls this scaler. A ScaledJob also gets
+`rollout.strategy: gradual`, because KEDA otherwise deletes its running Jobs on any edit. The
+ScaledJob loses a scaling strategy with which KEDA would add Jobs on every poll.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +13,6 @@ import yaml
 from scaler.config.keys import LABEL, signature
 from scaler.config.scaled_job import ADDING_STRATEGIES, conflicts
 from scaler.failure import ErrorKind, Failure
-from scaler.manifests.blanks import parse_around_blanks
 from scaler.manifests.edits import Edits
 from scaler.manifests.files import File
 from scaler.manifests.objects import (
@@ -16,108 +20,170 @@ from scaler.manifests.objects import (
     child,
     is_built_in,
     is_ours,
-    shows_it_is_ours,
+    metadata_identifies_this_scaler,
     text_at,
     trigger_metadata,
 )
+from scaler.manifests.template_variables import parse_templated_trigger
 from scaler.text import counted
 
 
-def to_migrate(file: File) -> list[Object]:
+def prepare(file: File) -> tuple[File, list[str]]:
+    """Set only the gradual rollout, and return the edited file and a message for each change."""
+    edits = Edits(file)
+    messages = _set_gradual_rollouts(file, edits)
+    return edits.result(), messages
+
+
+def migrate(file: File, scaler_address: str) -> tuple[File, list[str]]:
+    """Return the migrated file, and messages that say what changed and what will behave differently.
+
+    Raise a Failure if this scaler would reject a trigger, and YamlError if an edit is not safe.
+    """
+    objects = _objects_to_migrate(file)
+    problems = []
+    for scaled in objects:
+        problems += [f"{scaled}: {problem}" for problem in _trigger_problems(scaled)]
+    if problems:
+        raise Failure(ErrorKind.INVALID, "\n".join(problems))
+
+    edits = Edits(file)
+    messages = _set_gradual_rollouts(file, edits)
+    for scaled in objects:
+        object_messages = _make_triggers_external(scaled, scaler_address, edits)
+        object_messages += _remove_adding_strategy(scaled, edits)
+        object_messages += _behaviour_differences(scaled)
+        messages += [f"{scaled}: {message}" for message in object_messages]
+    return edits.result(), messages
+
+
+def unprepared_scaled_jobs(file: File) -> list[Object]:
+    """Return the ScaledJobs whose running Jobs would be deleted if the migration were reverted."""
     return [
         scaled
-        for scaled in file.scaled
-        if any(map(is_built_in, scaled.triggers))
-        or (scaled.strategy in ADDING_STRATEGIES and any(map(is_ours, scaled.triggers)))
+        for scaled in _objects_to_migrate(file)
+        if scaled.is_job and scaled.rollout_strategy != "gradual"
     ]
 
 
-def unprepared(file: File) -> list[Object]:
-    """Those whose running Jobs would be deleted if the migration were reverted."""
-    return [scaled for scaled in to_migrate(file) if scaled.is_job and scaled.rollout != "gradual"]
+def _objects_to_migrate(file: File) -> list[Object]:
+    return [scaled for scaled in file.scaled if _needs_migration(scaled)]
 
 
-def prepare(file: File) -> tuple[File, list[str]]:
-    edits = Edits(file)
-    said = [_make_gradual(scaled, edits) for scaled in unprepared(file)]
-    return edits.result(), said
+def _needs_migration(scaled: Object) -> bool:
+    if any(is_built_in(node) for node in scaled.triggers):
+        return True
+    # The trigger may have been changed by hand while the strategy was forgotten.
+    return scaled.strategy in ADDING_STRATEGIES and any(is_ours(node) for node in scaled.triggers)
 
 
-def migrate(file: File, address: str) -> tuple[File, list[str]]:
-    """The new file, and what a user should know of the change."""
-    edits, objects = Edits(file), to_migrate(file)
-    if problems := [f"{scaled}: {each}" for scaled in objects for each in _problems(scaled)]:
-        raise Failure(ErrorKind.INVALID, "\n".join(problems))
-    said = [_make_gradual(scaled, edits) for scaled in unprepared(file)]
-    for scaled in objects:
-        changes = [*_make_external(scaled, address, edits), *_remove_strategy(scaled, edits)]
-        said += [f"{scaled}: {each}" for each in (*changes, *_differences(scaled))]
-    return edits.result(), said
-
-
-def _problems(scaled: Object) -> Iterator[str]:
+def _trigger_problems(scaled: Object) -> Iterator[str]:
+    """Yield the reasons for which this scaler would reject the object's built-in triggers."""
     triggers = []
-    for number, node in enumerate(scaled.triggers):
+    for index, node in enumerate(scaled.triggers):
+        if not is_built_in(node):
+            continue
         try:
-            if is_built_in(node):
-                triggers.append(parse_around_blanks(trigger_metadata(node)))
+            triggers.append(parse_templated_trigger(trigger_metadata(node)))
         except Failure as failure:
-            lines = failure.message.splitlines()
-            yield from (f"triggers[{number}].metadata: {line}" for line in lines)
+            for line in failure.message.splitlines():
+                yield f"triggers[{index}].metadata: {line}"
+
     if scaled.is_job:
+        # The migration itself fixes equal metadata and the strategy, so neither is passed on.
         yield from conflicts(triggers, [], strategy="")
 
 
-def _make_gradual(scaled: Object, edits: Edits) -> str:
-    is_old = text_at(scaled.node, "spec", "rolloutStrategy")
-    path = ["rolloutStrategy"] if is_old else ["rollout", "strategy"]
-    edits.set((*scaled.place, "spec"), path, "gradual")
-    was = f" in place of {scaled.rollout}" if scaled.rollout else ""
-    return f"{scaled}: {'.'.join(path)} is now gradual{was}, so that an edit keeps the running Jobs"
+def _set_gradual_rollouts(file: File, edits: Edits) -> list[str]:
+    messages = []
+    for scaled in unprepared_scaled_jobs(file):
+        # KEDA prefers the deprecated field, so that field has to change if the manifest has it.
+        has_deprecated_field = bool(text_at(scaled.node, "spec", "rolloutStrategy"))
+        path = ["rolloutStrategy"] if has_deprecated_field else ["rollout", "strategy"]
+        edits.set((*scaled.location, "spec"), path, "gradual")
+
+        replaced = f" in place of {scaled.rollout_strategy}" if scaled.rollout_strategy else ""
+        messages.append(
+            f"{scaled}: {'.'.join(path)} is now gradual{replaced}, "
+            "so that an edit keeps the running Jobs"
+        )
+    return messages
 
 
-def _make_external(scaled: Object, address: str, edits: Edits) -> Iterator[str]:
-    signatures = {
-        number: signature(trigger_metadata(node) | ({"scalerAddress": address} if is_new else {}))
-        for number, node in enumerate(scaled.triggers)
-        if (is_new := is_built_in(node)) or is_ours(node)
-    }
-    alike = Counter(signatures.values())
-    for number, node in enumerate(scaled.triggers):
+def _make_triggers_external(scaled: Object, scaler_address: str, edits: Edits) -> list[str]:
+    signature_counts = Counter(
+        signature(_metadata_after_migration(node, scaler_address))
+        for node in _azure_triggers(scaled)
+    )
+    messages = []
+    for index, node in enumerate(scaled.triggers):
         if not is_built_in(node):
             continue
-        place = (*scaled.place, "spec", "triggers", number)
-        edits.set(place, ["type"], "external")
-        edits.set(place, ["metadata", "scalerAddress"], address)
-        yield f"triggers[{number}]: {text_at(node, 'type')} is now external, at {address}"
-        is_plain = shows_it_is_ours(trigger_metadata(node) | {"scalerAddress": address})
-        if alike[signatures[number]] > 1 or not is_plain:
-            edits.set(place, ["metadata", LABEL], f"trigger-{number}")
-            yield f"triggers[{number}]: has a {LABEL} now, to tell it from others"
+        location = (*scaled.location, "spec", "triggers", index)
+        edits.set(location, ["type"], "external")
+        edits.set(location, ["metadata", "scalerAddress"], scaler_address)
+        old_type = text_at(node, "type")
+        messages.append(f"triggers[{index}]: {old_type} is now external, at {scaler_address}")
+
+        # KEDA does not say which trigger a call is for, so the server needs different metadata on
+        # each trigger. A label also keeps `check` from taking the trigger for another vendor's.
+        metadata = _metadata_after_migration(node, scaler_address)
+        has_duplicate = signature_counts[signature(metadata)] > 1
+        if has_duplicate or not metadata_identifies_this_scaler(metadata):
+            edits.set(location, ["metadata", LABEL], f"trigger-{index}")
+            messages.append(f"triggers[{index}]: now has a {LABEL}, to tell it from other triggers")
+    return messages
 
 
-def _remove_strategy(scaled: Object, edits: Edits) -> Iterator[str]:
-    """It is not set to `default`, which KEDA 2.20.0 and 2.20.1 refuse."""
+def _azure_triggers(scaled: Object) -> list[yaml.Node]:
+    """Return the triggers that will call this scaler after the migration."""
+    return [node for node in scaled.triggers if is_built_in(node) or is_ours(node)]
+
+
+def _metadata_after_migration(trigger: yaml.Node, scaler_address: str) -> dict[str, str]:
+    metadata = trigger_metadata(trigger)
+    if is_built_in(trigger):
+        metadata["scalerAddress"] = scaler_address
+    return metadata
+
+
+def _remove_adding_strategy(scaled: Object, edits: Edits) -> list[str]:
+    """Remove a strategy that would add Jobs on every poll.
+
+    The strategy is not set to `default`, because KEDA 2.20.0 and 2.20.1 refuse that value.
+    """
     if scaled.strategy not in ADDING_STRATEGIES:
-        return
-    block = child(scaled.node, "spec", "scalingStrategy")
-    if isinstance(block, yaml.MappingNode) and [k.value for k, _ in block.value] == ["strategy"]:
-        edits.remove((*scaled.place, "spec"), "scalingStrategy")
+        return []
+
+    if _has_only_key(child(scaled.node, "spec", "scalingStrategy"), "strategy"):
+        edits.remove((*scaled.location, "spec"), "scalingStrategy")
     else:
-        edits.remove((*scaled.place, "spec", "scalingStrategy"), "strategy")
-    yield f"scalingStrategy.strategy is removed, as {scaled.strategy} would add Jobs on every poll"
+        edits.remove((*scaled.location, "spec", "scalingStrategy"), "strategy")
+    return [
+        f"scalingStrategy.strategy is removed, as {scaled.strategy} would add Jobs on every poll"
+    ]
 
 
-def _differences(scaled: Object) -> Iterator[str]:
-    ours = [node for node in scaled.triggers if is_built_in(node) or is_ours(node)]
+def _has_only_key(node: yaml.Node | None, key: str) -> bool:
+    if not isinstance(node, yaml.MappingNode):
+        return False
+    return [key_node.value for key_node, _ in node.value] == [key]
+
+
+def _behaviour_differences(scaled: Object) -> Iterator[str]:
+    """Yield the ways in which the object will scale differently after the migration."""
+    triggers = _azure_triggers(scaled)
     if scaled.is_job:
-        rule = text_at(scaled.node, "spec", "scalingStrategy", "multipleScalersCalculation")
-        if len(ours) > 1 and rule != "sum":
+        calculation = text_at(scaled.node, "spec", "scalingStrategy", "multipleScalersCalculation")
+        if len(triggers) > 1 and calculation != "sum":
             yield (
-                f"KEDA took the {rule or 'max'} of its {counted(len(ours), 'Azure trigger')}; now it "
-                "gets Jobs for the sum of their work, which can be more"
+                f"KEDA took the {calculation or 'max'} of its "
+                f"{counted(len(triggers), 'Azure trigger')}; now the ScaledJob gets Jobs for "
+                "the sum of their work, which can be more"
             )
-    elif child(scaled.node, "spec", "advanced", "scalingModifiers") or any(
-        text_at(node, "metricType") == "Value" for node in ours
-    ):
+        return
+
+    has_modifiers = child(scaled.node, "spec", "advanced", "scalingModifiers") is not None
+    has_value_metric = any(text_at(node, "metricType") == "Value" for node in triggers)
+    if has_modifiers or has_value_metric:
         yield "its metric now counts replicas, not items: review metricType and scalingModifiers"

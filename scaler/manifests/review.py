@@ -1,82 +1,118 @@
-"""Judges a set of files as a whole."""
+"""This module runs the checks over a set of files, for both `check` and `migrate`.
+
+`check_file` reports what keeps the commands from seeing a file's triggers at all. `review_objects`
+checks the objects that were found: each on its own, then against the chart's values, and then
+against each other. The checks themselves are in the modules whose names start with `check_`.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scaler.config.authentication import KINDS
+from scaler.manifests.authentication_refs import authentications_by_name, resolve_authentication_ref
+from scaler.manifests.check_costs import check_costs
+from scaler.manifests.check_object import check_object
+from scaler.manifests.check_scaled_objects import check_agent_name_pattern, check_name_clashes
+from scaler.manifests.check_values import check_requirement, check_trigger_against_values
 from scaler.manifests.files import File
-from scaler.manifests.findings import Checked, Finding, skipped
-from scaler.manifests.fit import misfits, unmet
-from scaler.manifests.judge import judge
-from scaler.manifests.leftovers import RENDER, unfit_leftovers
-from scaler.manifests.needs import Need, needs, reference
+from scaler.manifests.findings import Finding, ParsedTrigger
 from scaler.manifests.objects import Object, misspellings
-from scaler.manifests.rivals import cost_ties
-from scaler.manifests.scaled_objects import taken_for_scaled_jobs, unrecognised_agents
+from scaler.manifests.requirements import Requirement, trigger_requirements
+from scaler.manifests.text_search import RENDER_ADVICE, lines_to_migrate_by_hand
 from scaler.manifests.values import Installation
 from scaler.text import listed
+
+_KUSTOMIZE_KEYS_THAT_EDIT = re.compile(
+    r"^(namespace|patches|replacements|components|transformers)", re.MULTILINE
+)
 
 
 @dataclass
 class Review:
-    checked: list[Checked] = field(default_factory=list)
+    """The result of checking some ScaledJobs and ScaledObjects."""
+
+    triggers: list[ParsedTrigger] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    needs: list[Need] = field(default_factory=list)
-    """Those that could not be held against the chart's values, as these are not known."""
+    unchecked_requirements: list[Requirement] = field(default_factory=list)
+    """These could not be checked, because the chart's values are not among the files."""
 
 
-def obstacles(file: File) -> list[Finding]:
-    """What keeps either command from seeing all of the file's triggers."""
-    found = [Finding(file.label, str(each)) for each in unfit_leftovers(file)]
-    found += [Finding(each.where, why) for each in file.objects for why in misspellings(each)]
-    if not file.problem or not (file.matters or found):
-        return found
+def check_file(file: File) -> list[Finding]:
+    """Return what keeps `check` and `migrate` from seeing all of the file's triggers."""
+    findings = [Finding.error(file.label, message) for message in lines_to_migrate_by_hand(file)]
+    for keda_object in file.objects:
+        messages = misspellings(keda_object)
+        findings += [Finding.error(keda_object.where, message) for message in messages]
+    if not file.problem:
+        return findings
+
+    if not file.matters and not findings:
+        return []
     if not file.is_template:
-        # A slip in a plain manifest hides its triggers too, and is the thing to mend.
-        return [Finding(file.label, file.problem)]
-    template = Finding(file.label, f"is a template; {RENDER}", "error" if file.named else "skipped")
-    return found or [template]
+        # A typo in a plain manifest hides its triggers too. The typo is then the thing to fix, so
+        # the advice to render the file is left out.
+        return [Finding.error(file.label, file.problem)]
+    if findings:
+        return findings
+
+    message = f"is a template; {RENDER_ADVICE}"
+    if file.given_by_name:
+        return [Finding.error(file.label, message)]
+    return [Finding.skipped(file.label, message)]
 
 
-def kustomizations(files: Sequence[File]) -> list[Finding]:
-    """What these change is seen only in the rendered result."""
-    changing = [
-        file.label
-        for file in files
-        if Path(file.name).stem.lower() == "kustomization"
-        and re.search(r"(?m)^(namespace|patches|replacements|components|transformers)", file.text)
-    ]
-    why = f"Kustomize may change the manifests; to judge that, {RENDER}"
-    return [skipped(listed(changing), why)] if changing else []
+def report_kustomizations(files: Sequence[File]) -> list[Finding]:
+    """Return a note if Kustomize changes the manifests, as only its output shows such changes."""
+    labels = [file.label for file in files if _is_kustomization_that_edits(file)]
+    if not labels:
+        return []
+    message = f"Kustomize may change the manifests; to check those changes, {RENDER_ADVICE}"
+    return [Finding.skipped(listed(labels), message)]
 
 
-def review(objects: Sequence[Object], files: Sequence[File], installation: Installation) -> Review:
-    """`objects` may refer to TriggerAuthentications in `files`."""
-    config, values = installation
-    result = Review()
-    authentications: dict[str, list[Object]] = {}
-    for each in (each for file in files for each in file.objects if each.kind in KINDS):
-        authentications.setdefault(each.name, []).append(each)
+def _is_kustomization_that_edits(file: File) -> bool:
+    is_kustomization = Path(file.name).stem.lower() == "kustomization"
+    return is_kustomization and bool(_KUSTOMIZE_KEYS_THAT_EDIT.search(file.text))
+
+
+def review_objects(
+    objects: Sequence[Object], files: Sequence[File], installation: Installation
+) -> Review:
+    """Check ScaledJobs and ScaledObjects. Their TriggerAuthentications are looked up in `files`."""
+    review = Review()
+    authentications = authentications_by_name(files)
     for scaled in objects:
-        checked, findings = judge(scaled, config)
-        result.checked += checked
-        result.findings += findings
-        for entry in checked:
-            ref = reference(entry, authentications)
-            for need in needs(entry, ref, config):
-                if isinstance(need, Finding):
-                    result.findings.append(need)
-                elif values is None:
-                    result.needs.append(need)
-                elif finding := unmet(need, values):
-                    result.findings.append(finding)
-            if values:
-                result.findings += misfits(entry, ref, values)
-            else:
-                # Without the chart's values, nothing says that the server watches this namespace.
-                result.findings += unrecognised_agents(entry)
-    result.findings += cost_ties(result.checked)
-    result.findings += taken_for_scaled_jobs(result.checked)
-    return result
+        parsed_triggers, findings = check_object(scaled, installation.config)
+        review.triggers += parsed_triggers
+        review.findings += findings
+        for parsed in parsed_triggers:
+            _check_against_installation(parsed, authentications, installation, review)
+
+    review.findings += check_costs(review.triggers)
+    review.findings += check_name_clashes(review.triggers)
+    return review
+
+
+def _check_against_installation(
+    parsed: ParsedTrigger,
+    authentications: Mapping[str, list[Object]],
+    installation: Installation,
+    review: Review,
+) -> None:
+    """Add to the review whether the installed server can serve the trigger."""
+    values = installation.values
+    ref = resolve_authentication_ref(parsed, authentications)
+    for result in trigger_requirements(parsed, ref, installation.config):
+        if isinstance(result, Finding):
+            review.findings.append(result)
+        elif values is None:
+            review.unchecked_requirements.append(result)
+        else:
+            review.findings += check_requirement(result, values)
+
+    if values is None:
+        # Without the chart's values, nothing says that the server watches this namespace.
+        review.findings += check_agent_name_pattern(parsed)
+    else:
+        review.findings += check_trigger_against_values(parsed, ref, values)

@@ -1,4 +1,9 @@
-"""The chart's values and the config file, as far as manifests depend on them."""
+"""This module reads the Helm chart's values, which say how the scaler is installed.
+
+Whether a trigger works depends on the installation, for example on the namespaces that the server
+watches. Only the names and the structure of the values are validated here. The value `config` holds
+the server's config file, and is parsed in full.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,12 +13,38 @@ from scaler.config.file import Config, InvalidConfig, parse_config
 from scaler.config.yaml_text import Tree
 from scaler.text import printable
 
-_TOP = """global image imagePullSecrets replicaCount namespaces clusterName allowJobDeletion
-refreshSeconds maxStaleSeconds logLevel config secrets triggerAuthentication workloadIdentity keda tls
-networkPolicy statusFrom monitoring resources env podAnnotations podLabels priorityClassName nodeSelector
-tolerations affinity podSecurityContext"""
+TOP_LEVEL_KEYS = [
+    "global",
+    "image",
+    "imagePullSecrets",
+    "replicaCount",
+    "namespaces",
+    "clusterName",
+    "allowJobDeletion",
+    "refreshSeconds",
+    "maxStaleSeconds",
+    "logLevel",
+    "config",
+    "secrets",
+    "triggerAuthentication",
+    "workloadIdentity",
+    "keda",
+    "tls",
+    "networkPolicy",
+    "statusFrom",
+    "monitoring",
+    "resources",
+    "env",
+    "podAnnotations",
+    "podLabels",
+    "priorityClassName",
+    "nodeSelector",
+    "tolerations",
+    "affinity",
+    "podSecurityContext",
+]
 CHART_KEYS = {
-    "": _TOP.split(),
+    "": TOP_LEVEL_KEYS,
     "image": ["repository", "tag", "pullPolicy"],
     "triggerAuthentication": ["enabled", "clusterWide"],
     "workloadIdentity": ["enabled", "clientId", "tenantId"],
@@ -31,61 +62,73 @@ CHART_KEYS = {
         "dashboard",
     ],
 }
-"""By the path of their parent, as in the chart's schema."""
+"""The allowed keys, by the path of their parent. A test compares them with the chart's schema."""
 
-_TRUE = ("true", "yes", "on", "y")
+_LIST_VALUES = ("namespaces", "secrets", "statusFrom")
+_YAML_WORDS_FOR_TRUE = ("true", "yes", "on", "y")
 
 
 class Values:
-    """A value that is not set is off or empty, as in the chart."""
+    """The chart's values from one file. A value that is not set is off or empty, as in the chart."""
 
-    def __init__(self, tree: Tree, file: str) -> None:
+    def __init__(self, tree: Tree, file_label: str) -> None:
         self._tree = tree
-        self.file = file
+        self.file_label = file_label
 
     def get(self, path: str) -> Tree:
-        found = self._tree
+        """Return the value at a path such as "tls.enabled", or None if the value is not set."""
+        value = self._tree
         for key in path.split("."):
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
+            if not isinstance(value, dict):
+                return None
+            value = value.get(key)
+        return value
 
     def is_on(self, path: str) -> bool:
-        return str(self.get(path)).lower() in _TRUE
+        return str(self.get(path)).lower() in _YAML_WORDS_FOR_TRUE
 
     def entries(self, path: str) -> list[str]:
-        found = self.get(path)
-        return list(map(str, found)) if isinstance(found, list) else []
+        """Return the entries of the list at a path, or no entries if the value is not a list."""
+        value = self.get(path)
+        if not isinstance(value, list):
+            return []
+        return [str(entry) for entry in value]
 
 
 class Installation(NamedTuple):
-    """What is known of the server. Either part may not be among the files."""
+    """What the files say about the server. A part is None if it is not among the files."""
 
     config: Config | None = None
     values: Values | None = None
 
 
-def read_values(tree: Tree, file: str) -> Installation:
-    values = Values(tree, file)
-    if problems := list(_mistakes(tree, "")):
+def read_values(tree: Tree, file_label: str) -> Installation:
+    """Return the installation that some values describe. Raise InvalidConfig if they have mistakes."""
+    problems = list(_structure_problems(tree, path=""))
+    if problems:
         raise InvalidConfig(problems)
-    given = values.get("config")
-    return Installation(None if given is None else parse_config(given), values)
+
+    values = Values(tree, file_label)
+    config_tree = values.get("config")
+    config = None if config_tree is None else parse_config(config_tree)
+    return Installation(config, values)
 
 
-def _mistakes(tree: Tree, path: str) -> Iterator[str]:
+def _structure_problems(tree: Tree, path: str) -> Iterator[str]:
+    """Yield the unknown keys and the values of a wrong type, at `path` and below."""
     if path not in CHART_KEYS or tree is None:
         return
+    allowed_keys = CHART_KEYS[path]
     if not isinstance(tree, Mapping):
-        yield f"{path}: must be a mapping, with keys such as {CHART_KEYS[path][0]}"
+        yield f"{path}: must be a mapping, with keys such as {allowed_keys[0]}"
         return
+
     for key, value in tree.items():
-        whole = f"{path}.{key}".lstrip(".")
-        if key not in CHART_KEYS[path]:
-            meant = nearest(key, CHART_KEYS[path])
-            hint = f"; did you mean {meant}?" if meant else ""
-            yield f"{printable(whole)}: the chart has no such value{hint}"
-        elif whole in ("namespaces", "secrets", "statusFrom") and not isinstance(
-            value, list | None
-        ):
-            yield f"{whole}: must be a list"
-        yield from _mistakes(value, whole)
+        key_path = f"{path}.{key}".lstrip(".")
+        if key not in allowed_keys:
+            suggestion = nearest(key, allowed_keys)
+            hint = f"; did you mean {suggestion}?" if suggestion else ""
+            yield f"{printable(key_path)}: the chart has no such value{hint}"
+        elif key_path in _LIST_VALUES and not isinstance(value, list | None):
+            yield f"{key_path}: must be a list"
+        yield from _structure_problems(value, key_path)

@@ -1,38 +1,50 @@
+"""These tests cover what `check` finds in a single ScaledJob, and how it reads its files.
+
+Most tests take a valid example, make one mistake in it, and expect exactly one finding.
+"""
+
 import textwrap
 
 import pytest
 
 from tests.support.commands import ROOT
 
-CLEAN = (ROOT / "examples/two-clusters/scaledjob.yaml").read_text()
+VALID = (ROOT / "examples/two-clusters/scaledjob.yaml").read_text()
 VALUES = (ROOT / "examples/two-clusters/values.yaml").read_text()
-CRON = "    - {type: cron, metadata: {}}\n"
-TIMEOUT = 'idleTimeoutSeconds: "300"'
+EXAMPLE_FOLDERS = sorted(path.parent for path in ROOT.glob("examples/*/values.yaml"))
+
+# The example ends with its list of triggers, so appending this line adds a trigger.
+CRON_TRIGGER = "    - {type: cron, metadata: {}}\n"
+# The example is valid without this line, so tests replace the line to add another key.
+OPTIONAL_LINE = 'idleTimeoutSeconds: "300"'
 
 
-@pytest.mark.parametrize(
-    "folder",
-    sorted(path.parent for path in ROOT.glob("examples/*/values.yaml")),
-    ids=lambda path: path.name,
-)
+@pytest.mark.parametrize("folder", EXAMPLE_FOLDERS, ids=lambda path: path.name)
 def test_every_example_passes(folder, command):
-    code, out, _ = command("check", str(folder))
-    assert (code, out.partition(" and ")[2]) == (0, "1 config file parsed; 0 errors, 0 warnings\n")
+    result = command("check", str(folder))
+
+    # The summary is the only line, and starts with a number of triggers that differs by example.
+    _, _, after_trigger_count = result.stdout.partition(" and ")
+    assert result.exit_code == 0
+    assert after_trigger_count == "1 config file parsed; 0 errors, 0 warnings\n"
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        CLEAN.replace("\n", "\r\n"),
-        "\ufeff" + CLEAN,
-        f"---\n---\n# nothing\n---\n{CLEAN}---\n",
-        "kind: List\nitems:\n-\n" + textwrap.indent(CLEAN, "  "),
-        CLEAN.replace("\n", "\t# a\u00a0comment\n").replace("kind: ", "kind:\t"),
-    ],
-    ids=["crlf", "bom", "empty documents", "list", "tabs"],
-)
-def test_manifests_as_people_save_them_give_the_clean_result(check, saved):
-    assert check(saved, VALUES) == (0, ["1 trigger and 1 config file parsed; 0 errors, 0 warnings"])
+SAVED_FORMS = {
+    "crlf": VALID.replace("\n", "\r\n"),
+    "byte order mark": "\ufeff" + VALID,
+    "empty documents": f"---\n---\n# nothing\n---\n{VALID}---\n",
+    "list": "kind: List\nitems:\n-\n" + textwrap.indent(VALID, "  "),
+    "tabs": VALID.replace("\n", "\t# a\u00a0comment\n").replace("kind: ", "kind:\t"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_valid_manifest_passes_however_it_was_saved(check, form):
+    result = check(SAVED_FORMS[form], VALUES)
+
+    assert result.exit_code == 0
+    assert result.findings == []
+    assert result.summary == "1 trigger and 1 config file parsed; 0 errors, 0 warnings"
 
 
 @pytest.mark.parametrize(
@@ -46,20 +58,24 @@ def test_manifests_as_people_save_them_give_the_clean_result(check, saved):
         (
             '"120"',
             "120",
-            "takeoverSeconds: Kubernetes takes only text here; put the value in quotes",
+            "takeoverSeconds: Kubernetes takes only a string here; put the value in quotes",
         ),
-        (TIMEOUT, "requireAllDemands: true", "requireAllDemands: Kubernetes takes only text"),
-        ("east, west", "[east, west]", "clusters: must be one text"),
+        (
+            OPTIONAL_LINE,
+            "requireAllDemands: true",
+            "requireAllDemands: Kubernetes takes only a string",
+        ),
+        ("east, west", "[east, west]", "clusters: must be a single string"),
         ("scalerAddress", "scaleraddress", "scalerAddress: missing"),
         (": keda-azure", ": http://keda-azure", "is not HOST:PORT"),
         (
-            TIMEOUT,
+            OPTIONAL_LINE,
             "organizationURL: https://dev.azure.com/other",
             "not the address of the connectionRef",
         ),
         ("connectionRef: builds", "", "no credential"),
         ("connectionRef: builds", "connectionRef: bild", "did you mean builds?"),
-        (TIMEOUT, "personalAccessTokenFromEnv: TOKEN", "the container has no such variable"),
+        (OPTIONAL_LINE, "personalAccessTokenFromEnv: TOKEN", "the container has no such variable"),
         (
             "  rollout:",
             "  scalingStrategy: {strategy: accurate}\n  rollout:",
@@ -67,73 +83,111 @@ def test_manifests_as_people_save_them_give_the_clean_result(check, saved):
         ),
     ],
 )
-def test_an_error_names_file_object_and_key(check, old, new, expected):
-    code, (finding, _) = check(CLEAN.replace(old, new), VALUES)
-    assert (
-        code,
-        finding.startswith("error: 0.yaml: ScaledJob ci/linux: "),
-        expected in finding,
-    ) == (1, True, True)
+def test_an_error_names_the_file_the_object_and_the_key(check, old, new, expected):
+    result = check(VALID.replace(old, new), VALUES)
+
+    assert result.exit_code == 1
+    assert result.only_finding.startswith("error: 0.yaml: ScaledJob ci/linux: ")
+    assert expected in result.only_finding
 
 
-@pytest.mark.parametrize(
-    ("manifest", "expected"),
-    [
-        (CLEAN.replace("gradual", "default"), "rollout.strategy: is not gradual"),
-        (
-            CLEAN + "---\n" + CLEAN.replace("name: linux", "name: other"),
-            "cost: ties with ScaledJob ci/linux",
-        ),
-        (CLEAN.replace(TIMEOUT, "") + CRON, "a foreign trigger"),
-        (CLEAN.replace(TIMEOUT, 'warmJobs: "1"'), "idleTimeoutSeconds: is not set"),
-        (CLEAN.replace(TIMEOUT, 'queueLength: "1"'), "queueLength: unknown key"),
-        ((ROOT / "examples/built-in.yaml").read_text(), "see migrate"),
-        (
-            "priorityClasses: {low: {base: 1, step: 1, max: 4}, high: {base: 5}}",
-            'priorityClasses.low: never gets past 4, below the base 5 of "high"',
-        ),
-    ],
-    ids=lambda value: value[-25:],
-)
-def test_a_warning_does_not_fail_the_check(check, manifest, expected):
-    code, (finding, _) = check(manifest)
-    assert (code, finding.startswith("warning: 0.yaml: "), expected in finding) == (0, True, True)
+WARNINGS = {
+    "rollout is not gradual": (
+        VALID.replace("gradual", "default"),
+        "rollout.strategy: is not gradual",
+    ),
+    "equal costs": (
+        VALID + "---\n" + VALID.replace("name: linux", "name: other"),
+        "cost: ties with ScaledJob ci/linux",
+    ),
+    "trigger of another scaler": (
+        VALID.replace(OPTIONAL_LINE, "") + CRON_TRIGGER,
+        "another scaler's trigger can override this scaler",
+    ),
+    "warm agents without a timeout": (
+        VALID.replace(OPTIONAL_LINE, 'warmJobs: "1"'),
+        "idleTimeoutSeconds: is not set",
+    ),
+    "unknown key": (VALID.replace(OPTIONAL_LINE, 'queueLength: "1"'), "queueLength: unknown key"),
+    "built-in trigger": ((ROOT / "examples/built-in.yaml").read_text(), "see migrate"),
+    "priority class that can starve": (
+        "priorityClasses: {low: {base: 1, step: 1, max: 4}, high: {base: 5}}",
+        'priorityClasses.low: never gets past 4, below the base 5 of "high"',
+    ),
+}
 
 
-def test_it_warns_of_settings_that_the_server_will_ignore(check):
-    second = CLEAN[CLEAN.index("    - type: external") :]
-    second = second.replace(TIMEOUT, 'targetPipelinesQueueLength: "2"')
-    code, findings = check(CLEAN + second + CRON)
-    assert code == 0
-    assert "targetPipelinesQueueLength: triggers on one pool cannot each keep" in findings[0]
-    assert "idleTimeoutSeconds: has no effect, as another scaler's trigger" in findings[1]
+@pytest.mark.parametrize("case", WARNINGS)
+def test_a_warning_does_not_fail_the_check(check, case):
+    text, expected = WARNINGS[case]
+
+    result = check(text)
+
+    assert result.exit_code == 0
+    assert result.only_finding.startswith("warning: 0.yaml: ")
+    assert expected in result.only_finding
 
 
-def test_it_gives_the_schedule_to_use_in_place_of_a_cron_trigger(check):
-    window = "{timezone: Europe/Paris, start: 0 8 * * 1-5, end: 0 18 * * 1-5, desiredReplicas: '4'}"
-    _, (finding, _) = check(CLEAN.replace(TIMEOUT, "") + CRON.replace("{}", window))
-    assert 'warmSchedule: "Mon-Fri 08:00-18:00 = 4", timeZone: "Europe/Paris"' in finding
+def test_settings_that_the_server_will_ignore_get_a_warning(check):
+    first_trigger = VALID[VALID.index("    - type: external") :]
+    second_trigger = first_trigger.replace(OPTIONAL_LINE, 'targetPipelinesQueueLength: "2"')
+
+    result = check(VALID + second_trigger + CRON_TRIGGER)
+
+    assert result.exit_code == 0
+    assert "targetPipelinesQueueLength: triggers on one pool cannot each keep" in result.findings[0]
+    assert "idleTimeoutSeconds: has no effect, as another scaler's trigger" in result.findings[1]
 
 
-def test_another_vendors_scaler_is_left_alone(check):
+def test_a_cron_trigger_gets_the_warm_schedule_that_replaces_it(check):
+    hours = "{timezone: Europe/Paris, start: 0 8 * * 1-5, end: 0 18 * * 1-5, desiredReplicas: '4'}"
+
+    result = check(VALID.replace(OPTIONAL_LINE, "") + CRON_TRIGGER.replace("{}", hours))
+
+    expected = 'warmSchedule: "Mon-Fri 08:00-18:00 = 4", timeZone: "Europe/Paris"'
+    assert expected in result.only_finding
+
+
+def test_another_vendors_external_trigger_is_not_checked(check):
     trigger = "{type: external, metadata: {scalerAddress: 'mq:1', queueName: q, brokerHost: b}}"
-    code, (finding, _) = check(f"kind: ScaledJob\nspec:\n  triggers: [{trigger}]\n")
-    assert (code, finding) == (0, "warning: 0.yaml: no trigger of this scaler was found")
+
+    result = check(f"kind: ScaledJob\nspec:\n  triggers: [{trigger}]\n")
+
+    assert result.exit_code == 0
+    assert result.only_finding == "warning: 0.yaml: no trigger of this scaler was found"
 
 
-def test_a_job_that_can_never_fit_its_budget(check):
-    config = VALUES + "  budgets: {root: {resources: {cpu: 500m}}}\n"
-    assert "a Job can never fit" in check(CLEAN.replace(TIMEOUT, "share: root"), config)[1][0]
+def test_a_job_that_is_larger_than_its_budget_is_reported(check):
+    values = VALUES + "  budgets: {root: {resources: {cpu: 500m}}}\n"
+
+    result = check(VALID.replace(OPTIONAL_LINE, "share: root"), values)
+
+    assert "a Job can never fit" in result.findings[0]
 
 
-def test_files_that_cannot_be_read(check, command):
-    assert check("kind: Secret\ndata: {a: hunter2: b}")[1][0].startswith(
-        "error: 0.yaml: line 2: is not valid YAML"
-    )
-    assert check("# nothing\n")[1][0] == "error: 0.yaml: is empty"
-    assert "one YAML document" in check("backoff: {}\n---\nbudgets: {}")[1][0]
-    code, out, _ = command("check", "missing.yaml")
-    assert (code, "missing.yaml: cannot be read" in out) == (1, True)
+def test_invalid_yaml_is_an_error_with_its_line(check):
+    result = check("kind: Secret\ndata: {a: hunter2: b}")
+
+    assert result.findings[0].startswith("error: 0.yaml: line 2: is not valid YAML")
+
+
+def test_an_empty_file_is_an_error(check):
+    result = check("# nothing\n")
+
+    assert result.findings[0] == "error: 0.yaml: is empty"
+
+
+def test_a_config_file_with_two_documents_is_reported(check):
+    result = check("backoff: {}\n---\nbudgets: {}")
+
+    assert "one YAML document" in result.findings[0]
+
+
+def test_a_missing_file_is_an_error(command):
+    result = command("check", "missing.yaml")
+
+    assert result.exit_code == 1
+    assert "missing.yaml: cannot be read" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -151,25 +205,36 @@ def test_files_that_cannot_be_read(check, command):
         ("type: external", "typ: external", "triggers[0]: type: missing"),
     ],
 )
-@pytest.mark.parametrize("name", ["check", "migrate"])
-def test_a_misspelling_hides_nothing(command, name, old, new, expected):
-    code, out, said = command(name, ".", files={"a.yaml": CLEAN.replace(old, new)})
-    assert (code, expected in out + said) == (1, True)
+@pytest.mark.parametrize("command_name", ["check", "migrate"])
+def test_a_misspelt_kind_or_type_is_an_error(command, command_name, old, new, expected):
+    result = command(command_name, ".", files={"a.yaml": VALID.replace(old, new)})
+
+    assert result.exit_code == 1
+    assert expected in result.output
 
 
-@pytest.mark.parametrize(
-    ("manifest", "expected"),
-    [
-        (CLEAN + CRON, 'triggers[1]: this "cron" trigger is not ours'),
-        (CLEAN.replace("triggers:", "trigger:"), "has no list of triggers"),
-        (CLEAN, "the chart's values: give them too, to judge the triggers against them; they must"),
-        (
-            "kind: HelmRelease\nspec: {values: {scalerAddress: 'a:1'}}",
-            "line 2: this external trigger",
-        ),
-    ],
-    ids=lambda value: value[-25:],
-)
-def test_what_it_cannot_judge_it_says(command, manifest, expected):
-    lines = command("check", "a.yaml", files={"a.yaml": manifest}).out.splitlines()
-    assert [line for line in lines if line.startswith("skipped: ") and expected in line]
+SKIPPED = {
+    "trigger of another scaler": (
+        VALID + CRON_TRIGGER,
+        'triggers[1]: this "cron" trigger belongs to another scaler',
+    ),
+    "no triggers": (VALID.replace("triggers:", "trigger:"), "has no list of triggers"),
+    "no chart values": (
+        VALID,
+        "the chart's values: give them too, to check the triggers against them; they must",
+    ),
+    "trigger inside a Flux release": (
+        "kind: HelmRelease\nspec: {values: {scalerAddress: 'a:1'}}",
+        "line 2: this external trigger",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SKIPPED)
+def test_what_cannot_be_checked_is_reported_as_skipped(command, case):
+    manifest, expected = SKIPPED[case]
+
+    result = command("check", "a.yaml", files={"a.yaml": manifest})
+
+    skipped_lines = [line for line in result.stdout.splitlines() if line.startswith("skipped: ")]
+    assert any(expected in line for line in skipped_lines)

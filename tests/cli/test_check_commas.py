@@ -1,4 +1,8 @@
-"""Every comma ends an entry of `demands`, even one that was meant as a part of a value."""
+"""These tests cover the warning about a demand whose value was cut at a comma.
+
+Every comma ends an entry of `demands`, even a comma that was meant as a part of a value. The way
+around that is the key `parent`, so each finding must mention it.
+"""
 
 import pytest
 import yaml
@@ -31,15 +35,17 @@ def scaled_job(**keys):
         ("subject -equals CN=build,O=acme", "subject -equals CN=build", "O=acme"),
     ],
 )
-def test_a_value_that_was_cut_at_a_comma_is_a_warning_with_the_way_out(
+def test_a_value_that_was_cut_at_a_comma_is_a_warning_that_suggests_parent(
     check, key, text, first, second
 ):
-    code, (finding, _) = check(scaled_job(**{key: text}))
+    result = check(scaled_job(**{key: text}))
 
-    assert code == 0
-    assert finding.startswith(f"warning: 0.yaml: ScaledJob agents: triggers[0]: {key}: ")
-    assert f'"{first}" and "{second}"' in finding
-    assert "parent" in finding
+    assert result.exit_code == 0
+    assert result.only_finding.startswith(
+        f"warning: 0.yaml: ScaledJob agents: triggers[0]: {key}: "
+    )
+    assert f'"{first}" and "{second}"' in result.only_finding
+    assert "parent" in result.only_finding
 
 
 @pytest.mark.parametrize(
@@ -62,13 +68,14 @@ def test_a_value_that_was_cut_at_a_comma_is_a_warning_with_the_way_out(
     ],
 )
 def test_an_ordinary_list_gets_no_warning(check, text):
-    code, findings = check(scaled_job(demands=text))
+    result = check(scaled_job(demands=text))
 
-    assert (code, findings[:-1]) == (0, [])
+    assert result.exit_code == 0
+    assert result.findings == []
 
 
-def test_a_value_whose_rest_is_no_entry_at_all_is_an_error_with_the_way_out(check):
-    code, (finding, _) = check(scaled_job(demands="owner -equals Acme, the build team"))
+def test_a_cut_value_whose_rest_is_not_a_valid_entry_is_an_error_that_suggests_parent(check):
+    result = check(scaled_job(demands="owner -equals Acme, the build team"))
 
-    assert code == 1
-    assert "parent" in finding
+    assert result.exit_code == 1
+    assert "parent" in result.only_finding

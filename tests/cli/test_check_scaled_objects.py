@@ -1,4 +1,8 @@
-"""`check` rejects what would take a ScaledObject below its busy agents on a server that cannot tell."""
+"""These tests cover the checks that keep a ScaledObject from losing its busy pods.
+
+A server that does not watch a namespace cannot tell a ScaledObject from a ScaledJob. `check` must
+reject the keys with which such a server would ask for fewer replicas than there are busy agents.
+"""
 
 import pytest
 import yaml
@@ -12,7 +16,7 @@ POOL = {
 QUEUE = {"queueName": "orders", "connectionFromEnv": "CONNECTION"}
 VALUES = "image: {repository: scaler}\n"
 
-UNSAFE = [
+UNSAFE_KEYS = [
     (POOL, "activationTargetPipelinesQueueLength", "1"),
     (POOL, "targetPipelinesQueueLength", "2"),
     (POOL, "minReplicaCount", "1"),
@@ -27,20 +31,22 @@ def manifest(metadata, kind="ScaledObject", trigger_type="external"):
     return yaml.safe_dump({"kind": kind, "metadata": {"name": "agents"}, "spec": spec})
 
 
-@pytest.mark.parametrize(("source", "key", "value"), UNSAFE)
+@pytest.mark.parametrize(("source", "key", "value"), UNSAFE_KEYS)
 def test_an_unsafe_key_is_an_error_on_a_scaled_object(check, source, key, value):
-    code, (finding, _) = check(manifest(ADDRESS | source | {key: value}))
+    result = check(manifest(ADDRESS | source | {key: value}))
 
-    assert code == 1
+    assert result.exit_code == 1
+    finding = result.only_finding
     assert finding.startswith(f"error: 0.yaml: ScaledObject agents: triggers[0]: {key}: ")
     assert "remove" in finding
 
 
-@pytest.mark.parametrize(("source", "key", "value"), UNSAFE)
+@pytest.mark.parametrize(("source", "key", "value"), UNSAFE_KEYS)
 def test_the_same_key_is_fine_on_a_scaled_job(check, source, key, value):
-    code, findings = check(manifest(ADDRESS | source | {key: value}, kind="ScaledJob"))
+    result = check(manifest(ADDRESS | source | {key: value}, kind="ScaledJob"))
 
-    assert (code, findings[:-1]) == (0, [])
+    assert result.exit_code == 0
+    assert result.findings == []
 
 
 @pytest.mark.parametrize(
@@ -53,38 +59,47 @@ def test_the_same_key_is_fine_on_a_scaled_job(check, source, key, value):
     ],
 )
 def test_harmless_values_pass_on_a_scaled_object(check, metadata):
-    code, findings = check(manifest(ADDRESS | metadata))
+    result = check(manifest(ADDRESS | metadata))
 
-    assert (code, findings[:-1]) == (0, [])
+    assert result.exit_code == 0
+    assert result.findings == []
 
 
 def test_migrate_lists_an_unsafe_key_as_something_to_do(command):
     built_in = manifest(POOL | {"targetPipelinesQueueLength": "2"}, trigger_type="azure-pipelines")
 
-    said = command("migrate", "agents.yaml", files={"agents.yaml": built_in}).said
+    result = command("migrate", "agents.yaml", files={"agents.yaml": built_in})
 
-    assert (
-        "to do: agents.yaml: ScaledObject agents: triggers[0]: targetPipelinesQueueLength" in said
-    )
+    expected = "to do: agents.yaml: ScaledObject agents: triggers[0]: targetPipelinesQueueLength"
+    assert expected in result.stderr
 
 
 def test_demands_need_an_agent_name_pattern_unless_the_server_is_known_to_see_the_cluster(check):
     with_demands = ADDRESS | POOL | {"demands": "gpu"}
 
-    _, (finding, _) = check(manifest(with_demands))
-    _, with_a_pattern = check(manifest(with_demands | {"agentNamePattern": "agents-.*"}))
-    _, with_the_chart = check(manifest(with_demands), VALUES)
+    without_a_pattern = check(manifest(with_demands))
+    with_a_pattern = check(manifest(with_demands | {"agentNamePattern": "agents-.*"}))
+    with_the_chart = check(manifest(with_demands), VALUES)
 
-    assert finding.startswith("warning: 0.yaml: ScaledObject agents: triggers[0]: agentNamePattern")
-    assert with_a_pattern[:-1] == []
-    assert with_the_chart[:-1] == []
+    expected = "warning: 0.yaml: ScaledObject agents: triggers[0]: agentNamePattern"
+    assert without_a_pattern.only_finding.startswith(expected)
+    assert with_a_pattern.findings == []
+    assert with_the_chart.findings == []
 
 
-@pytest.mark.parametrize(("label", "code"), [({}, 1), ({"triggerLabel": "jobs"}, 0)])
-def test_a_scaled_job_with_the_same_name_and_trigger_is_an_error(check, label, code):
-    scaled_job = manifest(ADDRESS | POOL | label, kind="ScaledJob")
+def test_a_scaled_job_with_the_same_name_and_trigger_is_an_error(check):
+    scaled_job = manifest(ADDRESS | POOL, kind="ScaledJob")
 
-    exit_code, findings = check(manifest(ADDRESS | POOL), scaled_job)
+    result = check(manifest(ADDRESS | POOL), scaled_job)
 
-    assert exit_code == code
-    assert any("give the ScaledJob another name" in line for line in findings) == bool(code)
+    assert result.exit_code == 1
+    assert any("give the ScaledJob another name" in finding for finding in result.findings)
+
+
+def test_a_scaled_job_with_the_same_name_passes_if_its_trigger_has_a_label(check):
+    scaled_job = manifest(ADDRESS | POOL | {"triggerLabel": "jobs"}, kind="ScaledJob")
+
+    result = check(manifest(ADDRESS | POOL), scaled_job)
+
+    assert result.exit_code == 0
+    assert not any("give the ScaledJob another name" in finding for finding in result.findings)

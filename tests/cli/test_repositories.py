@@ -1,126 +1,192 @@
-"""`migrate` and `check` on repositories as they are: folders, templates and blanks."""
+"""These tests run `migrate` and `check` on what real repositories hold.
+
+A repository has folders, unrelated files, templates, and variables that a deployment tool fills in.
+The commands must leave unrelated files alone, and must never pass over a trigger in silence.
+"""
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 from tests.support.commands import COMMAND, ROOT, run
 
 BUILT_IN = (ROOT / "examples/built-in.yaml").read_text()
-BOTH = pytest.mark.parametrize("name", ["check", "migrate"])
-BYSTANDERS = {
+
+both_commands = pytest.mark.parametrize("command_name", ["check", "migrate"])
+
+
+def line_number(text, part):
+    return text[: text.index(part)].count("\n") + 1
+
+
+# Each of these files resembles something that the commands look for, but must be left alone.
+UNRELATED_FILES = {
     ".git/a.yaml": BUILT_IN,
     "README.md": BUILT_IN,
     "azure-pipelines.yml": "trigger: [main]\npool: ${{ parameters.pool }}\n",
     "web/values.yaml": "replicaCount: 2\nconfig: {backoff: 3, color: red}\n",
     "web/broken.yaml": "namespaces: [",
-    "web/pods.yaml": "kind: Pod\nmetadata:\n  labels:\n    type: azure-pipelines\n"
-    "spec:\n  env: [{name: POOL, value: azure-pipelines}]\n# type: azure-pipelines\n",
+    "web/pods.yaml": (
+        "kind: Pod\nmetadata:\n  labels:\n    type: azure-pipelines\n"
+        "spec:\n  env: [{name: POOL, value: azure-pipelines}]\n# type: azure-pipelines\n"
+    ),
     "web/rabbit.tf": 'triggers = [{type = "rabbitmq"}]\nscalingStrategy = {strategy = "accurate"}',
     "web/settings.json": '{"Bus": {"Type": "azure-servicebus"}, "Face": "\\ud83d\\ude00"}',
-    "web/bus.yaml": "kind: ConfigMap\ndata:\n  transportType: azure-servicebus\n  a: b\u00a0\n"
-    '---\nkind: ScaledObject\nspec: {triggers: [{type: cpu}], a: "\\ud83d\\ude00"}',
+    "web/bus.yaml": (
+        "kind: ConfigMap\ndata:\n  transportType: azure-servicebus\n  a: b\u00a0\n"
+        '---\nkind: ScaledObject\nspec: {triggers: [{type: cpu}], a: "\\ud83d\\ude00"}'
+    ),
     "web/kept.tf": 'trigger = "azure-pipelines" # keda-azure-scaler: ignore',
 }
-UNEDITABLE = {
-    "templates/job.yaml": ("{{- if .Values.on }}\n" + BUILT_IN + "{{- end }}", 20),
-    "templates/name.yaml": (BUILT_IN.replace("name: agents", "name: {{ .Release.Name }}"), 19),
-    "templates/type.tpl": ('- type: {{ .Values.type | default "azure-servicebus" }}', 1),
-    "release.yaml": (
-        "kind: HelmRelease\nspec:\n  values:\n    triggers:\n      - type: azure-pipelines\n",
-        5,
+
+
+class Uneditable(NamedTuple):
+    text: str
+    line: int
+    """This line holds the built-in trigger's type, or the scaling strategy that must go."""
+
+
+# The example has its trigger's type on line 19. A template's first line moves that to line 20.
+UNEDITABLE_FILES = {
+    "templates/job.yaml": Uneditable("{{- if .Values.on }}\n" + BUILT_IN + "{{- end }}", line=20),
+    "templates/name.yaml": Uneditable(
+        BUILT_IN.replace("name: agents", "name: {{ .Release.Name }}"), line=19
     ),
-    "values.yaml": ("keda:\n  triggerType: 'azure-servicebus'\n", 2),
-    "strategy.yaml": ("kind: ScaledJob\nspec:\n  scalingStrategy:\n    strategy: eager\n", 4),
-    "kustomization.yaml": (
+    "templates/type.tpl": Uneditable(
+        '- type: {{ .Values.type | default "azure-servicebus" }}', line=1
+    ),
+    "release.yaml": Uneditable(
+        "kind: HelmRelease\nspec:\n  values:\n    triggers:\n      - type: azure-pipelines\n",
+        line=5,
+    ),
+    "values.yaml": Uneditable("keda:\n  triggerType: 'azure-servicebus'\n", line=2),
+    "strategy.yaml": Uneditable(
+        "kind: ScaledJob\nspec:\n  scalingStrategy:\n    strategy: eager\n", line=4
+    ),
+    "kustomization.yaml": Uneditable(
         "kind: Kustomization\npatches:\n- patch: |\n    - op: add\n"
         "      path: /spec/scalingStrategy/strategy\n      value: accurate\n",
-        6,
+        line=6,
     ),
-    "patch.json": (
-        '[{"op": "add", "path": "/spec/triggers/0/type", "value": "azure-pipelines"}]',
-        1,
+    "patch.json": Uneditable(
+        '[{"op": "add", "path": "/spec/triggers/0/type", "value": "azure-pipelines"}]', line=1
     ),
-    "job.yaml.tftpl": ("%{ if on }\n" + BUILT_IN + "%{ endif }", 20),
-    "pools.yaml": (
-        "pools:\n- nodeSelector: {a: b}\n  triggers:\n  - type: &t azure-pipelines\n",
-        4,
+    "job.yaml.tftpl": Uneditable("%{ if on }\n" + BUILT_IN + "%{ endif }", line=20),
+    "pools.yaml": Uneditable(
+        "pools:\n- nodeSelector: {a: b}\n  triggers:\n  - type: &t azure-pipelines\n", line=4
     ),
-    "late.yaml": ("- op: add\n  value: eager\n  path: /spec/scalingStrategy/strategy\n", 2),
-    "main.tf": ('manifest = {\n  triggers = [{\n    "type" = "azure-pipelines"\n  }]\n}\n', 3),
+    "late.yaml": Uneditable(
+        "- op: add\n  value: eager\n  path: /spec/scalingStrategy/strategy\n", line=2
+    ),
+    "main.tf": Uneditable(
+        'manifest = {\n  triggers = [{\n    "type" = "azure-pipelines"\n  }]\n}\n', line=3
+    ),
 }
 
 
 def test_a_folder_is_migrated_and_checked_and_its_other_files_are_left_alone(command):
-    files = BYSTANDERS | {"ci/deep/agents.yml": BUILT_IN}
-    code, printed, _ = command("migrate", ".", files=files)
-    assert (code, command("migrate", "-i", ".", "ci").code) == (0, 0)
-    assert {name: Path(name).read_text() for name in files} == files | {
-        "ci/deep/agents.yml": printed
-    }
-    assert command("check", ".").out.endswith(
-        "\n1 trigger and 0 config files parsed; 0 errors, 0 warnings\n"
-    )
+    files = UNRELATED_FILES | {"ci/deep/agents.yml": BUILT_IN}
+
+    printed = command("migrate", ".", files=files)
+    # The manifest is reached through both folders, and must be migrated once.
+    in_place = command("migrate", "-i", ".", "ci")
+    checked = command("check", ".")
+
+    assert printed.exit_code == 0
+    assert in_place.exit_code == 0
+    contents = {name: Path(name).read_text() for name in files}
+    assert contents == UNRELATED_FILES | {"ci/deep/agents.yml": printed.stdout}
+    assert checked.stdout.endswith("\n1 trigger and 0 config files parsed; 0 errors, 0 warnings\n")
 
 
-@BOTH
+@both_commands
 @pytest.mark.parametrize("given", ["by name", "in a folder"])
-@pytest.mark.parametrize("file", UNEDITABLE)
-def test_what_cannot_be_edited_is_named_with_the_way_on(command, name, given, file):
-    text, line = UNEDITABLE[file]
-    code, out, said = command(name, file if given == "by name" else ".", files={file: text})
-    found = next(each for each in (out + said).splitlines() if f"{file}: line {line}: the " in each)
-    assert (code, "render it" in found, "edit it by hand" in found) == (1, True, True)
-    assert "unchanged" not in said
+@pytest.mark.parametrize("file_name", UNEDITABLE_FILES)
+def test_a_line_that_cannot_be_edited_is_an_error_that_says_what_to_do(
+    command, command_name, given, file_name
+):
+    uneditable = UNEDITABLE_FILES[file_name]
+    argument = file_name if given == "by name" else "."
+
+    result = command(command_name, argument, files={file_name: uneditable.text})
+
+    position = f"{file_name}: line {uneditable.line}: the "
+    messages = [line for line in result.output.splitlines() if position in line]
+    assert result.exit_code == 1
+    assert "render it" in messages[0]
+    assert "edit it by hand" in messages[0]
+    assert "unchanged" not in result.stderr
 
 
-@BOTH
-def test_a_template_that_was_edited_by_hand_blocks_nothing(command, name):
+@both_commands
+def test_a_template_that_was_migrated_by_hand_is_only_skipped(command, command_name):
     text = "{{- if .Values.on }}\nkind: ScaledJob\nspec: {triggers: [{type: external}]}\n{{- end }}"
-    code, out, said = command(name, ".", files={"job.yaml": text})
-    assert (code, "skipped: job.yaml: is a template; render it" in out + said) == (0, True)
+
+    result = command(command_name, ".", files={"job.yaml": text})
+
+    assert result.exit_code == 0
+    assert "skipped: job.yaml: is a template; render it" in result.output
 
 
-@BOTH
-def test_utf16_in_a_folder_is_refused_and_not_passed_over(command, name):
-    code, out, said = command(name, ".", files={"a.yaml": BUILT_IN.encode("utf-16")})
-    assert (code, "a.yaml: is not UTF-8" in out + said) == (1, True)
+@both_commands
+def test_utf16_in_a_folder_is_refused_and_not_passed_over(command, command_name):
+    result = command(command_name, ".", files={"a.yaml": BUILT_IN.encode("utf-16")})
+
+    assert result.exit_code == 1
+    assert "a.yaml: is not UTF-8" in result.output
 
 
 @pytest.mark.parametrize(
-    "value",
+    "variable",
     ["${X}", "$(X)", "$QUEUE", '"{{ .Values.x }}"', "#{X}#", "__X__", "<your queue>", "a-${X}"],
 )
 @pytest.mark.parametrize(
-    ("kind", "keys"),
+    ("trigger_type", "keys"),
     [
-        ("azure-servicebus", "queueName namespace messageCount useRegex"),
-        ("azure-pipelines", "poolID organizationURL targetPipelinesQueueLength connectionRef"),
+        ("azure-servicebus", ["queueName", "namespace", "messageCount", "useRegex"]),
+        (
+            "azure-pipelines",
+            ["poolID", "organizationURL", "targetPipelinesQueueLength", "connectionRef"],
+        ),
     ],
 )
-def test_blanks_are_edited_and_left_unjudged(command, kind, keys, value):
-    metadata = "".join(f"      {key}: {value}\n" for key in keys.split())
-    text = (
-        f"kind: ScaledJob\nmetadata:\n  namespace: {value}\nspec:\n  triggers:\n"
-        f"  - type: {kind}\n    authenticationRef: {{name: a}}\n    metadata:\n{metadata}"
+def test_template_variables_are_kept_by_migrate_and_skipped_by_check(
+    command, trigger_type, keys, variable
+):
+    metadata = "".join(f"      {key}: {variable}\n" for key in keys)
+    manifest = (
+        "kind: ScaledJob\n"
+        "metadata:\n"
+        f"  namespace: {variable}\n"
+        "spec:\n"
+        "  triggers:\n"
+        f"  - type: {trigger_type}\n"
+        "    authenticationRef: {name: a}\n"
+        "    metadata:\n"
+        f"{metadata}"
     )
-    assert command("migrate", "-i", "a.yaml", files={"a.yaml": text}).code == 0
+    values = "namespaces: [ci]\ntriggerAuthentication: {enabled: true}"
+
+    migration = command("migrate", "-i", "a.yaml", files={"a.yaml": manifest})
+    checked = command("check", ".", files={"values.yaml": values})
+
+    assert migration.exit_code == 0
     assert Path("a.yaml").read_text().endswith(f"svc:9090\n{metadata}")
-    values = {"values.yaml": "namespaces: [ci]\ntriggerAuthentication: {enabled: true}"}
-    code, out, _ = command("check", ".", files=values)
-    assert (code, f"{', '.join(keys.split())}: a value to be filled in is not judged" in out) == (
-        0,
-        True,
-    )
+    assert checked.exit_code == 0
+    assert f"{', '.join(keys)}: a template variable cannot be checked" in checked.stdout
 
 
-def test_a_mistake_beside_a_blank_is_still_one(command):
+def test_a_typo_beside_a_template_variable_is_still_reported(command):
     text = BUILT_IN.replace("poolName: linux", "poolID: ${POOL}").replace("demands", "demnds")
-    assert "did you mean demands?" in command("migrate", "a.yaml", files={"a.yaml": text}).said
+
+    result = command("migrate", "a.yaml", files={"a.yaml": text})
+
+    assert "did you mean demands?" in result.stderr
 
 
-@BOTH
+@both_commands
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -132,56 +198,77 @@ def test_a_mistake_beside_a_blank_is_still_one(command):
         ("azure-pipelines", "azure-pipelines\u00a0# agents"),
     ],
 )
-def test_a_no_break_space_is_named_with_its_line(command, name, old, new):
-    line = BUILT_IN[: BUILT_IN.index(old)].count("\n") + 1
-    code, out, said = command(name, ".", files={"a.yaml": BUILT_IN.replace(old, new)})
-    assert (code, f"line {line}: has a no-break space" in out + said) == (1, True)
+def test_a_no_break_space_is_an_error_with_its_line(command, command_name, old, new):
+    result = command(command_name, ".", files={"a.yaml": BUILT_IN.replace(old, new)})
+
+    assert result.exit_code == 1
+    assert f"line {line_number(BUILT_IN, old)}: has a no-break space" in result.output
 
 
-@BOTH
-def test_a_list_of_many_aliases_of_a_large_object_is_refused(command, name):
-    levels = "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]\n" for n in range(4))
-    text = (
-        f"kind: List\nl0: &l0 a\n{levels}x: &x {{kind: ScaledJob, a: *l4}}\nitems: [{'*x,' * 1000}]"
-    )
-    code, out, said = command(name, "a.yaml", files={"a.yaml": text})
-    assert (code, "its aliases stand for more than 200000 values" in out + said) == (1, True)
+@both_commands
+def test_a_list_of_many_aliases_of_a_large_object_is_refused(command, command_name):
+    # Each of four levels holds ten aliases of the level below, so the object has 10,000 values.
+    # That is below the limit, but the list holds the object 1,000 times.
+    lines = ["kind: List", "l0: &l0 a"]
+    for level in range(1, 5):
+        aliases = ", ".join([f"*l{level - 1}"] * 10)
+        lines.append(f"l{level}: &l{level} [{aliases}]")
+    lines.append("x: &x {kind: ScaledJob, a: *l4}")
+    lines.append(f"items: [{'*x,' * 1000}]")
+
+    result = command(command_name, "a.yaml", files={"a.yaml": "\n".join(lines)})
+
+    assert result.exit_code == 1
+    assert "its aliases stand for more than 200000 values" in result.output
 
 
-def test_a_linked_folder_is_read_and_a_loop_ends(command):
-    command("check", ".", files={"shared/a.yaml": BUILT_IN, "repo/README.md": ""})
+def test_folders_that_link_to_each_other_are_read_once(command):
+    Path("repo").mkdir()
+    Path("shared").mkdir()
     Path("repo/base").symlink_to("../shared")
     Path("shared/back").symlink_to("../repo")
-    assert command("migrate", "repo").out.count("type: external") == 1
+
+    result = command("migrate", "repo", files={"shared/a.yaml": BUILT_IN})
+
+    assert result.stdout.count("type: external") == 1
 
 
-def test_prepare_does_what_it_can_and_names_the_rest(command):
-    files = {"a.yaml": BUILT_IN, "b.yaml": "# gradual\n" + UNEDITABLE["templates/job.yaml"][0]}
-    code, _, said = command("migrate", "--prepare", "-i", ".", files=files)
-    assert (code, "gradual" in Path("a.yaml").read_text(), "b.yaml: line 21" in said) == (
-        1,
-        True,
-        True,
-    )
+def test_prepare_changes_what_it_can_and_names_the_rest(command):
+    template = UNEDITABLE_FILES["templates/job.yaml"]
+    # The comment must not pass for the setting. It moves the trigger down by one line.
+    files = {"a.yaml": BUILT_IN, "b.yaml": "# gradual\n" + template.text}
+
+    result = command("migrate", "--prepare", "-i", ".", files=files)
+
+    assert result.exit_code == 1
+    assert "gradual" in Path("a.yaml").read_text()
+    assert f"b.yaml: line {template.line + 1}" in result.stderr
 
 
-@BOTH
-def test_a_kustomization_that_changes_manifests_is_named(command, name):
+@both_commands
+def test_a_kustomization_that_changes_manifests_is_named(command, command_name):
     files = {"a.yaml": BUILT_IN, "kustomization.yaml": "resources: [a.yaml]\nnamespace: prod\n"}
-    _, out, said = command(name, ".", files=files)
-    assert 'skipped: "kustomization.yaml": Kustomize may change' in out + said
+
+    result = command(command_name, ".", files=files)
+
+    assert 'skipped: "kustomization.yaml": Kustomize may change' in result.output
 
 
-@BOTH
-def test_a_misspelt_kind_is_not_taken_for_a_template(command, name):
+@both_commands
+def test_a_misspelt_kind_is_not_taken_for_a_template(command, command_name):
     text = BUILT_IN.replace("kind: ScaledJob", "kind: Scaledjob")
-    code, out, err = command(name, "a.yaml", files={"a.yaml": text})
-    assert (code, "did you mean ScaledJob?" in out + err) == (1, True)
-    assert "render it" not in out + err
+
+    result = command(command_name, "a.yaml", files={"a.yaml": text})
+
+    assert result.exit_code == 1
+    assert "did you mean ScaledJob?" in result.output
+    assert "render it" not in result.output
 
 
 async def test_a_name_that_the_terminal_cannot_show_is_escaped():
-    text = BUILT_IN.replace("name: agents", "name: größe").encode()
+    manifest = BUILT_IN.replace("name: agents", "name: größe").encode()
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
-    said = await run(COMMAND, "check", "-", stdin=text, env=ascii_only)
-    assert r"ci/gr\xf6\xdfe: triggers" in said
+
+    output = await run(COMMAND, "check", "-", stdin=manifest, env=ascii_only)
+
+    assert r"ci/gr\xf6\xdfe: triggers" in output

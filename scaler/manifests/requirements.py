@@ -1,0 +1,254 @@
+"""This module works out which chart values a trigger requires, mostly because of its credential.
+
+For example, a trigger with an `authenticationRef` requires `triggerAuthentication.enabled`. `check`
+compares the requirements with the actual values, and `migrate` prints the values that meet them.
+A problem that no chart value can fix, such as a missing credential, is a Finding instead.
+"""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from scaler.config.access import AZURE_HOSTS, Identity, organization_url
+from scaler.config.authentication import Authentication
+from scaler.config.bus_trigger import BusSource
+from scaler.config.credentials import check_address, credential_parameter, stated_url
+from scaler.config.file import Config, Connection
+from scaler.config.keys import FROM_ENV
+from scaler.failure import Failure
+from scaler.manifests.authentication_refs import AuthenticationRef
+from scaler.manifests.findings import Finding, ParsedTrigger
+from scaler.manifests.objects import text_at
+
+_ADDRESS_KEYS = ("organizationURL", "namespace", "endpointSuffix")
+
+
+class Must(Enum):
+    """What a requirement asks of a chart value."""
+
+    BE_TRUE = auto()
+    BE_SET = auto()
+    CONTAIN = auto()
+
+
+class Requirement(NamedTuple):
+    """Something that a chart value must satisfy for a trigger to work."""
+
+    path: str
+    """This names the chart value, as in "workloadIdentity.enabled"."""
+    must: Must
+    finding: Finding
+    """This is reported if the values do not meet the requirement."""
+    entry: str = ""
+    """With `Must.CONTAIN`, this is the entry that the list must have."""
+
+
+def trigger_requirements(
+    parsed: ParsedTrigger, ref: AuthenticationRef | None, config: Config | None
+) -> Iterator[Requirement | Finding]:
+    """Yield what the trigger requires of the values, and the problems that no value can fix."""
+    trigger = parsed.trigger
+    if trigger.scaled_job_settings.idle_timeout_seconds:
+        message = "idleTimeoutSeconds: has no effect, as the server is not allowed to delete Jobs"
+        yield Requirement("allowJobDeletion", Must.BE_TRUE, Finding.warning(parsed.where, message))
+
+    if trigger.connection:
+        if config and trigger.connection in config.connections:
+            yield from _connection_requirements(
+                parsed.where, config.connections[trigger.connection]
+            )
+        return
+
+    server_reads_credential = ref is not None and not _has_from_env_credential(parsed)
+    yield from _address_requirements(
+        parsed, config, server_reads_credential=server_reads_credential
+    )
+    if ref is None:
+        yield from _from_env_problems(parsed)
+    else:
+        yield from _authentication_ref_requirements(parsed, ref)
+
+
+def _connection_requirements(where: str, connection: Connection) -> Iterator[Requirement]:
+    """Yield what a connection from the config file requires in order to get its credential."""
+    credential = connection.credential
+    if isinstance(credential, Identity):
+        finding = Finding.error(where, "connectionRef: uses a workload identity")
+        yield from _identity_requirements(credential, finding)
+        return
+
+    # The chart mounts each Secret that is listed in `secrets` as the folder /secrets/NAME.
+    match credential.parts:
+        case ("/", "secrets", secret_name, _, *_):
+            message = "connectionRef: its credential file is in a Secret that is not mounted"
+            yield Requirement("secrets", Must.CONTAIN, Finding.error(where, message), secret_name)
+
+
+def _identity_requirements(identity: Identity, finding: Finding) -> Iterator[Requirement]:
+    yield Requirement("workloadIdentity.enabled", Must.BE_TRUE, finding)
+    if identity.client_id is None:
+        yield Requirement("workloadIdentity.clientId", Must.BE_SET, finding)
+
+
+def _from_env_problems(parsed: ParsedTrigger) -> Iterator[Finding]:
+    """Yield what is missing from a trigger that has no `connectionRef` and no `authenticationRef`."""
+    if not _has_from_env_credential(parsed):
+        message = "no credential: give connectionRef, a FromEnv key or authenticationRef"
+        yield Finding.error(parsed.where, message)
+    elif _lacks_organization_url(parsed):
+        message = "organizationURL: missing; give it, or organizationURLFromEnv"
+        yield Finding.error(parsed.where, message)
+
+
+def _authentication_ref_requirements(
+    parsed: ParsedTrigger, ref: AuthenticationRef
+) -> Iterator[Requirement | Finding]:
+    if ref.refusal is not None:
+        yield _ref_finding(parsed, f"the server refuses {ref.label} ({ref.refusal})")
+        return
+
+    if ref.authentication is None:
+        yield Finding.skipped(
+            parsed.where,
+            f"authenticationRef: {ref.label} is not among the files, or is there in several versions",
+        )
+    else:
+        problem = _missing_part(parsed, ref.label, ref.authentication)
+        if problem:
+            yield _ref_finding(parsed, problem)
+        identity = _identity_in_use(parsed, ref.authentication)
+        if identity:
+            finding = _ref_finding(parsed, f"{ref.label} uses a workload identity")
+            yield from _identity_requirements(identity, finding)
+        if not _server_needs_to_read(parsed, ref.authentication):
+            return
+
+    finding = _ref_finding(parsed, "the server does not read TriggerAuthentications")
+    yield Requirement("triggerAuthentication.enabled", Must.BE_TRUE, finding)
+    if ref.cluster_wide:
+        finding = _ref_finding(parsed, "the server does not read ClusterTriggerAuthentications")
+        yield Requirement("triggerAuthentication.clusterWide", Must.BE_TRUE, finding)
+
+
+def _missing_part(parsed: ParsedTrigger, label: str, authentication: Authentication) -> str | None:
+    """Return what the trigger and its TriggerAuthentication together lack, if anything."""
+    # A source that the server does not support, such as a Key Vault, may hold the missing part.
+    unsupported = authentication.unsupported
+    if _lacks_organization_url(parsed) and not authentication.gives("organizationURL"):
+        return f"{label} {unsupported or 'gives no organizationURL'}"
+
+    if not _gives_credential(parsed, authentication):
+        if unsupported:
+            return f"{label} {unsupported}"
+        if not _has_from_env_credential(parsed):
+            return f"{label} gives no {credential_parameter(parsed.trigger.source)}"
+
+    uses_identity = _identity_in_use(parsed, authentication) is not None
+    if uses_identity and _is_service_bus(parsed) and "namespace" not in parsed.trigger.keys:
+        return "a workload identity needs the trigger key namespace"
+    return None
+
+
+def _identity_in_use(parsed: ParsedTrigger, authentication: Authentication) -> Identity | None:
+    """Return the TriggerAuthentication's workload identity, unless another credential wins.
+
+    As in KEDA, an identity wins over a Service Bus connection string, and a personal access token
+    wins over an identity.
+    """
+    if _is_service_bus(parsed):
+        return authentication.identity
+    token_parameter = credential_parameter(parsed.trigger.source)
+    if _has_from_env_credential(parsed) or authentication.gives(token_parameter):
+        return None
+    return authentication.identity
+
+
+def _gives_credential(parsed: ParsedTrigger, authentication: Authentication) -> bool:
+    if _identity_in_use(parsed, authentication):
+        return True
+    return authentication.gives(credential_parameter(parsed.trigger.source))
+
+
+def _server_needs_to_read(parsed: ParsedTrigger, authentication: Authentication) -> bool:
+    """Return whether the server gets the credential or the URL from the TriggerAuthentication.
+
+    A TriggerAuthentication may also hold nothing but certificates, which KEDA reads by itself.
+    """
+    if _gives_credential(parsed, authentication):
+        return True
+    return _has_from_env_credential(parsed) and _lacks_organization_url(parsed)
+
+
+def _ref_finding(parsed: ParsedTrigger, problem: str) -> Finding:
+    """Return an error, or only a warning if the trigger also works without its `authenticationRef`."""
+    message = f"authenticationRef: {problem}"
+    if _has_from_env_credential(parsed) and not _lacks_organization_url(parsed):
+        return Finding.warning(parsed.where, f"{message}, so the FromEnv credential is used")
+    return Finding.error(parsed.where, message)
+
+
+def _address_requirements(
+    parsed: ParsedTrigger, config: Config | None, *, server_reads_credential: bool
+) -> Iterator[Requirement | Finding]:
+    """Yield what it takes for the server to be allowed to call the trigger's address.
+
+    The rules are stricter for a credential that the server reads from a TriggerAuthentication.
+    """
+    url = _known_url(parsed)
+    if url is None:
+        if server_reads_credential and not _is_service_bus(parsed):
+            yield Finding.skipped(
+                parsed.where,
+                "the organization's URL is not in the files; "
+                "a server outside Azure must be in config.allowedHosts",
+            )
+        return
+
+    # An address that is refused even when its host is allowed cannot be fixed by any value.
+    host = urlsplit(url).netloc
+    try:
+        check_address(url, (host, *AZURE_HOSTS), granted=server_reads_credential)
+    except Failure as failure:
+        yield Finding.error(parsed.where, failure.message)
+        return
+
+    allowed_hosts = config.allowed_hosts if config else None
+    try:
+        check_address(url, allowed_hosts, granted=server_reads_credential)
+    except Failure as failure:
+        finding = Finding.error(parsed.where, failure.message)
+        if config:
+            yield finding
+        else:
+            yield Requirement("config.allowedHosts", Must.CONTAIN, finding, host)
+
+
+def _known_url(parsed: ParsedTrigger) -> str | None:
+    """Return the URL that the trigger reads from, or None if the manifest does not show the URL."""
+    if any(key in parsed.templated_keys for key in _ADDRESS_KEYS):
+        return None
+
+    variable = text_at(parsed.node, "metadata", "organizationURLFromEnv")
+    if not variable:
+        return stated_url(parsed.trigger.source)
+    environment = parsed.owner.environment or {}
+    try:
+        return organization_url(environment.get(variable, ""))
+    except ValueError:
+        return stated_url(parsed.trigger.source)
+
+
+def _is_service_bus(parsed: ParsedTrigger) -> bool:
+    return isinstance(parsed.trigger.source, BusSource)
+
+
+def _has_from_env_credential(parsed: ParsedTrigger) -> bool:
+    return credential_parameter(parsed.trigger.source) + FROM_ENV in parsed.trigger.keys
+
+
+def _lacks_organization_url(parsed: ParsedTrigger) -> bool:
+    """Return whether this is an Azure Pipelines trigger whose own keys give no URL."""
+    if _is_service_bus(parsed):
+        return False
+    return parsed.trigger.keys.isdisjoint({"organizationURL", "organizationURLFromEnv"})
