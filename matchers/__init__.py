@@ -1,4 +1,11 @@
-"""Which agent may take which pipeline job, by Azure's rules for demands."""
+"""Decides which kind of agent can take which Azure Pipelines build.
+
+A build has demands, such as `docker` or `java -equals 21`, and a trigger says which capabilities
+its agent has. A `Matcher` compares the two by Azure's rules, and a `MatcherIndex` does so for many
+triggers at once. Parameters that are named `job` hold the needs of a build (which Azure calls a job
+request), and have nothing to do with Kubernetes Jobs. The names in this package are public, and it
+uses only the standard library.
+"""
 
 from matchers.demands import (
     Capability,

@@ -1,6 +1,8 @@
-"""Azure's demand grammar: what a job demands, what an agent has, and when one meets the other.
+"""Parses the demands of builds and the capabilities of agents, and compares them as Azure does.
 
-Names and values are folded to one case when parsed, so everything else compares them plainly.
+A demand has one of three forms: `docker`, `java -equals 21` or `sdk -gtVersion 8.0`. A trigger can
+write a capability in the same three forms, or as `java=21`. Azure ignores case, so the parsers
+case-fold names and values, and all other code compares them with `==`.
 """
 
 import re
@@ -8,14 +10,19 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _EQUALS = "-equals"
+# Despite its name, Azure's -gtVersion means "this version or a later one".
 _AT_LEAST = "-gtversion"
-# Nearly every job demands it, and a trigger does not say which version its agent has.
-_IGNORED = "agent.version"
+
+# Matching ignores this name. Nearly every build demands it, and a trigger does not say which
+# version its agent has.
+_AGENT_VERSION = "agent.version"
+
 _VERSION = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})*")
+_OTHER_LIST_SYNTAX = frozenset(";|[]{}\"'")
 
 
 class Demand(NamedTuple):
-    """One demand of a job. The operator is empty for a bare name."""
+    """Something that a build requires. A demand such as `docker` has no operator and no value."""
 
     name: str
     operator: str = ""
@@ -27,7 +34,7 @@ class Demand(NamedTuple):
 
 
 class Capability(NamedTuple):
-    """One thing that an agent has. The value is empty when the trigger gives none."""
+    """Something that an agent has. The value is empty if the trigger gives only a name."""
 
     name: str
     value: str = ""
@@ -36,25 +43,31 @@ class Capability(NamedTuple):
         return f"{self.name}={self.value}" if self.value else self.name
 
     def satisfies(self, demand: Demand) -> bool:
+        """Return whether this capability meets the demand. An unknown operator is never met."""
         if self.name != demand.name:
             return False
         if demand.operator == _EQUALS:
             return self.value == demand.value
         if demand.operator == _AT_LEAST:
-            has, needs = _version(self.value), _version(demand.value)
-            return has is not None and needs is not None and has >= needs
+            version = _parse_version(self.value)
+            minimum = _parse_version(demand.value)
+            return version is not None and minimum is not None and version >= minimum
         return not demand.operator
 
     def covers(self, other: "Capability") -> bool:
-        """Whether an agent with this is at least as able as one with the other."""
-        operators = (_EQUALS, _AT_LEAST) if other.value else ("",)
-        return any(
-            self.satisfies(Demand(other.name, operator, other.value)) for operator in operators
-        )
+        """Return whether this capability is the same as `other`, or better.
+
+        For example, `sdk=9` covers `sdk`, `sdk=9` and `sdk=8`, but not `sdk=10`.
+        """
+        if not other.value:
+            return self.satisfies(Demand(other.name))
+        same_value = Demand(other.name, _EQUALS, other.value)
+        same_or_later_version = Demand(other.name, _AT_LEAST, other.value)
+        return self.satisfies(same_value) or self.satisfies(same_or_later_version)
 
 
 class EntryError(ValueError):
-    """An entry of a list that is outside the grammar."""
+    """An entry in a trigger's `demands` or `capabilities` is malformed."""
 
     def __init__(self, entry: str) -> None:
         super().__init__(entry)
@@ -62,47 +75,79 @@ class EntryError(ValueError):
 
 
 def parse_demands(lines: Iterable[str]) -> frozenset[Demand]:
-    """Read a job's demands as Azure sends them. Nothing satisfies an unknown operator."""
-    demands = (Demand(*line.strip().casefold().split(maxsplit=2)) for line in lines if line.strip())
-    return frozenset(demand for demand in demands if demand.name != _IGNORED)
+    """Parse a build's demands as Azure sends them, leaving out `Agent.Version`.
+
+    A demand with an unknown operator is kept, and no capability satisfies it.
+    """
+    demands = []
+    for line in lines:
+        words = line.strip().casefold().split(maxsplit=2)
+        if words and words[0] != _AGENT_VERSION:
+            demands.append(Demand(*words))
+    return frozenset(demands)
 
 
 def parse_agent_version(lines: Iterable[str]) -> str:
-    """Return the versions that a job demands of the agent, which `parse_demands` leaves out."""
-    words = (line.casefold().split() for line in lines)
-    return ",".join(sorted(demand[-1] for demand in words if demand[:1] == [_IGNORED]))
+    """Return the `Agent.Version` that a build demands, or "" if it demands none.
+
+    Several versions are sorted as text and joined with commas.
+    """
+    versions = []
+    for line in lines:
+        words = line.casefold().split()
+        if words and words[0] == _AGENT_VERSION:
+            versions.append(words[-1])
+    return ",".join(sorted(versions))
 
 
 def parse_capabilities(entries: Iterable[str]) -> frozenset[Capability]:
-    """Read the entries of a trigger's `demands` or `capabilities`."""
-    return frozenset(has for has in map(_capability, entries) if has.name != _IGNORED)
+    """Parse the entries of a trigger's `demands` or `capabilities`, leaving out `Agent.Version`.
+
+    Raise EntryError for the first malformed entry.
+    """
+    capabilities = []
+    for entry in entries:
+        capability = _parse_capability(entry)
+        # A list in another syntax, such as `go;helm` or `[go`, would pass for a name that no build
+        # demands, and the trigger would silently start nothing.
+        if not _OTHER_LIST_SYNTAX.isdisjoint(capability.name):
+            raise EntryError(entry)
+        if capability.name != _AGENT_VERSION:
+            capabilities.append(capability)
+    return frozenset(capabilities)
 
 
-def _capability(entry: str) -> Capability:
+def _parse_capability(entry: str) -> Capability:
     text = entry.strip().casefold()
-    match text.split(maxsplit=2):
-        case [name, operator, value] if operator == _EQUALS:
-            return _named(entry, name, value)
-        case [name, operator, value] if operator == _AT_LEAST and _version(value) is not None:
-            return _named(entry, name, value)
-    name, sign, value = (part.strip() for part in text.partition("="))
-    if len(name.split()) != 1 or (sign and (not value or value.startswith("="))):
+
+    words = text.split(maxsplit=2)
+    if len(words) == 3:
+        name, operator, value = words
+        if operator == _EQUALS:
+            return Capability(name, value)
+        if operator == _AT_LEAST and _parse_version(value) is not None:
+            return Capability(name, value)
+
+    # The remaining forms are NAME and NAME=VALUE.
+    name, equals_sign, value = text.partition("=")
+    name = name.strip()
+    value = value.strip()
+    if len(name.split()) != 1:
         raise EntryError(entry)
-    return _named(entry, name, value)
-
-
-def _named(entry: str, name: str, value: str) -> Capability:
-    """Another list syntax would pass for a name that no job demands, and start nothing."""
-    if not set(name).isdisjoint(";|[]{}\"'"):
+    if equals_sign and (not value or value.startswith("=")):
         raise EntryError(entry)
     return Capability(name, value)
 
 
-def _version(text: str) -> tuple[int, ...] | None:
-    number = text.partition("-")[0]
-    if not _VERSION.fullmatch(number):
+def _parse_version(text: str) -> tuple[int, ...] | None:
+    """Return a version as numbers that can be compared, or None if the text is not a version.
+
+    A suffix and trailing zeros are dropped, so "8.1", "8.1.0" and "8.1-preview" all give (8, 1).
+    """
+    without_suffix = text.partition("-")[0]
+    if not _VERSION.fullmatch(without_suffix):
         return None
-    parts = [int(part) for part in number.split(".")]
+    parts = [int(part) for part in without_suffix.split(".")]
     while parts and parts[-1] == 0:
         parts.pop()
     return tuple(parts)

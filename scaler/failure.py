@@ -1,4 +1,9 @@
-"""The one error that crosses layers. Its message is written for users and holds no secret."""
+"""The exception for every error that a user gets to see.
+
+`Failure` is the only exception that one layer of the scaler raises for another layer to handle. Its
+kind tells the code what went wrong. Its message ends up in events and logs, so the message is
+written for users and must never contain a secret.
+"""
 
 from enum import Enum, auto
 
@@ -7,7 +12,7 @@ class ErrorKind(Enum):
     INVALID = auto()
     """The trigger's metadata is wrong."""
     UNFIT = auto()
-    """The metadata is valid, but the ScaledJob or the server is not set up for it."""
+    """The metadata is valid, but the ScaledJob or the server is not set up to use it."""
     UNAUTHENTICATED = auto()
     FORBIDDEN = auto()
     NOT_FOUND = auto()
@@ -19,7 +24,10 @@ class ErrorKind(Enum):
 
     @property
     def is_transient(self) -> bool:
-        """Whether it may end by itself, so that the last good reading is still worth serving."""
+        """Return whether the error may go away by itself.
+
+        During a transient error, the last good reading is still worth using.
+        """
         return self in (ErrorKind.THROTTLED, ErrorKind.TIMEOUT, ErrorKind.UNAVAILABLE)
 
 
@@ -30,5 +38,9 @@ class Failure(Exception):
         self.message = message
 
     def copy(self) -> "Failure":
-        """A copy to raise. Raising one instance many times would grow its traceback without end."""
+        """Return a copy, for raising a stored failure again.
+
+        Every `raise` adds to an exception's traceback, so raising the same instance on every poll
+        would leak memory.
+        """
         return Failure(self.kind, self.message)

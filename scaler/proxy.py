@@ -1,6 +1,8 @@
-"""The proxy for an address, by `HTTPS_PROXY` and `NO_PROXY`."""
+"""Chooses the proxy for an address from `HTTPS_PROXY`, `NO_PROXY` and the related variables.
 
-from contextlib import suppress
+httpx can read these variables itself, but it fails on an IPv6 range in `NO_PROXY` and ignores IPv4
+ranges. This module therefore uses the rules of the requests library.
+"""
 
 import httpx
 from requests.utils import get_environ_proxies
@@ -9,17 +11,46 @@ from scaler.failure import ErrorKind, Failure
 
 
 def proxy_for(url: str) -> str | None:
-    """httpx's own rule fails on an IPv6 range in `NO_PROXY`, and ignores IPv4 ranges."""
-    proxies, scheme = get_environ_proxies(url), url.partition(":")[0]
-    # Other programs may have a SOCKS proxy in ALL_PROXY, which is not meant for us.
-    name = "all" if scheme not in proxies and "socks" not in proxies.get("all", "") else scheme
-    if not (proxy := proxies.get(name)):
+    """Return the URL of the proxy to use for `url`, or None to connect directly.
+
+    Raise a Failure if the environment variable does not hold a usable URL.
+    """
+    proxies = get_environ_proxies(url)
+    scheme = url.partition(":")[0]
+
+    # ALL_PROXY is the fallback. A SOCKS proxy in it is meant for other programs, and is ignored.
+    use_all_proxy = scheme not in proxies and "socks" not in proxies.get("all", "")
+    variable_prefix = "all" if use_all_proxy else scheme
+
+    value = proxies.get(variable_prefix)
+    if not value:
         return None
-    with suppress(httpx.InvalidURL):
-        parsed = httpx.URL(proxy if "://" in proxy else f"http://{proxy}")
-        is_cut = "@" in parsed.raw_path.decode() + parsed.fragment
-        if parsed.scheme in ("http", "https") and parsed.host and not is_cut:
-            return str(parsed)
-    # Not its value, which can hold a password.
-    why = "is no http or https URL; percent-encode any # or / in its password"
-    raise Failure(ErrorKind.UNFIT, f"the server's {name.upper()}_PROXY {why}")
+
+    proxy_url = _parse_proxy_url(value)
+    if proxy_url is None:
+        # The message leaves out the variable's value, which can contain a password.
+        raise Failure(
+            ErrorKind.UNFIT,
+            f"the server's {variable_prefix.upper()}_PROXY is no http or https URL; "
+            "percent-encode any # or / in its password",
+        )
+    return proxy_url
+
+
+def _parse_proxy_url(value: str) -> str | None:
+    """Return the value as a full http or https URL, or None if it is not such a URL."""
+    if "://" not in value:
+        value = f"http://{value}"
+    try:
+        url = httpx.URL(value)
+        after_host = url.raw_path.decode() + url.fragment
+        if url.scheme not in ("http", "https") or not url.host:
+            return None
+    except httpx.InvalidURL:
+        return None
+
+    # A / or # in the password ends the host too early. In http://me:12/34@proxy the host is "me",
+    # and the @ lands in the path.
+    if "@" in after_host:
+        return None
+    return str(url)

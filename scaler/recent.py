@@ -1,4 +1,9 @@
-"""A table that forgets what nobody uses, so that memory follows the triggers that exist."""
+"""A cache that forgets the entries which have not been used for a while.
+
+The scaler keeps clients and readings for the triggers that call it, but KEDA does not say when a
+trigger is deleted. Dropping unused entries keeps the memory use in line with the triggers that
+still exist.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -7,39 +12,49 @@ from typing import Generic, TypeVar
 from scaler.clock import Clock
 
 UNUSED_SECONDS = 180
+"""An entry counts as unused when its last use is longer ago than this."""
 
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 
 
 @dataclass(slots=True)
-class _Entry(Generic[V]):
-    value: V
+class _Entry(Generic[Value]):
+    value: Value
     used_at: float = 0
 
 
-class Recent(Generic[K, V]):
+class Recent(Generic[Key, Value]):
+    """Values by key. Nothing expires by itself, so the owner must call `sweep` regularly."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._entries: dict[K, _Entry[V]] = {}
+        self._entries: dict[Key, _Entry[Value]] = {}
 
-    def use(self, key: K, make: Callable[[K], V]) -> V:
+    def use(self, key: Key, make: Callable[[Key], Value]) -> Value:
+        """Return the value for the key and mark it as used. `make` creates a missing value."""
         entry = self._entries.get(key)
         if entry is None:
-            entry = self._entries[key] = _Entry(make(key))
+            entry = _Entry(make(key))
+            self._entries[key] = entry
         entry.used_at = self._clock.now()
         return entry.value
 
-    def drop(self, key: K) -> None:
+    def drop(self, key: Key) -> None:
         self._entries.pop(key, None)
 
-    def sweep(self, keep: Callable[[V], bool] = lambda _: False) -> list[V]:
-        """Drop and return the values that have gone unused."""
-        oldest = self._clock.now() - UNUSED_SECONDS
-        unused = [k for k, e in self._entries.items() if e.used_at < oldest and not keep(e.value)]
-        return [self._entries.pop(key).value for key in unused]
+    def sweep(self, keep: Callable[[Value], bool] = lambda _: False) -> list[Value]:
+        """Remove and return the unused values, except those for which `keep` returns true."""
+        cutoff = self._clock.now() - UNUSED_SECONDS
+        unused_keys = [
+            key
+            for key, entry in self._entries.items()
+            if entry.used_at < cutoff and not keep(entry.value)
+        ]
+        return [self._entries.pop(key).value for key in unused_keys]
 
-    def __iter__(self) -> Iterator[V]:
+    def __iter__(self) -> Iterator[Value]:
+        """Iterate over a copy of the values, so that the cache may change during the loop."""
         return iter([entry.value for entry in self._entries.values()])
 
     def __len__(self) -> int:

@@ -1,31 +1,48 @@
-"""Users' text, made safe for a message, a log or a terminal."""
+"""Formats names, counts and durations for messages.
+
+Messages go to logs, events and terminals, and often include text that a user wrote. Pass such text
+through `quoted` or `printable`, so that it cannot move a terminal's cursor or forge a log line.
+"""
 
 from collections.abc import Sequence
 
-_LONGEST = 120
+_MAX_QUOTED_CHARACTERS = 120
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that they cannot move a cursor or forge a line."""
+    r"""Return the text with control characters escaped. A line feed becomes `\n`, for example."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def quoted(text: str) -> str:
-    return f'"{printable(text[:_LONGEST])}{"..." if len(text) > _LONGEST else ""}"'
+    """Return the text in double quotes, with control characters escaped. Long text is cut off."""
+    shown = printable(text[:_MAX_QUOTED_CHARACTERS])
+    if len(text) > _MAX_QUOTED_CHARACTERS:
+        shown += "..."
+    return f'"{shown}"'
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    """Return a number with its noun, such as "1 build" or "2 builds"."""
+    if number == 1:
+        return f"{number} {noun}"
+    return f"{number} {noun}s"
 
 
 def listed(texts: Sequence[str], most: int = 3) -> str:
-    more = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return ", ".join(map(quoted, texts[:most])) + more
+    """Return the first few texts and a count of the rest, such as `"a", "b", "c" and 2 more`."""
+    shown = ", ".join(quoted(text) for text in texts[:most])
+    if len(texts) > most:
+        return f"{shown} and {len(texts) - most} more"
+    return shown
 
 
 def duration(seconds: float) -> str:
+    """Return a duration such as "45 s", "6 min" or "2 h 5 min". A negative duration is "0 s"."""
     seconds = max(0, seconds)
     hours, minutes = divmod(int(seconds // 60), 60)
     if hours:
         return f"{hours} h {minutes} min"
-    return f"{minutes} min" if minutes else f"{seconds:.0f} s"
+    if minutes:
+        return f"{minutes} min"
+    return f"{seconds:.0f} s"

@@ -1,4 +1,9 @@
-"""What the server makes of a TriggerAuthentication's spec, for the server and for `check` alike."""
+"""Parses the spec of a KEDA TriggerAuthentication.
+
+KEDA does not forward a TriggerAuthentication to an external scaler, so the scaler reads the object
+itself. This module works out which Secrets, ConfigMaps and workload identity the spec refers to,
+but does not fetch them. The server and the `check` command both use it.
+"""
 
 from collections.abc import Mapping
 
@@ -11,18 +16,21 @@ from scaler.text import printable, quoted
 CLUSTER_WIDE = "ClusterTriggerAuthentication"
 KINDS = ("TriggerAuthentication", CLUSTER_WIDE)
 
-# The pod's own federated token is sent to the authority, so a manifest cannot name just any.
-_AUTHORITIES = (
+# The scaler sends its pod's federated token to the identityAuthorityHost. If a manifest could name
+# any host, its author could steal that token.
+_ENTRA_LOGIN_HOSTS = (
     "login.microsoftonline.com",
     "login.microsoftonline.us",
     "login.chinacloudapi.cn",
     "login.partner.microsoftonline.cn",
 )
-_USE_CONNECTION = "put the credential in the server's config file and give connectionRef"
-_SUPPORTED = ("secretTargetRef", "configMapTargetRef", "podIdentity")
+_SUPPORTED_SPEC_KEYS = ("secretTargetRef", "configMapTargetRef", "podIdentity")
+_USE_A_CONNECTION = "put the credential in the server's config file and give connectionRef"
 
 
 class ValueRef(Struct, frozen=True):
+    """Says that a parameter's value is under `key` in the Secret or ConfigMap called `name`."""
+
     parameter: str
     name: str
     key: str
@@ -36,46 +44,68 @@ class _PodIdentity(Struct, frozen=True, rename="camel"):
 
 
 class Authentication(Struct, frozen=True):
+    """Where a TriggerAuthentication keeps its parameters, and which identity it names."""
+
     in_secrets: Mapping[str, ValueRef]
+    """The parameters that are in Secrets, by name."""
     in_config_maps: Mapping[str, ValueRef]
-    """Both by parameter. A Secret wins, as in KEDA."""
+    """The parameters that are in ConfigMaps. As in KEDA, a Secret wins if both have a parameter."""
     identity: Identity | None
     unsupported: str | None
-    """Set if it has another source too, which may be where a missing parameter is."""
+    """A message, if the spec also uses something unsupported such as `azureKeyVault`.
+
+    This matters only when a parameter is missing, because the parameter may be kept there.
+    """
 
     def gives(self, parameter: str) -> bool:
+        """Return whether the spec names a Secret or a ConfigMap for the parameter."""
         return parameter in self.in_secrets or parameter in self.in_config_maps
 
 
 def read_authentication(spec: Mapping[str, object]) -> Authentication:
-    """Raises a ValueError for one that cannot be used at all."""
-    secrets, config_maps = (
-        {ref.parameter: ref for ref in msgspec.convert(spec.get(key) or [], list[ValueRef])}
-        for key in _SUPPORTED[:2]
-    )
-    other = min((key for key in spec if key not in _SUPPORTED), default=None)
+    """Parse the spec, and raise ValueError if it cannot be used at all."""
+    in_secrets = _refs_by_parameter(spec.get("secretTargetRef"))
+    in_config_maps = _refs_by_parameter(spec.get("configMapTargetRef"))
+    pod_identity = msgspec.convert(spec.get("podIdentity") or {}, _PodIdentity)
     return Authentication(
-        secrets,
-        config_maps,
-        _identity(msgspec.convert(spec.get("podIdentity") or {}, _PodIdentity)),
-        other and f"uses {printable(other)}, which is not supported; {_USE_CONNECTION}",
+        in_secrets=in_secrets,
+        in_config_maps=in_config_maps,
+        identity=_workload_identity(pod_identity),
+        unsupported=_unsupported_message(spec),
     )
 
 
-def _identity(given: _PodIdentity) -> Identity | None:
-    if given.provider in ("", "none"):
+def _refs_by_parameter(raw_refs: object) -> dict[str, ValueRef]:
+    refs = msgspec.convert(raw_refs or [], list[ValueRef])
+    return {ref.parameter: ref for ref in refs}
+
+
+def _unsupported_message(spec: Mapping[str, object]) -> str | None:
+    unsupported_keys = [key for key in spec if key not in _SUPPORTED_SPEC_KEYS]
+    first_key = min(unsupported_keys, default=None)
+    if not first_key:
         return None
-    if given.provider != "azure-workload":
-        raise ValueError(
-            f"the provider {quoted(given.provider)} is not supported; {_USE_CONNECTION}"
-        )
-    authority = given.identity_authority_host.lower().removeprefix("https://").rstrip("/")
-    if authority and authority not in _AUTHORITIES:
-        raise ValueError(f"identityAuthorityHost is not one of {', '.join(_AUTHORITIES)}")
+    return f"uses {printable(first_key)}, which is not supported; {_USE_A_CONNECTION}"
+
+
+def _workload_identity(pod_identity: _PodIdentity) -> Identity | None:
+    provider = pod_identity.provider
+    if provider in ("", "none"):
+        return None
+    if provider != "azure-workload":
+        raise ValueError(f"the provider {quoted(provider)} is not supported; {_USE_A_CONNECTION}")
+
+    login_host = pod_identity.identity_authority_host.lower().removeprefix("https://").rstrip("/")
+    if login_host and login_host not in _ENTRA_LOGIN_HOSTS:
+        raise ValueError(f"identityAuthorityHost is not one of {', '.join(_ENTRA_LOGIN_HOSTS)}")
+
     try:
-        client, tenant = (
-            entra_id(id_) if id_ else None for id_ in (given.identity_id, given.identity_tenant_id)
-        )
+        client_id = _optional_entra_id(pod_identity.identity_id)
+        tenant_id = _optional_entra_id(pod_identity.identity_tenant_id)
     except ValueError as error:
         raise ValueError(f"identityId or identityTenantId {error}") from None
-    return Identity(client, tenant, authority or None)
+    return Identity(client_id, tenant_id, login_host or None)
+
+
+def _optional_entra_id(text: str) -> str | None:
+    return entra_id(text) if text else None

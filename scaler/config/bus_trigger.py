@@ -1,4 +1,9 @@
-"""The Service Bus keys of a trigger."""
+"""Parses the Service Bus keys of a trigger.
+
+The keys say which queue or subscription to count, in which namespace, and how many messages or
+sessions a Job handles. Keys that KEDA's built-in `azure-servicebus` trigger also has keep their
+names and defaults. "Entity" is Azure's word for a queue, a topic or a subscription.
+"""
 
 import re
 from collections.abc import Callable, Hashable
@@ -6,23 +11,25 @@ from collections.abc import Callable, Hashable
 from msgspec import Struct
 
 from scaler.config.access import BUS_SUFFIXES, BusAccess, bus_host, connection_string
-from scaler.config.fields import LARGEST_NUMBER, Fields
-from scaler.config.pattern import whole_name
+from scaler.config.fields import NO_MINIMUM, Fields
+from scaler.config.pattern import compile_name_pattern
 from scaler.plan.settings import Load, TriggerSettings
 from scaler.text import quoted
 
-_NAME = re.compile(r"[\w$~-][\w.$~/-]{0,259}", re.ASCII)
-_CLOUDS = BUS_SUFFIXES | {
+_ENTITY_NAME = re.compile(r"[\w$~-][\w.$~/-]{0,259}", re.ASCII)
+_SUFFIX_BY_CLOUD = BUS_SUFFIXES | {
     "AzureCloud": BUS_SUFFIXES["AzurePublicCloud"],
     "AzureUSGovernment": BUS_SUFFIXES["AzureUSGovernmentCloud"],
 }
 
 
 class Entities(Struct, frozen=True):
-    """What to read: a queue, or a subscription of a topic. Without a name, all of them."""
+    """The queues or subscriptions to read from a namespace."""
 
     topic: str | None
+    """The topic whose subscriptions are read, or None to read queues."""
     name: str | None
+    """The name of the queue or subscription, or None to read all of them."""
 
     def __str__(self) -> str:
         if self.topic is None:
@@ -32,69 +39,99 @@ class Entities(Struct, frozen=True):
 
 
 class BusSource(Struct, frozen=True):
+    """The Service Bus part of a parsed trigger."""
+
     settings: TriggerSettings
     entities: Entities
     selects: Callable[[str], bool] | None
+    """With `useRegex`, this tests whether an entity's name matches the regular expression."""
     operation: str
+    """How the counts of several matching entities are combined: sum, max or avg."""
     by_session: bool
+    """The trigger counts sessions instead of messages."""
     items: Hashable
-    """Equal for the triggers that count the same things, if their namespace is the same."""
+    """Identifies what is counted. In one namespace, triggers with equal values count the same items."""
     host: str | None
+    """The host that the `namespace` key names, if that key is set."""
     access: BusAccess | None
+    """The connection string from `connectionFromEnv`. Only a call from KEDA carries its value."""
 
 
 def read_bus(fields: Fields, *, resolved: bool) -> BusSource:
-    queue, topic = "queueName" in fields, "topicName" in fields
-    if queue and (topic or "subscriptionName" in fields):
-        fields.reject("queueName", "cannot stand beside topicName or subscriptionName")
-    elif not queue and not (topic and "subscriptionName" in fields):
-        fields.reject(
-            "subscriptionName" if topic else "queueName",
-            "missing; give queueName, or topicName with subscriptionName",
-        )
-    key = "queueName" if queue else "subscriptionName"
-    regex = fields.flag("useRegex")
-    messages, sessions = (
-        fields.whole("messageCount", 5, least=1),
-        fields.optional_whole("sessionCount", least=1),
-    )
-    if regex and sessions:
+    """Parse the Service Bus keys, and record any mistakes in `fields`.
+
+    `resolved` says whether KEDA has replaced the `FromEnv` variable names with their values.
+    """
+    _check_entity_keys(fields)
+    name_key = "queueName" if "queueName" in fields else "subscriptionName"
+    use_regex = fields.flag("useRegex")
+    messages_per_job = fields.whole("messageCount", 5, least=1)
+    sessions_per_job = fields.optional_whole("sessionCount", least=1)
+    by_session = sessions_per_job is not None
+    if use_regex and by_session:
         fields.reject(
             "sessionCount",
             "cannot stand beside useRegex, as listing sessions takes a connection for each entity; "
             "give each entity a trigger of its own",
         )
-    mode = fields.choice("receiveMode", ("peekLock", "receiveAndDelete"))
-    entities = Entities(
-        fields.parsed("topicName", _name), None if regex else fields.parsed(key, _name)
-    )
+    receive_mode = fields.choice("receiveMode", ("peekLock", "receiveAndDelete"))
+
+    topic = fields.parsed("topicName", _parse_entity_name)
+    name = None if use_regex else fields.parsed(name_key, _parse_entity_name)
+    entities = Entities(topic, name)
     operation = fields.choice("operation", ("sum", "max", "avg")) or "sum"
+
+    threshold = fields.whole("activationMessageCount", 0, least=NO_MINIMUM)
+    settings = TriggerSettings(
+        load=Load(sessions_per_job or messages_per_job, threshold),
+        cost=fields.whole("cost", 0),
+        workers=True,
+        receive_and_delete=receive_mode == "receiveAndDelete",
+        shares_queue="cost" in fields,
+    )
+
+    counted_items: Hashable
+    if use_regex:
+        name_matches = fields.parsed(name_key, compile_name_pattern)
+        counted_items = (entities, (fields.text(name_key), operation))
+    else:
+        name_matches = None
+        counted_items = (entities, by_session)
+
     return BusSource(
-        settings=TriggerSettings(
-            Load(
-                sessions or messages,
-                fields.whole("activationMessageCount", 0, least=-LARGEST_NUMBER),
-            ),
-            cost=fields.whole("cost", 0),
-            workers=True,
-            receive_and_delete=mode == "receiveAndDelete",
-            shares_queue="cost" in fields,
-        ),
+        settings=settings,
         entities=entities,
-        selects=fields.parsed(key, whole_name) if regex else None,
+        selects=name_matches,
         operation=operation,
-        by_session=bool(sessions),
-        items=(entities, (fields.text(key), operation) if regex else bool(sessions)),
-        host=_host(fields),
+        by_session=by_session,
+        items=counted_items,
+        host=_read_namespace_host(fields),
         access=fields.parsed("connectionFromEnv", connection_string) if resolved else None,
     )
 
 
-def _name(text: str) -> str:
+def _check_entity_keys(fields: Fields) -> None:
+    """Record a mistake unless the trigger names either a queue, or a topic and a subscription."""
+    has_topic = "topicName" in fields
+    has_subscription = "subscriptionName" in fields
+    if "queueName" in fields:
+        if has_topic or has_subscription:
+            fields.reject("queueName", "cannot be used together with topicName or subscriptionName")
+    elif not (has_topic and has_subscription):
+        missing_key = "subscriptionName" if has_topic else "queueName"
+        fields.reject(missing_key, "missing; give queueName, or topicName with subscriptionName")
+
+
+def _parse_entity_name(text: str) -> str:
     name = text.strip("/").lower()
+
+    # The next error quotes the text, so a connection string in the wrong key is caught first.
     if "sharedaccess" in name and "=" in name:
-        raise ValueError("holds a connection string, where an entity's name belongs")
-    if not _NAME.fullmatch(name) or {"", ".", ".."} & set(name.split("/")):
+        raise ValueError("contains a connection string; give only the name of the entity")
+
+    # The name becomes part of a URL, where a segment such as ".." would lead somewhere else.
+    has_bad_segment = any(segment in ("", ".", "..") for segment in name.split("/"))
+    if has_bad_segment or not _ENTITY_NAME.fullmatch(name):
         raise ValueError(
             f"{quoted(text)} is not a name of letters, digits and . - _ /; "
             "for a regular expression set useRegex"
@@ -102,10 +139,12 @@ def _name(text: str) -> str:
     return name
 
 
-def _host(fields: Fields) -> str | None:
-    cloud = fields.choice("cloud", (*_CLOUDS, "Private")) or "AzurePublicCloud"
-    suffix = _CLOUDS.get(cloud) or fields.text("endpointSuffix")
+def _read_namespace_host(fields: Fields) -> str | None:
+    """Return the host for the `namespace` key. A bare name gets the domain of the `cloud`."""
+    cloud = fields.choice("cloud", (*_SUFFIX_BY_CLOUD, "Private")) or "AzurePublicCloud"
+    suffix = fields.text("endpointSuffix") if cloud == "Private" else _SUFFIX_BY_CLOUD[cloud]
     if suffix is None:
-        fields.reject("endpointSuffix", "missing; cloud: Private needs it")
+        fields.reject("endpointSuffix", "missing; it is required when cloud is Private")
         return None
-    return fields.parsed("namespace", lambda text: bus_host(text, suffix.lower().strip("./")))
+    domain = suffix.lower().strip("./")
+    return fields.parsed("namespace", lambda text: bus_host(text, domain))

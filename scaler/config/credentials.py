@@ -1,6 +1,9 @@
-"""Chooses a trigger's credential, and decides where it may be sent.
+"""Pairs a trigger's credential with an address, and refuses addresses that are not allowed.
 
-A credential that the server holds or reads must never reach an address that a caller made up.
+A credential can come from a connection in the server's config file, from a TriggerAuthentication,
+or from a `FromEnv` key of the trigger. The author of a trigger chooses its address, but may have no
+right to see the first two kinds of credential. Those must therefore never be sent to an address
+that the author made up. docs/security.md lists where each kind may go.
 """
 
 from collections.abc import Callable, Mapping
@@ -28,113 +31,162 @@ from scaler.config.trigger import Trigger
 from scaler.failure import ErrorKind, Failure
 from scaler.text import quoted
 
-T = TypeVar("T")
+Parsed = TypeVar("Parsed")
 
 PARAMETERS = ("connection", "organizationURL", "personalAccessToken")
+"""The parameters of a TriggerAuthentication that the scaler uses."""
 
 
 class Grant(Struct, frozen=True):
-    """What a TriggerAuthentication gives."""
+    """The values that were read from a trigger's TriggerAuthentication, if it has one."""
 
     parameters: Mapping[str, Secret] = {}
     identity: Identity | None = None
     gap: Failure | None = None
-    """Why it gives less than it names."""
+    """The reason why some values could not be read, such as a Secret that does not exist."""
 
 
 def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> list[Failure]:
-    """Why the trigger may not use the entries of the config file that it names."""
-    named = {
+    """Return an error for each connection, share or priority class that the trigger may not use."""
+    names_by_key = {
         "connectionRef": trigger.connection,
         "share": trigger.scaled_job_settings.share,
         "priorityClass": trigger.scaled_job_settings.priority_class,
     }
-    refusals = (config.refusal(key, name, namespace) for key, name in named.items() if name)
-    return [refusal for refusal in refusals if refusal]
+    failures = []
+    for key, name in names_by_key.items():
+        if not name:
+            continue
+        failure = config.refusal(key, name, namespace)
+        if failure is not None:
+            failures.append(failure)
+    return failures
 
 
 def check_connection(source: BusSource | PipelinesSource, connection: Connection) -> None:
-    """Refuse a connection to the other service, or to another address than the trigger gives."""
+    """Raise a Failure if the connection is for another service or address than the trigger."""
     if isinstance(source, PipelinesSource):
         if connection.url is None:
-            raise Failure(ErrorKind.INVALID, "connectionRef: is a Service Bus connection")
-        if source.url not in (None, connection.url):
-            raise _other_address("organizationURL")
-    elif connection.url is not None:
-        raise Failure(ErrorKind.INVALID, "connectionRef: is an Azure Pipelines connection")
-    elif connection.host and source.host not in (None, connection.host):
-        raise _other_address("namespace")
+            raise Failure(
+                ErrorKind.INVALID,
+                "connectionRef: is a Service Bus connection, but the trigger is for Azure Pipelines",
+            )
+        if source.url is not None and source.url != connection.url:
+            raise _address_mismatch("organizationURL")
+        return
+
+    if connection.url is not None:
+        raise Failure(
+            ErrorKind.INVALID,
+            "connectionRef: is an Azure Pipelines connection, but the trigger is for Service Bus",
+        )
+    if connection.host and source.host is not None and source.host != connection.host:
+        raise _address_mismatch("namespace")
 
 
 @lru_cache(maxsize=1024)
 def check_address(url: str, allowed_hosts: tuple[str, ...] | None, *, granted: bool) -> None:
-    """Refuse an address that a trigger may not give, above all for a credential that we read."""
-    address = Address.of(urlsplit(url).netloc)
-    host, is_azure = quoted(address.host), address.among(AZURE_HOSTS)
-    if allowed_hosts is not None and not address.among(allowed_hosts):
-        raise Failure(ErrorKind.FORBIDDEN, f"{host} is not in the server's allowedHosts")
-    if granted and is_azure and (address.port or not url.startswith("https:")):
-        raise Failure(
-            ErrorKind.FORBIDDEN, "a credential goes to Azure only over https, on port 443"
-        )
-    if granted and allowed_hosts is None and not is_azure:
+    """Raise a Failure if a trigger may not send its credential to this URL.
+
+    `granted` means that the credential comes from a TriggerAuthentication. The server reads such a
+    credential with its own rights, so stricter rules apply than for a `FromEnv` credential.
+    """
+    address = Address.parse(urlsplit(url).netloc)
+    shown_host = quoted(address.host)
+    if allowed_hosts is not None and not address.matches_any(allowed_hosts):
+        raise Failure(ErrorKind.FORBIDDEN, f"{shown_host} is not in the server's allowedHosts")
+    if not granted:
+        return
+
+    if address.matches_any(AZURE_HOSTS):
+        if address.port or not url.startswith("https:"):
+            raise Failure(
+                ErrorKind.FORBIDDEN, "a credential goes to Azure only over https, on port 443"
+            )
+    elif allowed_hosts is None:
         raise Failure(
             ErrorKind.FORBIDDEN,
             "a TriggerAuthentication's credential goes only to Azure's own domains; "
-            f"add {host} to the server's allowedHosts",
+            f"add {shown_host} to the server's allowedHosts",
         )
 
 
 def stated_url(source: BusSource | PipelinesSource) -> str | None:
-    """The address in the trigger's own keys."""
+    """Return the URL that the trigger's own keys give, or None if they give no address."""
     if isinstance(source, PipelinesSource):
         return source.url
-    return source.host and f"https://{source.host}"
+    if source.host is None:
+        return None
+    return f"https://{source.host}"
 
 
 def connection_access(
     source: BusSource | PipelinesSource, connection: Connection, content: Secret | None
 ) -> BusAccess | PipelinesAccess:
-    """The access of a `connectionRef`. `content` is that of the connection's file, if any."""
+    """Return the address and the credential for a trigger with a `connectionRef`.
+
+    `content` is the content of the connection's credential file, or None for a workload identity.
+    """
     check_connection(source, connection)
     identity = connection.credential if isinstance(connection.credential, Identity) else None
-    label = "connectionRef: its file"
+    file_label = "connectionRef: its file"
+
     if isinstance(source, PipelinesSource):
-        return PipelinesAccess(connection.url or "", identity or _parse(label, token, content))
+        credential = identity or _parse_secret(file_label, token, content)
+        return PipelinesAccess(connection.url or "", credential)
+
     if identity and connection.host:
         access = BusAccess(connection.host, identity)
     else:
-        access = _parse(label, connection_string, content)
-    if source.host not in (None, access.host):
-        raise _other_address("namespace")
+        access = _parse_secret(file_label, connection_string, content)
+
+    # The host of a connection string is in the file, which `check_connection` does not see.
+    if source.host is not None and source.host != access.host:
+        raise _address_mismatch("namespace")
     if source.access and source.access.host != access.host:
-        raise _other_address("connectionFromEnv")
-    return _within_entity_path(access, source.entities)
+        raise _address_mismatch("connectionFromEnv")
+    _check_entity_path(access, source.entities)
+    return access
 
 
 def granted_access(
     source: BusSource | PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
 ) -> BusAccess | PipelinesAccess | None:
-    """The access with the TriggerAuthentication's credential, chosen as KEDA does. None if it has none."""
+    """Return the address with the TriggerAuthentication's credential, or None if none applies."""
     if isinstance(source, BusSource):
-        if grant.identity and source.host:
-            bus = BusAccess(source.host, grant.identity)
-        elif grant.identity:
+        return _granted_bus_access(source, grant, allowed_hosts)
+    return _granted_pipelines_access(source, grant, allowed_hosts)
+
+
+def _granted_bus_access(
+    source: BusSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+) -> BusAccess | None:
+    # As in KEDA, a workload identity wins over a connection string.
+    if grant.identity:
+        if not source.host:
             raise Failure(ErrorKind.INVALID, "namespace: missing; workload identity needs it")
-        elif "connection" in grant.parameters:
-            bus = _granted(grant, "connection", connection_string)
-        else:
-            return None
-        check_address(f"https://{bus.host}", allowed_hosts, granted=True)
-        return _within_entity_path(bus, source.entities)
+        access = BusAccess(source.host, grant.identity)
+    elif "connection" in grant.parameters:
+        access = _parse_parameter(grant, "connection", connection_string)
+    else:
+        return None
+    check_address(f"https://{access.host}", allowed_hosts, granted=True)
+    _check_entity_path(access, source.entities)
+    return access
+
+
+def _granted_pipelines_access(
+    source: PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+) -> PipelinesAccess | None:
+    # As in KEDA, a token wins over a workload identity, even a token from a FromEnv key.
     credential: Secret | Identity
     if "personalAccessToken" in grant.parameters:
-        credential = _granted(grant, "personalAccessToken", token)
+        credential = _parse_parameter(grant, "personalAccessToken", token)
     elif grant.identity and source.token is None:
         credential = grant.identity
     else:
         return None
-    url = _url(source, grant)
+    url = _choose_organization_url(source, grant)
     check_address(url, allowed_hosts, granted=True)
     return PipelinesAccess(url, credential)
 
@@ -142,24 +194,28 @@ def granted_access(
 def own_access(
     source: BusSource | PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
 ) -> BusAccess | PipelinesAccess | None:
-    """The access with the credential of a `FromEnv` key. None if the call brought none."""
+    """Return the address with the credential of a `FromEnv` key, or None if KEDA sent none."""
     if isinstance(source, PipelinesSource):
         if source.token is None:
             return None
-        url = _url(source, grant)
+        url = _choose_organization_url(source, grant)
         check_address(url, allowed_hosts, granted=False)
         return PipelinesAccess(url, source.token)
+
     if source.access is None:
         return None
     check_address(f"https://{source.access.host}", allowed_hosts, granted=False)
-    return _within_entity_path(source.access, source.entities)
+    _check_entity_path(source.access, source.entities)
+    return source.access
 
 
 def credential_parameter(source: BusSource | PipelinesSource) -> str:
+    """Return the name of the TriggerAuthentication parameter that holds the source's credential."""
     return "connection" if isinstance(source, BusSource) else "personalAccessToken"
 
 
 def no_credential(source: BusSource | PipelinesSource) -> Failure:
+    """Return the error for a trigger without a credential. It lists the three ways to give one."""
     parameter = credential_parameter(source)
     return Failure(
         ErrorKind.UNAUTHENTICATED,
@@ -169,13 +225,16 @@ def no_credential(source: BusSource | PipelinesSource) -> Failure:
     )
 
 
-def _url(source: PipelinesSource, grant: Grant) -> str:
-    """In KEDA's order: from the environment, from the TriggerAuthentication, or as stated."""
-    is_granted = "organizationURL" in grant.parameters
-    if source.url and (source.url_is_from_env or not is_granted):
+def _choose_organization_url(source: PipelinesSource, grant: Grant) -> str:
+    """Return the organization's URL from the first place that has one, in KEDA's order."""
+    if source.url and source.url_is_from_env:
         return source.url
-    if is_granted:
-        return _granted(grant, "organizationURL", organization_url)
+    if "organizationURL" in grant.parameters:
+        return _parse_parameter(grant, "organizationURL", organization_url)
+    if source.url:
+        return source.url
+
+    # The URL may be in the part of the TriggerAuthentication that could not be read.
     if grant.gap:
         raise grant.gap.copy()
     raise Failure(
@@ -185,30 +244,39 @@ def _url(source: PipelinesSource, grant: Grant) -> str:
     )
 
 
-def _within_entity_path(access: BusAccess, entities: Entities) -> BusAccess:
-    own = (entities.topic, f"{entities.topic}/subscriptions/{entities.name}")
-    path = (access.entity_path or "").lower().strip("/")
-    if path and path not in (own if entities.topic else (entities.name,)):
+def _check_entity_path(access: BusAccess, entities: Entities) -> None:
+    """Raise a Failure if the connection string is limited to an entity that is not the trigger's."""
+    entity_path = (access.entity_path or "").lower().strip("/")
+    if not entity_path:
+        return
+    if entities.topic:
+        subscription_path = f"{entities.topic}/subscriptions/{entities.name}"
+        is_same_entity = entity_path in (entities.topic, subscription_path)
+    else:
+        is_same_entity = entity_path == entities.name
+    if not is_same_entity:
         raise Failure(
             ErrorKind.INVALID,
             f"the connection string's EntityPath names another entity, so it cannot read {entities}",
         )
-    return access
 
 
-def _granted(grant: Grant, parameter: str, parse: Callable[[str], T]) -> T:
-    return _parse(f"the TriggerAuthentication's {parameter}", parse, grant.parameters[parameter])
+def _parse_parameter(grant: Grant, parameter: str, parse: Callable[[str], Parsed]) -> Parsed:
+    label = f"the TriggerAuthentication's {parameter}"
+    return _parse_secret(label, parse, grant.parameters[parameter])
 
 
-def _parse(label: str, parse: Callable[[str], T], secret: Secret | None) -> T:
+def _parse_secret(label: str, parse: Callable[[str], Parsed], secret: Secret | None) -> Parsed:
+    """Parse a secret. If it is malformed, raise a Failure whose message starts with `label`."""
     try:
         return parse(secret.value if secret else "")
     except ValueError as error:
         raise Failure(ErrorKind.UNFIT, f"{label} {error}") from None
 
 
-def _other_address(key: str) -> Failure:
+def _address_mismatch(key: str) -> Failure:
     return Failure(
         ErrorKind.FORBIDDEN,
-        f"{key}: is not the address of the connectionRef, whose credential goes nowhere else",
+        f"{key}: is not the address of the connectionRef, and a connection's credential is sent "
+        "only to its own address; correct or remove this key",
     )

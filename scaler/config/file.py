@@ -1,4 +1,10 @@
-"""The administrator's config file: connections, allowed hosts, and who may use what."""
+"""Loads the server's config file, which the cluster's administrator writes.
+
+The file defines connections to Azure, the hosts that triggers may use, and the rules for limited
+capacity. Triggers refer to its connections, shares and priority classes by name, and the file says
+which Kubernetes namespaces may do so. A file with mistakes is refused as a whole, with every
+mistake listed. `capacity.py` parses the sections about capacity.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,16 +14,16 @@ from msgspec import Struct
 from scaler.config import yaml_text
 from scaler.config.access import Address, Identity, bus_host, entra_id, organization_url
 from scaler.config.capacity import (
-    Namespaces,
+    AllowedNamespaces,
     read_backoff,
     read_budgets,
-    read_classes,
     read_namespaces,
     read_organizations,
+    read_priority_classes,
 )
 from scaler.config.fields import Problem, nearest
 from scaler.config.section import Section
-from scaler.config.yaml_nodes import YamlError, no_break_space
+from scaler.config.yaml_nodes import YamlError, describe_no_break_space
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.policy import Policy
 from scaler.text import quoted
@@ -31,132 +37,194 @@ SECTIONS = (
     "organizations",
     "startDeadlineSeconds",
 )
-_CONNECTION_VALUES = (
+"""The keys at the top level of the file."""
+
+_CONNECTION_TEXT_KEYS = (
     "organizationURL",
     "personalAccessTokenFile",
     "connectionStringFile",
     "serviceBusNamespace",
 )
-_CONNECTION_FORMS = (
+_CONNECTION_KEYS = (*_CONNECTION_TEXT_KEYS, "workloadIdentity", "namespaces")
+_VALID_CONNECTION_FORMS = (
     ("organizationURL", "personalAccessTokenFile"),
     ("organizationURL", "workloadIdentity"),
     ("connectionStringFile",),
     ("serviceBusNamespace", "workloadIdentity"),
 )
+_MAX_NAMES_IN_HINT = 20
 
 
 class Connection(Struct, frozen=True):
-    """Azure Pipelines when it has a URL, and Service Bus otherwise."""
+    """An address with its credential, which a trigger uses by giving `connectionRef`."""
 
     url: str | None
+    """The organization's URL for Azure Pipelines, or None for Service Bus."""
     host: str | None
+    """The host of a Service Bus namespace, unless the host is in a connection string."""
     credential: Path | Identity
+    """A path leads to a file with a personal access token or a connection string."""
 
 
 class Config(Struct, frozen=True):
+    """The parsed config file. `Config()` stands for a server without a config file."""
+
     connections: Mapping[str, Connection] = {}
     allowed_hosts: tuple[str, ...] | None = None
+    """The patterns of `allowedHosts`, or None if that key is not set."""
     policy: Policy = Policy()
-    users: Mapping[str, Mapping[str, Namespaces]] = {}
-    """By trigger key, then by entry: the namespaces that may name it."""
+    users: Mapping[str, Mapping[str, AllowedNamespaces]] = {}
+    """The namespaces that may use each entry, by trigger key and then by the entry's name.
+
+    For example, `users["share"]["root/dev"]` holds the namespaces that may set `share: root/dev`.
+    """
 
     def refusal(self, key: str, name: str, namespace: str | None) -> Failure | None:
-        """Why a trigger may not name this entry. An unknown namespace is not held against it."""
-        entries = self.users.get(key, {})
-        usable = [
-            entry
-            for entry, users in entries.items()
-            if users is None or namespace is None or namespace in users
+        """Return the error for a trigger that sets `key: name`, or None if the trigger may do so.
+
+        `key` is connectionRef, share or priorityClass. If the trigger's namespace is unknown (None),
+        every entry that exists is allowed.
+        """
+        namespaces_by_name = self.users.get(key, {})
+        usable_names = [
+            entry_name
+            for entry_name, allowed in namespaces_by_name.items()
+            if allowed is None or namespace is None or namespace in allowed
         ]
-        if name in usable:
+        if name in usable_names:
             return None
-        if name in entries:
-            why = f"{quoted(name)} does not admit the namespace {quoted(namespace or '')}"
-            return Failure(ErrorKind.FORBIDDEN, f"{key}: {why}")
-        meant = nearest(name, usable)
-        hint = (
-            f"did you mean {meant}?" if meant else f"valid here: {', '.join(usable[:20]) or 'none'}"
-        )
-        # People paste the credential itself into connectionRef.
-        shown = "this name" if key == "connectionRef" else quoted(name)
-        return Failure(
-            ErrorKind.INVALID, f"{key}: {shown} is not in the server's config file; {hint}"
-        )
+        if name in namespaces_by_name:
+            return Failure(
+                ErrorKind.FORBIDDEN,
+                f"{key}: {quoted(name)} does not admit the namespace {quoted(namespace or '')}",
+            )
+        return _unknown_entry(key, name, usable_names)
+
+
+def _unknown_entry(key: str, name: str, usable_names: list[str]) -> Failure:
+    suggestion = nearest(name, usable_names)
+    if suggestion:
+        hint = f"did you mean {suggestion}?"
+    else:
+        valid_names = ", ".join(usable_names[:_MAX_NAMES_IN_HINT]) or "none"
+        hint = f"valid here: {valid_names}"
+
+    # People paste the credential itself into connectionRef, so its value is never repeated.
+    shown_name = "this name" if key == "connectionRef" else quoted(name)
+    return Failure(
+        ErrorKind.INVALID, f"{key}: {shown_name} is not in the server's config file; {hint}"
+    )
 
 
 class InvalidConfig(Exception):
+    """The config file cannot be used. `problems` has one message for each mistake."""
+
     def __init__(self, problems: list[str]) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
 
 
 def load_config(path: Path) -> Config:
+    """Read and parse the config file. Raise InvalidConfig if it is unreadable or has mistakes."""
     try:
         text = yaml_text.decode(path.read_bytes())
-        trees = map(yaml_text.plain, yaml_text.documents(text))
-        tree, *more = [tree for tree in trees if tree is not None] or [None]
+        tree = _only_document(text)
     except OSError as error:
         raise InvalidConfig([f"cannot be read: {error.strerror}"]) from None
     except YamlError as error:
         raise InvalidConfig([str(error)]) from None
-    if more:
-        raise InvalidConfig([f"holds {len(more) + 1} YAML documents; a config file is one"])
+
     try:
         return parse_config(tree)
     except InvalidConfig as error:
-        raise InvalidConfig([*error.problems, *filter(None, [no_break_space(text)])]) from None
+        # A no-break space is invisible, and may well be the cause of the other mistakes.
+        problems = list(error.problems)
+        no_break_space = describe_no_break_space(text)
+        if no_break_space:
+            problems.append(no_break_space)
+        raise InvalidConfig(problems) from None
+
+
+def _only_document(text: str) -> yaml_text.Tree:
+    """Return the content of the file's only non-empty YAML document, or None if there is none."""
+    all_trees = [yaml_text.plain(document) for document in yaml_text.documents(text)]
+    trees = [tree for tree in all_trees if tree is not None]
+    if len(trees) > 1:
+        raise InvalidConfig([f"holds {len(trees)} YAML documents; merge them into one"])
+    return trees[0] if trees else None
 
 
 def parse_config(tree: yaml_text.Tree) -> Config:
-    top = Section(tree, "", [], SECTIONS)
-    users: dict[str, dict[str, Namespaces]] = {
-        "connectionRef": {},
-        "share": {},
-        "priorityClass": {},
-    }
+    """Parse the content of a config file. Raise InvalidConfig if it has mistakes."""
+    root = Section(tree, path="", problems=[], known_keys=SECTIONS)
+
     connections = {}
-    known = (*_CONNECTION_VALUES, "workloadIdentity", "namespaces")
-    for name, entry in top.named("connections", known):
-        connections[name] = _connection(entry)
-        users["connectionRef"][name] = read_namespaces(entry)
-    top.scalars("startDeadlineSeconds")
+    namespaces_by_connection = {}
+    for name, entry in root.named_sections("connections", _CONNECTION_KEYS):
+        connections[name] = _read_connection(entry)
+        namespaces_by_connection[name] = read_namespaces(entry)
+
+    root.require_single_values("startDeadlineSeconds")
+    budgets, namespaces_by_share = read_budgets(root)
+    priority_classes, namespaces_by_class = read_priority_classes(root)
     policy = Policy(
-        read_budgets(top, users["share"]),
-        read_classes(top, users["priorityClass"]),
-        read_backoff(top),
-        organizations=read_organizations(top),
-        start_deadline_seconds=top.optional_whole("startDeadlineSeconds", least=1),
+        budgets=budgets,
+        priority_classes=priority_classes,
+        backoff=read_backoff(root),
+        organizations=read_organizations(root),
+        start_deadline_seconds=root.optional_whole("startDeadlineSeconds", least=1),
     )
-    config = Config(connections, _allowed_hosts(top), policy, users)
-    if top.problems:
-        raise InvalidConfig([str(problem) for problem in top.problems])
-    return config
+    allowed_hosts = _read_allowed_hosts(root)
+
+    if root.problems:
+        raise InvalidConfig([str(problem) for problem in root.problems])
+    allowed_namespaces = {
+        "connectionRef": namespaces_by_connection,
+        "share": namespaces_by_share,
+        "priorityClass": namespaces_by_class,
+    }
+    return Config(connections, allowed_hosts, policy, allowed_namespaces)
 
 
-def _connection(entry: Section) -> Connection:
-    given = {key for key in _CONNECTION_VALUES if key in entry}
-    given |= {"workloadIdentity"} & entry.trees.keys()
-    if given not in map(set, _CONNECTION_FORMS):
-        forms = "; ".join(" with ".join(form) for form in _CONNECTION_FORMS)
-        entry.problems.append(Problem(entry.path, f"give exactly one of: {forms}"))
-    if entry.trees.get("namespaces") is None:
-        entry.reject("namespaces", 'missing; list those that may use it, or ["*"] for all')
-    ids = entry.section("workloadIdentity", ("clientId", "tenantId"))
-    ids.scalars("clientId", "tenantId")
-    identity = Identity(ids.parsed("clientId", entra_id), ids.parsed("tenantId", entra_id))
-    file = entry.text("personalAccessTokenFile") or entry.text("connectionStringFile")
+def _read_connection(entry: Section) -> Connection:
+    _check_connection_form(entry)
+    if entry.raw_values.get("namespaces") is None:
+        entry.reject(
+            "namespaces",
+            'missing; list the namespaces that may use this connection, or ["*"] for all',
+        )
+
+    identity_section = entry.section("workloadIdentity", ("clientId", "tenantId"))
+    identity_section.require_single_values("clientId", "tenantId")
+    identity = Identity(
+        client_id=identity_section.parsed("clientId", entra_id),
+        tenant_id=identity_section.parsed("tenantId", entra_id),
+    )
+    credential_file = entry.text("personalAccessTokenFile") or entry.text("connectionStringFile")
     return Connection(
         url=entry.parsed("organizationURL", organization_url),
         host=entry.parsed("serviceBusNamespace", bus_host),
-        credential=Path(file) if file else identity,
+        credential=Path(credential_file) if credential_file else identity,
     )
 
 
-def _allowed_hosts(top: Section) -> tuple[str, ...] | None:
-    hosts = top.strings("allowedHosts")
-    for host in hosts or ():
+def _check_connection_form(entry: Section) -> None:
+    """Record a mistake unless the connection has exactly the keys of one of the valid forms."""
+    given_keys = {key for key in _CONNECTION_TEXT_KEYS if key in entry}
+    # An empty workloadIdentity counts too. It means the identity of the server's pod.
+    if "workloadIdentity" in entry.raw_values:
+        given_keys.add("workloadIdentity")
+
+    if not any(given_keys == set(form) for form in _VALID_CONNECTION_FORMS):
+        forms = "; ".join(" with ".join(form) for form in _VALID_CONNECTION_FORMS)
+        entry.problems.append(Problem(entry.path, f"give exactly one of: {forms}"))
+
+
+def _read_allowed_hosts(root: Section) -> tuple[str, ...] | None:
+    patterns = root.lowercase_list("allowedHosts")
+    for pattern in patterns or ():
         try:
-            Address.of(host.removeprefix("*."))
+            Address.parse(pattern.removeprefix("*."))
         except ValueError:
-            top.reject("allowedHosts", f"{quoted(host)} is not HOST, HOST:PORT or *.DOMAIN")
-    return hosts
+            root.reject("allowedHosts", f"{quoted(pattern)} is not HOST, HOST:PORT or *.DOMAIN")
+    return patterns

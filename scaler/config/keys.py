@@ -1,4 +1,9 @@
-"""The keys of a trigger's metadata, and how typed keys are mapped onto them."""
+"""Lists the keys that a trigger's metadata can have, and recognizes them as people type them.
+
+The case of a key and spaces around it do not matter, and an empty value counts as not set. A key
+that looks like a typo of a known key is an error, because ignoring it would silently drop a setting.
+Any other unknown key is only reported. docs/triggers.md says what each key means.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,12 +14,15 @@ from scaler.failure import ErrorKind, Failure
 from scaler.text import printable
 
 MAX_TRIGGERS = 200
+"""The most external triggers that a ScaledJob may have."""
 MAX_KEYS = 100
 MAX_CHARACTERS = 65_536
+_MAX_SHOWN_KEY_LENGTH = 80
 
 FROM_ENV = "FromEnv"
+"""KEDA replaces the value of a key with this suffix by the environment variable that it names."""
 LABEL = "triggerLabel"
-"""Means nothing, and so tells two triggers apart that are otherwise alike."""
+"""This key has no effect. It only tells apart two triggers whose other keys are the same."""
 
 BUS_KEYS = (
     "queueName",
@@ -62,7 +70,7 @@ SOURCE_KEYS = (
     "poolID",
     "organizationURL",
 )
-"""Those that tell a trigger of ours from one of another external scaler."""
+"""A trigger with any of these keys is meant for this scaler, and not for another external one."""
 COMMON_KEYS = (
     "warmStrategy",
     "minReplicaCount",
@@ -75,14 +83,15 @@ COMMON_KEYS = (
     "share",
     "priorityClass",
 )
-_WITHOUT_EFFECT = (
+"""These keys apply to both Service Bus and Azure Pipelines."""
+_KEYS_WITHOUT_EFFECT = (
     "jobsToFetch",
     "fetchUnfinishedJobsOnly",
     "caseInsensitiveDemandsProcessing",
     "scaleOnInFlight",
     LABEL,
 )
-_KEDAS_OWN = (
+_KEYS_READ_BY_KEDA = (
     "scalerAddress",
     "enableTLS",
     "unsafeSsl",
@@ -91,57 +100,95 @@ _KEDAS_OWN = (
     "tlsClientCert",
     "tlsClientKey",
 )
-_KNOWN = {
+_KEYS_BY_FOLDED_NAME = {
     key.casefold(): key
-    for key in (*BUS_KEYS, *PIPELINES_KEYS, *COMMON_KEYS, *_WITHOUT_EFFECT, *_KEDAS_OWN)
+    for key in (
+        *BUS_KEYS,
+        *PIPELINES_KEYS,
+        *COMMON_KEYS,
+        *_KEYS_WITHOUT_EFFECT,
+        *_KEYS_READ_BY_KEDA,
+    )
 }
-_LISTS = ("demands", "capabilities", "clusters")
+_LIST_KEYS = ("demands", "capabilities", "clusters")
 
 Signature: TypeAlias = frozenset[tuple[str, str]]
 
 
 def signature(metadata: Mapping[str, str]) -> Signature:
-    """What a call and the trigger in the cluster have in common: all but the `FromEnv` keys."""
-    return frozenset(item for item in metadata.items() if not item[0].endswith(FROM_ENV))
+    """Return the part of the metadata that identifies a trigger within its ScaledJob.
+
+    A call from KEDA does not say which trigger it is for, so the scaler compares its metadata with
+    that of the triggers in the cluster. The `FromEnv` keys are left out, because their values differ:
+    the manifest has a variable's name, and the call has the variable's value.
+    """
+    return frozenset((key, value) for key, value in metadata.items() if not key.endswith(FROM_ENV))
 
 
 def proper_key(typed: str) -> str | None:
-    return _KNOWN.get(typed.strip().casefold())
+    """Return the documented spelling of a key, such as `poolID` for "poolid", or None if unknown."""
+    return _KEYS_BY_FOLDED_NAME.get(typed.strip().casefold())
 
 
 def check_size(metadata: Mapping[str, str]) -> None:
+    """Raise a Failure if the metadata has too many keys or characters."""
     if len(metadata) > MAX_KEYS:
         raise Failure(ErrorKind.INVALID, f"the metadata has more than {MAX_KEYS} keys")
-    if sum(len(key) + len(value) for key, value in metadata.items()) > MAX_CHARACTERS:
+    characters = sum(len(key) + len(value) for key, value in metadata.items())
+    if characters > MAX_CHARACTERS:
         raise Failure(ErrorKind.INVALID, f"the metadata is longer than {MAX_CHARACTERS} characters")
 
 
 def read_keys(metadata: Mapping[str, str]) -> tuple[Fields, tuple[str, ...]]:
-    """The values under their proper keys, and the keys that mean nothing here."""
+    """Return the values under the documented spellings of their keys, and the unknown keys.
+
+    A key that looks like a typo does not count as unknown. It is recorded as a mistake instead.
+    """
     fields = Fields({}, [])
-    unknown = []
-    for typed, text in sorted(metadata.items()):
-        shown, value = printable(typed[:80]), text.strip()
-        key = proper_key(typed)
-        if not value or (key in _LISTS and not value.replace(",", "").strip()):
+    unknown_keys = []
+    for typed_key, typed_value in sorted(metadata.items()):
+        key = proper_key(typed_key)
+        value = typed_value.strip()
+        if _is_empty(key, value):
             continue
+
+        shown_key = printable(typed_key[:_MAX_SHOWN_KEY_LENGTH])
         if key is None:
-            if meant := _meant(typed.strip()):
-                fields.reject(shown, f"unknown key; did you mean {meant}?")
+            intended_key = _intended_key(typed_key.strip())
+            if intended_key:
+                fields.reject(shown_key, f"unknown key; did you mean {intended_key}?")
             else:
-                unknown.append(shown)
-        elif key.endswith(FROM_ENV) and not typed.endswith(FROM_ENV):
-            fields.reject(shown, f"KEDA resolves only the exact suffix {FROM_ENV}; write {key}")
-        elif fields.values.setdefault(key, value) != value:
+                unknown_keys.append(shown_key)
+        elif key.endswith(FROM_ENV) and not typed_key.endswith(FROM_ENV):
+            fields.reject(shown_key, f"KEDA resolves only the exact suffix {FROM_ENV}; write {key}")
+        elif key not in fields:
+            fields.values[key] = value
+        elif fields.values[key] != value:
             fields.reject(key, "is given twice, in two spellings and with different values")
-    return fields, tuple(unknown)
+    return fields, tuple(unknown_keys)
 
 
-def _meant(typed: str) -> str | None:
-    """The key that was misspelt. A short one allows less: `cots` is `cost`, and `host` is not."""
-    key = nearest(typed, _KNOWN.values())
+def _is_empty(key: str | None, value: str) -> bool:
+    """Return whether a value counts as not set. A list of nothing but commas is empty too."""
+    if key in _LIST_KEYS:
+        return not value.replace(",", "").strip()
+    return not value
+
+
+def _intended_key(typed_key: str) -> str | None:
+    """Return the known key of which `typed_key` is probably a typo, or None.
+
+    Two edits can turn a short key into an unrelated word. So the letters that only one of the two
+    words has are counted too, and may be at most a third of the key's length. For `cost` that allows
+    one letter: `cots` (none) and `costs` (an s) are typos, but `host` (an h and a c) is not.
+    """
+    key = nearest(typed_key, _KEYS_BY_FOLDED_NAME.values())
     if key is None or key == LABEL:
         return None
-    ours, theirs = Counter(key.casefold()), Counter(typed.casefold())
-    other_letters = (ours - theirs).total() + (theirs - ours).total()
-    return key if other_letters <= len(key) // 3 else None
+    key_letters = Counter(key.casefold())
+    typed_letters = Counter(typed_key.casefold())
+    missing_letters = (key_letters - typed_letters).total()
+    added_letters = (typed_letters - key_letters).total()
+    if missing_letters + added_letters > len(key) // 3:
+        return None
+    return key

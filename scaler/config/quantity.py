@@ -1,4 +1,8 @@
-"""Kubernetes quantities, such as 500m and 8Gi, as whole thousandths."""
+"""Parses Kubernetes quantities, such as 500m and 8Gi.
+
+Budgets add up and compare the resource requests of many pods. Amounts are therefore kept as whole
+numbers of thousandths, which have no rounding errors.
+"""
 
 import math
 import re
@@ -7,22 +11,34 @@ from functools import lru_cache
 
 from scaler.text import quoted
 
-_UNITS: dict[str, Fraction | int] = {
-    "n": Fraction(1, 10**9),
-    "u": Fraction(1, 10**6),
+_MULTIPLIERS: dict[str, Fraction | int] = {
+    "n": Fraction(1, 1000**3),
+    "u": Fraction(1, 1000**2),
     "m": Fraction(1, 1000),
     "": 1,
-    **{unit: 1000**power for power, unit in enumerate("kMGTPE", 1)},
-    **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
+    "k": 1000,
+    "M": 1000**2,
+    "G": 1000**3,
+    "T": 1000**4,
+    "P": 1000**5,
+    "E": 1000**6,
+    "Ki": 1024,
+    "Mi": 1024**2,
+    "Gi": 1024**3,
+    "Ti": 1024**4,
+    "Pi": 1024**5,
+    "Ei": 1024**6,
 }
-_QUANTITY = re.compile(
-    r"\+?((?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?) ?(\w*)"
-)
+_DECIMAL = r"(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})"
+_EXPONENT = r"(?:[eE][+-]?[0-9]{1,2})"
+_QUANTITY = re.compile(rf"\+?(?P<number>{_DECIMAL}{_EXPONENT}?) ?(?P<unit>\w*)")
 
 
 @lru_cache(maxsize=1024)
 def quantity(text: str) -> int:
+    """Return the quantity in thousandths, rounded up: "500m" gives 500, and "2" gives 2000."""
     match = _QUANTITY.fullmatch(text.strip())
-    if not match or match[2] not in _UNITS:
+    if not match or match["unit"] not in _MULTIPLIERS:
         raise ValueError(f"{quoted(text)} is not a quantity such as 2, 500m or 8Gi")
-    return math.ceil(Fraction(match[1]) * _UNITS[match[2]] * 1000)
+    amount = Fraction(match["number"]) * _MULTIPLIERS[match["unit"]]
+    return math.ceil(amount * 1000)

@@ -102,7 +102,7 @@ def test_backoff_is_off_without_its_section_and_has_defaults_with_it(load):
         ("backoff: false", "backoff: must be a mapping"),
         ("allowedHosts: [https://dev.azure.com]", "is not HOST"),
         ("- a", "the file: must be a mapping"),
-        ("backoff: {}\nbackoff: {}", "line 2: the key 'backoff' stands twice"),
+        ("backoff: {}\nbackoff: {}", "line 2: the key 'backoff' is given twice"),
         ("backoff: {}\n---\nbudgets: {}", "holds 2 YAML documents"),
         ("budgets:\n\troot: {}", "line 2: is not valid YAML"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),

@@ -43,8 +43,8 @@ def test_a_range_of_days_wraps():
         ("Mon 08:00-18:00 = -1", "is not a window"),
         ("Mon 08:00-24:01 = 4", "has a time after 24:00"),
         ("Mon 08:00-08:00 = 4", "ends when it starts"),
-        ("Montag 08:00-18:00 = 4", '"montag", which is no day'),
-        ("Mon-Wed-Fri 08:00-18:00 = 4", "no day or range"),
+        ("Montag 08:00-18:00 = 4", '"montag", which is not a day'),
+        ("Mon-Wed-Fri 08:00-18:00 = 4", "not a day or a range"),
     ],
 )
 def test_anything_else_gets_the_grammar(typed, cause):

@@ -53,7 +53,7 @@ def test_metadata_as_people_type_it_gives_the_clean_result():
         (QUEUE | {"useRegex": "maybe"}, "is not true or false"),
         (QUEUE | {"connectionfromenv": "NAME"}, "exact suffix FromEnv; write connectionFromEnv"),
         (QUEUE | {"QueueName": "other"}, "given twice"),
-        (QUEUE | {"topicName": "t"}, "cannot stand beside"),
+        (QUEUE | {"topicName": "t"}, "cannot be used together"),
         (QUEUE | {"demands": "go"}, "demands: is an Azure Pipelines key"),
         (QUEUE | {"idleTimeoutSeconds": "60"}, "let it exit by itself"),
         (QUEUE | {"cloud": "private"}, "endpointSuffix: missing"),
@@ -73,7 +73,7 @@ def test_metadata_as_people_type_it_gives_the_clean_result():
         (POOL | {"organizationURL": "dev.azure.com/acme"}, "is not a URL"),
         (
             POOL | {"organizationURL": "https://dev.azure.com/acme/project"},
-            "the organization and no more",
+            "the organization and nothing else",
         ),
         (POOL | {"cost": "\x1b[2J"}, r'"\x1b[2J" is not'),
     ],
