@@ -1,3 +1,9 @@
+"""Tests for loading the server's config file.
+
+Most tests change one thing in a valid file. They then check either that the result is the same, or
+that exactly one mistake is reported.
+"""
+
 import codecs
 import re
 
@@ -8,7 +14,7 @@ from scaler.config.quantity import quantity
 from scaler.plan.policy import BackoffSettings
 from tests.support.commands import ROOT
 
-CLEAN = """\
+VALID_CONFIG = """\
 connections:
   builds:
     organizationURL: https://dev.azure.com/acme
@@ -29,67 +35,81 @@ backoff: {}
 
 @pytest.fixture
 def load(tmp_path):
-    def loaded(content):
-        (tmp_path / "config.yaml").write_bytes(
-            content if isinstance(content, bytes) else content.encode()
-        )
-        return load_config(tmp_path / "config.yaml")
+    """Return a function that saves text or bytes as a config file, and loads that file."""
 
-    return loaded
+    def save_and_load(content):
+        if isinstance(content, str):
+            content = content.encode()
+        path = tmp_path / "config.yaml"
+        path.write_bytes(content)
+        return load_config(path)
 
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        CLEAN.replace("\n", "\r\n"),
-        codecs.BOM_UTF8 + CLEAN.encode(),
-        CLEAN.replace('"12"', "12")
-        .replace('"20"', "20")
-        .replace('"100"', "100")
-        .replace('"no"', "no"),
-        f"---\n# nothing\n---\n{CLEAN}---\n",
-        CLEAN.replace("{}", "").replace("namespaces: [ci]\n", "namespaces: ci\n"),
-        CLEAN.replace("low: {base: 100,", "low: {<<: {base: 100, step: 1},"),
-    ],
-    ids=["crlf", "bom", "unquoted", "empty documents", "short forms", "merge key"],
-)
-def test_the_file_as_people_save_it_gives_the_clean_result(load, saved):
-    assert load(saved) == load(CLEAN)
+    return save_and_load
 
 
-def test_backoff_is_off_without_its_section_and_has_defaults_with_it(load):
+EQUIVALENT_FILES = {
+    "Windows line endings": VALID_CONFIG.replace("\n", "\r\n"),
+    "byte order mark": codecs.BOM_UTF8 + VALID_CONFIG.encode(),
+    "numbers and no without quotes": re.sub(r'"(12|20|100|no)"', r"\1", VALID_CONFIG),
+    "empty documents": f"---\n# nothing\n---\n{VALID_CONFIG}---\n",
+    "short forms": VALID_CONFIG.replace("{}", "").replace("namespaces: [ci]\n", "namespaces: ci\n"),
+    "merge key": VALID_CONFIG.replace("low: {base: 100,", "low: {<<: {base: 100, step: 1},"),
+}
+
+
+@pytest.mark.parametrize("variant", EQUIVALENT_FILES)
+def test_the_way_a_file_is_written_or_saved_does_not_change_its_meaning(load, variant):
+    assert load(EQUIVALENT_FILES[variant]) == load(VALID_CONFIG)
+
+
+def test_a_file_without_a_backoff_section_has_no_backoff_settings(load):
     assert load("").policy.backoff is None
-    assert load("backoff:").policy.backoff == BackoffSettings(
-        900, 10, 600, None, restarts_wait=True
+
+
+def test_an_empty_backoff_section_gives_the_defaults(load):
+    config = load("backoff:")
+
+    assert config.policy.backoff == BackoffSettings(
+        pods_ready_timeout_seconds=900,
+        base_seconds=10,
+        max_seconds=600,
+        limit_count=None,
+        restarts_wait=True,
     )
 
 
 @pytest.mark.parametrize(
-    ("content", "expected"),
+    ("content", "expected_text"),
     [
         (
-            CLEAN.replace("weight", "wieght"),
+            VALID_CONFIG.replace("weight", "wieght"),
             "budgets.root.shares.dev.shares.big.wieght: unknown key; did you mean weight?",
         ),
         ("colour: red", "colour: unknown key; valid here: connections"),
-        (CLEAN.replace("    namespaces: [ci]\n", ""), "connections.builds.namespaces: missing"),
         (
-            CLEAN.replace("personalAccessTokenFile", "connectionStringFile"),
+            VALID_CONFIG.replace("    namespaces: [ci]\n", ""),
+            "connections.builds.namespaces: missing",
+        ),
+        (
+            VALID_CONFIG.replace("personalAccessTokenFile", "connectionStringFile"),
             "connections.builds: give exactly one of",
         ),
-        (CLEAN.replace("8Gi", "8GB"), 'budgets.root.resources.memory: "8GB" is not a quantity'),
-        (CLEAN.replace("memory", "gpu"), "such as nvidia.com/gpu"),
-        (CLEAN.replace('"20"', "1.5"), "jobs: must be a whole number"),
         (
-            CLEAN.replace('"no": {}', "a: {max: {nvidia.com/gpu: 1}}"),
+            VALID_CONFIG.replace("8Gi", "8GB"),
+            'budgets.root.resources.memory: "8GB" is not a quantity',
+        ),
+        (VALID_CONFIG.replace("memory", "gpu"), "such as nvidia.com/gpu"),
+        (VALID_CONFIG.replace('"20"', "1.5"), "jobs: must be a whole number"),
+        (
+            VALID_CONFIG.replace('"no": {}', "a: {max: {nvidia.com/gpu: 1}}"),
             "is not a resource of the budget",
         ),
-        (CLEAN.replace('"100"', "0"), "of 1 or more"),
-        (CLEAN.replace('"100"', "[1]"), "must be a single value"),
-        (CLEAN.replace("max: 130", "max: 99"), "of 100 or more"),
-        (CLEAN.replace('"no"', "a/b"), "a name cannot"),
+        (VALID_CONFIG.replace('"100"', "0"), "of 1 or more"),
+        (VALID_CONFIG.replace('"100"', "[1]"), "must be a single value"),
+        (VALID_CONFIG.replace("max: 130", "max: 99"), "of 100 or more"),
+        (VALID_CONFIG.replace('"no"', "a/b"), "a name cannot"),
         ("budgets: {root: {}}", "budgets.root.resources: missing"),
-        (CLEAN.replace("[ci, other]", "[team-*]"), '"team-*" is not a namespace'),
+        (VALID_CONFIG.replace("[ci, other]", "[team-*]"), '"team-*" is not a namespace'),
         ("a: *hunter2", "line 1: is not valid YAML: a value starts with *; put it in quotes"),
         ("organizations: {acme: {parallelJobs: 2}}", "organizations: key 1 is not a URL"),
         ("organizations: {'https://dev.azure.com/a': {}}", "parallelJobs: missing"),
@@ -105,37 +125,53 @@ def test_backoff_is_off_without_its_section_and_has_defaults_with_it(load):
         ("backoff: {}\nbackoff: {}", "line 2: the key 'backoff' is given twice"),
         ("backoff: {}\n---\nbudgets: {}", "holds 2 YAML documents"),
         ("budgets:\n\troot: {}", "line 2: is not valid YAML"),
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        (VALID_CONFIG.encode("utf-16"), "save it as UTF-8"),
         ("a: &a [*a]", "a value starts with *"),
         ("[" * 200, "nested more than"),
         (b"#" * (8 * 2**20 + 1), "larger than 8 MiB"),
     ],
+    # The content can be 8 MiB long, which is too much for the name of a test.
     ids=lambda value: str(value)[:30],
 )
-def test_a_mistake_is_named_with_its_path(load, content, expected):
+def test_a_mistake_gives_one_message_that_describes_it(load, content, expected_text):
     with pytest.raises(InvalidConfig) as caught:
         load(content)
+
     (problem,) = caught.value.problems
-    assert expected in problem
+    assert expected_text in problem
 
 
-def test_a_share_admits_only_the_namespaces_that_every_level_above_admits(load):
-    config = load(CLEAN)
-    assert [
-        config.refusal("share", "root/dev/big", name) is None for name in ("ci", "shop", "other")
-    ] == [True, False, False]
-    assert config.refusal("share", "root/dev", "shop").message.endswith("valid here: root/no")
+def test_a_namespace_may_use_a_share_only_if_every_level_above_allows_it_too(load):
+    # The share `dev` allows ci and shop. Its child `big` allows ci and other.
+    config = load(VALID_CONFIG)
+
+    assert config.refusal("share", "root/dev/big", "ci") is None
+    assert config.refusal("share", "root/dev/big", "shop") is not None
+    assert config.refusal("share", "root/dev/big", "other") is not None
+
+
+def test_naming_a_share_that_has_children_lists_the_shares_that_the_namespace_may_use(load):
+    config = load(VALID_CONFIG)
+
+    failure = config.refusal("share", "root/dev", "shop")
+
+    assert failure.message.endswith("valid here: root/no")
 
 
 @pytest.mark.parametrize(
     ("text", "thousandths"),
     [("500m", 500), ("0.1", 100), ("1e3", 10**6), ("1Ki", 1_024_000), ("1n", 1)],
 )
-def test_quantities(text, thousandths):
+def test_a_quantity_is_read_as_thousandths_and_rounded_up(text, thousandths):
     assert quantity(text) == thousandths
 
 
 @pytest.mark.parametrize("page", ["capacity", "security"])
-def test_the_manuals_config_files_are_valid(load, page):
-    (block,) = re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert any(load(block).users.values())
+def test_the_example_config_in_the_docs_is_valid(load, page):
+    markdown = (ROOT / f"docs/{page}.md").read_text()
+    (example,) = re.findall(r"```yaml\n(.*?)```", markdown, re.DOTALL)
+
+    config = load(example)
+
+    # The example defines at least one connection, share or priority class.
+    assert any(config.users.values())

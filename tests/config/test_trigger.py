@@ -1,3 +1,9 @@
+"""Tests for parsing a trigger's metadata, and the addresses and credentials in it.
+
+Most tests add a few keys to one of two minimal valid triggers: POOL for Azure Pipelines, and QUEUE
+for Service Bus.
+"""
+
 import pytest
 
 from scaler.config.access import SharedKey, connection_string, organization_of, organization_url
@@ -12,20 +18,21 @@ POOL = {
 QUEUE = {"queueName": "orders"}
 
 
-def problems(metadata):
+def error_lines(metadata):
+    """Parse metadata that has mistakes, and return the lines of the error message."""
     with pytest.raises(Failure) as caught:
         parse_trigger(metadata)
     return caught.value.message.splitlines()
 
 
-def test_metadata_as_people_type_it_gives_the_clean_result():
-    clean = POOL | {
+def test_case_spaces_and_empty_values_do_not_change_a_trigger():
+    tidy = POOL | {
         "demands": "go,helm",
         "warmStrategy": "absorb",
         "requireAllDemands": "true",
         "warmJobs": "2",
     }
-    typed = {
+    untidy = {
         "OrganizationUrl": " https://acme@Dev.Azure.com:443/Acme/ ",
         "PersonalAccessTokenFromEnv": "t0ken\r\n",
         " poolname": " builds ",
@@ -36,11 +43,12 @@ def test_metadata_as_people_type_it_gives_the_clean_result():
         "parent": "",
         "capabilities": " , ",
     }
-    assert parse_trigger(typed) == parse_trigger(clean)
+
+    assert parse_trigger(untidy) == parse_trigger(tidy)
 
 
 @pytest.mark.parametrize(
-    ("metadata", "expected"),
+    ("metadata", "expected_text"),
     [
         (QUEUE | {"warmStategy": "absorb"}, "warmStategy: unknown key; did you mean warmStrategy?"),
         (
@@ -78,18 +86,17 @@ def test_metadata_as_people_type_it_gives_the_clean_result():
         (POOL | {"cost": "\x1b[2J"}, r'"\x1b[2J" is not'),
     ],
 )
-def test_a_mistake_is_named(metadata, expected):
-    (problem,) = problems(metadata)
-    assert expected in problem
+def test_a_mistake_gives_one_line_that_describes_it(metadata, expected_text):
+    (line,) = error_lines(metadata)
+
+    assert expected_text in line
 
 
-def test_every_mistake_is_named_at_once():
-    found = problems(QUEUE | {"warmStategy": "x", "messageCount": "five", "operation": "min"})
-    assert [problem.split(":")[0] for problem in found] == [
-        "warmStategy",
-        "messageCount",
-        "operation",
-    ]
+def test_all_mistakes_are_reported_together():
+    lines = error_lines(QUEUE | {"warmStategy": "x", "messageCount": "five", "operation": "min"})
+
+    reported_keys = [line.split(":")[0] for line in lines]
+    assert reported_keys == ["warmStategy", "messageCount", "operation"]
 
 
 @pytest.mark.parametrize(
@@ -103,45 +110,52 @@ def test_every_mistake_is_named_at_once():
         POOL | {"organizationURL": "https://me:hunter2@dev.azure.com/acme"},
     ],
 )
-def test_no_message_repeats_a_secret(metadata):
-    assert "hunter2" not in str(problems(metadata))
+def test_an_error_never_repeats_a_secret(metadata):
+    assert "hunter2" not in str(error_lines(metadata))
 
 
-def test_a_parsed_trigger_does_not_show_its_secret():
+def test_the_repr_of_a_trigger_hides_its_token():
     assert "t0ken" not in repr(parse_trigger(POOL))
 
 
-def test_kedas_own_keys_and_those_without_effect_are_accepted_and_strays_are_noted():
-    extra = dict.fromkeys(
-        [
-            "scalerAddress",
-            "enableTLS",
-            "tlsCertFile",
-            "jobsToFetch",
-            "scaleOnInFlight",
-            "queueLength",
-        ],
-        "1",
-    )
-    assert parse_trigger(POOL | extra).unknown_keys == ("queueLength",)
+def test_keys_that_keda_reads_or_that_have_no_effect_are_not_reported_as_unknown():
+    read_by_keda = {"scalerAddress": "1", "enableTLS": "1", "tlsCertFile": "1"}
+    without_effect = {"jobsToFetch": "1", "scaleOnInFlight": "1"}
+
+    trigger = parse_trigger(POOL | read_by_keda | without_effect | {"queueLength": "1"})
+
+    assert trigger.unknown_keys == ("queueLength",)
 
 
-def test_built_in_defaults_and_precedence_hold():
+@pytest.mark.parametrize("key", ["host", "port", "shard", "agent", "region", "triggerLabels"])
+def test_an_unrelated_key_is_not_taken_for_a_typo(key):
+    assert parse_trigger({"poolID": "1", key: "a"}).unknown_keys == (key,)
+
+
+@pytest.mark.parametrize("key", ["cots", "costs", "shar", "parnet", "demends", "warmStrutegi"])
+def test_a_typo_is_recognized_even_in_a_short_key(key):
+    with pytest.raises(InvalidTrigger, match="did you mean"):
+        parse_trigger({"poolID": "1", key: "a"})
+
+
+def test_the_default_message_count_is_five_as_in_the_built_in_trigger():
     assert parse_trigger(QUEUE).source.settings.load.items_per_job == 5
-    both = parse_trigger(
-        POOL
-        | {
-            "poolID": "7",
-            "demands": "a",
-            "requireAllDemands": "true",
-            "requireAllDemandsAndIgnoreOthers": "true",
-        }
-    )
-    assert (both.source.pool, both.source.settings.matcher.mode, both.source.settings.cost) == (
-        "builds",
-        "exact",
-        1,
-    )
+
+
+def test_pool_name_wins_over_pool_id():
+    assert parse_trigger(POOL | {"poolID": "7"}).source.pool == "builds"
+
+
+def test_require_all_demands_wins_if_both_flags_are_set():
+    both_flags = {"requireAllDemands": "true", "requireAllDemandsAndIgnoreOthers": "true"}
+
+    trigger = parse_trigger(POOL | {"demands": "a"} | both_flags)
+
+    assert trigger.source.settings.matcher.mode == "exact"
+
+
+def test_the_default_cost_is_the_number_of_demands():
+    assert parse_trigger(POOL | {"demands": "a"}).source.settings.cost == 1
 
 
 @pytest.mark.parametrize(
@@ -156,41 +170,38 @@ def test_built_in_defaults_and_precedence_hold():
         ),
     ],
 )
-def test_a_namespace_is_completed_by_its_cloud(keys, host):
+def test_a_namespace_gets_the_domain_of_its_cloud(keys, host):
     assert parse_trigger(QUEUE | keys).source.host == host
 
 
-def test_a_connection_string_is_read_in_any_case_order_and_wrapping():
+def test_case_order_spaces_and_quotes_do_not_matter_in_a_connection_string():
     access = connection_string(
-        ' "sharedaccesskey=a=b=; ENDPOINT = sb://Shop.example/ ;SharedAccessKeyName=n;TransportType=Amqp;"\n'
+        ' "sharedaccesskey=a=b=; ENDPOINT = sb://Shop.example/ ;'
+        'SharedAccessKeyName=n;TransportType=Amqp;"\n'
     )
+
     assert access.host == "shop.example"
     assert isinstance(access.credential, SharedKey)
-    assert (access.credential.name, access.credential.key.value) == ("n", "a=b=")
+    assert access.credential.name == "n"
+    assert access.credential.key.value == "a=b="
 
 
-def test_every_address_of_an_organization_is_understood():
-    assert (
-        organization_of(organization_url("https://Acme.visualstudio.com/"))
-        == "https://dev.azure.com/acme"
-    )
-    assert (
-        organization_url("http://tfs:8080/tfs/My Collection/")
-        == "http://tfs:8080/tfs/my%20collection"
+def test_the_host_of_the_emulator_does_not_get_the_domain_of_azure():
+    access = connection_string(
+        "Endpoint=sb://localhost;SharedAccessKeyName=a;SharedAccessKey=b;"
+        "UseDevelopmentEmulator=true"
     )
 
-
-@pytest.mark.parametrize("key", ["host", "port", "shard", "agent", "region", "triggerLabels"])
-def test_an_unrelated_key_is_not_taken_for_a_misspelling(key):
-    assert parse_trigger({"poolID": "1", key: "a"}).unknown_keys == (key,)
+    assert access.host == "localhost"
 
 
-@pytest.mark.parametrize("key", ["cots", "costs", "shar", "parnet", "demends", "warmStrutegi"])
-def test_a_short_key_can_be_misspelt_too(key):
-    with pytest.raises(InvalidTrigger, match="did you mean"):
-        parse_trigger({"poolID": "1", key: "a"})
+def test_a_visualstudio_com_address_names_the_same_organization_as_dev_azure_com():
+    url = organization_url("https://Acme.visualstudio.com/")
+
+    assert organization_of(url) == "https://dev.azure.com/acme"
 
 
-def test_the_emulators_host_is_not_taken_for_a_namespace_of_azure():
-    text = "Endpoint=sb://localhost;SharedAccessKeyName=a;SharedAccessKey=b;UseDevelopmentEmulator=true"
-    assert connection_string(text).host == "localhost"
+def test_the_url_of_a_collection_keeps_its_port_and_is_percent_encoded():
+    url = organization_url("http://tfs:8080/tfs/My Collection/")
+
+    assert url == "http://tfs:8080/tfs/my%20collection"
