@@ -1,3 +1,5 @@
+"""The CSV file of builds must survive a spreadsheet, and damaged values must be refused by name."""
+
 import csv
 import io
 
@@ -5,34 +7,61 @@ import pytest
 
 from scaler.replay.builds import COLUMNS, Build, as_row, read_builds
 
-CLEAN = 'queued,seconds,waited,demands\n2026-01-05T08:00:00Z,60.5,3,"go; os -equals a,b"\n1767600100,5,,\n'
-EXPECTED = [Build(1767600000, 60.5, 3, ("go", "os -equals a,b")), Build(1767600100, 5)]
+PLAIN_CSV = (
+    "queued,seconds,waited,demands\n"
+    '2026-01-05T08:00:00Z,60.5,3,"go; os -equals a,b"\n'
+    "1767600100,5,,\n"
+)
+EXPECTED_BUILDS = [
+    Build(queued=1767600000, seconds=60.5, waited=3, demands=("go", "os -equals a,b")),
+    Build(queued=1767600100, seconds=5),
+]
 
 
 @pytest.mark.parametrize(
-    "saved",
+    "text",
     [
-        CLEAN,
-        "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,,\r\n\r\n",
-        CLEAN.replace("\n", "\r").replace("60.5", "6.05E+01"),
-        "sep=;\nQueued; Seconds ;waited;demands;\n"
-        '2026-01-05 8:00;60,5;3;"go; os -equals a,b"\n1767600100;5\n',
-        "note\tseconds\tqueued\twaited\tdemands\nx\t5\t1767600100\n"
-        "\t60.5\t2026-01-05T09:00+01:00\t3\tgo;os -equals a,b",
-        '"queued","seconds","waited","demands"\n"1767600000","60.5","3","go; os -equals a,b"\n1767600100, 5',
+        pytest.param(PLAIN_CSV, id="plain"),
+        pytest.param(
+            "\ufeff" + PLAIN_CSV.replace("\n", "\r\n") + ",,,\r\n\r\n",
+            id="byte order mark, Windows line ends and empty rows",
+        ),
+        pytest.param(
+            PLAIN_CSV.replace("\n", "\r").replace("60.5", "6.05E+01"),
+            id="old Mac line ends and scientific notation",
+        ),
+        pytest.param(
+            "sep=;\n"
+            "Queued; Seconds ;waited;demands;\n"
+            '2026-01-05 8:00;60,5;3;"go; os -equals a,b"\n'
+            "1767600100;5\n",
+            id="semicolons and a decimal comma",
+        ),
+        pytest.param(
+            "note\tseconds\tqueued\twaited\tdemands\n"
+            "x\t5\t1767600100\n"
+            "\t60.5\t2026-01-05T09:00+01:00\t3\tgo;os -equals a,b",
+            id="tabs, another column, another order and a time zone",
+        ),
+        pytest.param(
+            '"queued","seconds","waited","demands"\n'
+            '"1767600000","60.5","3","go; os -equals a,b"\n'
+            "1767600100, 5",
+            id="quoted cells",
+        ),
     ],
 )
-def test_csv_as_a_spreadsheet_saves_it_reads_the_same(saved):
-    assert read_builds(saved.encode()) == EXPECTED
+def test_a_file_gives_the_same_builds_however_a_spreadsheet_has_saved_it(text):
+    assert read_builds(text.encode()) == EXPECTED_BUILDS
 
 
 @pytest.mark.parametrize(
-    ("row", "cause"),
+    ("rows", "expected_error"),
     [
         ("1.7676E+09,5", "line 2: queued: .* was rounded by a spreadsheet"),
         ("01/05/2026 08:00,5", "line 2: queued: .* is neither Unix seconds nor a time"),
-        ("1767600100000,5", "is neither Unix seconds"),
-        ("46027.33,5", "is neither Unix seconds"),
+        ("1767600100000,5", "is neither Unix seconds"),  # Milliseconds.
+        ("46027.33,5", "is neither Unix seconds"),  # A spreadsheet's days since 1900.
         ("2026-01-05,5", "is neither Unix seconds"),
         ("1767600100,-5", "seconds: .* is not a number of seconds"),
         ("1767600100,nan", "is not a number of seconds"),
@@ -44,29 +73,36 @@ def test_csv_as_a_spreadsheet_saves_it_reads_the_same(saved):
         ("", "has no builds"),
     ],
 )
-def test_what_is_ambiguous_is_named(row, cause):
-    with pytest.raises(ValueError, match=cause):
-        read_builds(f"{','.join(COLUMNS)}\n{row}\n".encode())
+def test_damaged_or_ambiguous_rows_are_refused_with_the_reason(rows, expected_error):
+    text = f"{','.join(COLUMNS)}\n{rows}\n"
+
+    with pytest.raises(ValueError, match=expected_error):
+        read_builds(text.encode())
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"),
+    ("data", "expected_error"),
     [
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
-        (b"queued;seconds\n1767600100;1.200", "thousands"),
-        (b"when,seconds\n1,2", "has no heading"),
+        pytest.param(PLAIN_CSV.encode("utf-16"), "CSV UTF-8", id="UTF-16"),
+        pytest.param(b"queued;seconds\n1767600100;1.200", "thousands", id="point in thousands"),
+        pytest.param(b"when,seconds\n1,2", "has no heading", id="other columns"),
     ],
 )
-def test_a_file_that_is_something_else(data, cause):
-    with pytest.raises(ValueError, match=cause):
+def test_a_file_in_another_format_is_refused_with_the_reason(data, expected_error):
+    with pytest.raises(ValueError, match=expected_error):
         read_builds(data)
 
 
 @pytest.mark.parametrize(
     "demand", ["=1+1", "+a", "-a", "@a", "'a", "#a", 'path -equals "a;b"', "größe"]
 )
-def test_a_demand_stays_text_and_comes_back_the_same(demand):
-    build, text = Build(1767600000, 60, 3, (demand, "go")), io.StringIO()
-    csv.writer(text).writerows([COLUMNS, as_row(build)])
-    assert as_row(build)[3][0] not in "=+-@"
-    assert read_builds(text.getvalue().encode()) == [build]
+def test_a_demand_is_never_written_as_a_formula_and_is_read_back_unchanged(demand):
+    build = Build(queued=1767600000, seconds=60, waited=3, demands=(demand, "go"))
+
+    row = as_row(build)
+    file = io.StringIO()
+    csv.writer(file).writerows([COLUMNS, row])
+
+    demands_cell = row[COLUMNS.index("demands")]
+    assert not demands_cell.startswith(("=", "+", "-", "@"))
+    assert read_builds(file.getvalue().encode()) == [build]

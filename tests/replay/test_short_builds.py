@@ -10,15 +10,16 @@ from scaler.replay.engine import replay
 from scaler.replay.setups import Assumed, Kind, Setup
 
 
-def mean_wait(build_seconds):
-    builds = [Build(build.queued, build_seconds) for build in office_builds(3, 20)]
-    keys = {"poolID": "1", "idleTimeoutSeconds": "300", "targetWaitSeconds": "10"}
-    setup = Setup("", (Kind("a", (keys,), interval=30),))
-    return mean(replay(builds, setup, Assumed(start_seconds=90)).waits)
+def replay_builds_that_run_for(seconds):
+    """Replay three days of builds with learnt spares and a poll every 30 s, and return the waits."""
+    builds = [Build(build.queued, seconds) for build in office_builds(3, 20)]
+    metadata = {"poolID": "1", "idleTimeoutSeconds": "300", "targetWaitSeconds": "10"}
+    setup = Setup("", (Kind("a", (metadata,), interval=30),))
+    return replay(builds, setup, Assumed(start_seconds=90)).waits
 
 
 def test_builds_shorter_than_the_polling_interval_wait_no_longer_than_others():
-    short = mean_wait(build_seconds=2)
-    long = mean_wait(build_seconds=60)
+    waits_of_short_builds = replay_builds_that_run_for(seconds=2)
+    waits_of_long_builds = replay_builds_that_run_for(seconds=60)
 
-    assert short == pytest.approx(long, rel=0.05)
+    assert mean(waits_of_short_builds) == pytest.approx(mean(waits_of_long_builds), rel=0.05)
