@@ -1,12 +1,14 @@
 """Counts the strikes of a ScaledJob whose Jobs fail, and says when its next retry is due.
 
-A strike is one round of failed Jobs. Each strike doubles the period before the next retry, and a
-Job that starts clears them all. `retries.py` works out which Jobs are allowed in the meantime.
+Without a backoff, KEDA would replace each failed Job at once, however often Jobs fail. A strike is
+one round of failed Jobs, and each strike doubles the period before the next retry: by default 10 s,
+20 s, 40 s and so on, up to 600 s. A Job that starts clears all strikes. `retries.py` works out
+which Jobs are allowed in the meantime.
 """
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.policy import BackoffSettings, Policy
@@ -14,19 +16,21 @@ from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.states import Cause, FailureKind, ObservedJob
 from scaler.text import counted
 
-_MOST_DOUBLINGS = 32
+_MAX_DOUBLINGS = 32
 
 
 class Strikes(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """This is stored in `state.json`, so its field names must not change."""
+    """The strikes of one ScaledJob. They are stored in `state.json`, whose names must not change."""
 
     count: int
     struck_at: float
-    trial_at: float
+    """When the last strike was counted."""
+    retry_at: float = field(name="trialAt")
     """When the next retry is due."""
     job_created_at: float
     """When the Job that caused the last strike was created."""
     failure: FailureKind = FailureKind.NO_START
+    """How the Job that caused the last strike failed."""
 
 
 def next_strikes(
@@ -38,25 +42,28 @@ def next_strikes(
     policy: Policy,
     now: float,
 ) -> Strikes | None:
-    """`jobs` are those of the present spec, including the recently finished ones."""
+    """Return the strikes after this plan: cleared, unchanged, or with one more.
+
+    `jobs` are the Jobs of the present spec, including the recently finished ones.
+    """
     if strikes and _has_recovered(strikes.failure, strikes.job_created_at, last_start_at, messages):
         strikes = None
     if strikes and has_reached_limit(strikes, policy.backoff_or_default):
         return strikes
 
-    # All Jobs that were created before the retry was due belong to the round that has had its strike.
-    round_started_at = strikes.trial_at if strikes else 0
+    # Jobs that were created before the retry was due belong to the round that already has a strike.
+    round_started_at = strikes.retry_at if strikes else 0
     for observed in jobs:
-        verdict = observed.verdict
+        result = observed.verdict
         created_at = observed.job.created_at
-        if verdict.failed_at is None or created_at < round_started_at:
+        if result.failed_at is None or created_at < round_started_at:
             continue
-        if _has_recovered(verdict.failure, created_at, last_start_at, messages):
+        if _has_recovered(result.failure, created_at, last_start_at, messages):
             continue
-        if verdict.failure is FailureKind.CRASH:
-            # Without the backoff section, a crash only decides the order in a shared queue.
-            is_counted = policy.backoff is not None or scaled_job.shares_queue
-            if not is_counted or _others_may_start(jobs, verdict.failed_at):
+        if result.failure is FailureKind.CRASH:
+            # Without a `backoff` section, a crash only decides the order in a shared queue.
+            crashes_count = policy.backoff is not None or scaled_job.shares_queue
+            if not crashes_count or _other_workers_may_start(jobs, result.failed_at):
                 continue
         return _add_strike(strikes, observed, policy.backoff_or_default, now)
     return strikes
@@ -77,55 +84,68 @@ def _has_recovered(
     return last_start_at >= job_created_at
 
 
-def _others_may_start(jobs: Sequence[ObservedJob], crashed_at: float) -> bool:
-    """One bad message can crash one worker. The workers that were on their way then will tell."""
-    return any(
-        other.verdict.is_open and other.job.created_at <= crashed_at
-        for other in jobs
-        if other.job.finished_at is None and not other.job.suspended
-    )
+def _other_workers_may_start(jobs: Sequence[ObservedJob], crashed_at: float) -> bool:
+    """Return whether a worker that existed at the time of a crash has yet to start or fail.
+
+    One bad message can crash one worker, so the strike waits for the results of the other workers.
+    """
+    for observed in jobs:
+        job = observed.job
+        is_active = job.finished_at is None and not job.suspended
+        if is_active and observed.verdict.is_undecided and job.created_at <= crashed_at:
+            return True
+    return False
 
 
 def _add_strike(
-    strikes: Strikes | None, failed: ObservedJob, rules: BackoffSettings, now: float
+    strikes: Strikes | None, failed: ObservedJob, settings: BackoffSettings, now: float
 ) -> Strikes:
     count = strikes.count + 1 if strikes else 1
-    period = min(rules.max_seconds, rules.base_seconds << min(count - 1, _MOST_DOUBLINGS))
+    doublings = min(count - 1, _MAX_DOUBLINGS)
+    period = min(settings.max_seconds, settings.base_seconds * 2**doublings)
 
-    # A Job that has timed out has already kept its build waiting, so that time counts.
+    # A Job that has timed out has already kept its build waiting, so that time is part of the period.
     has_timed_out = failed.cause in (Cause.NOT_STARTED, Cause.NOT_REGISTERED)
     period_started_at = failed.job.created_at if has_timed_out else now
-    retry_at = max(now, period_started_at + period)
-    return Strikes(count, now, retry_at, failed.job.created_at, failed.verdict.failure)
+    return Strikes(
+        count=count,
+        struck_at=now,
+        retry_at=max(now, period_started_at + period),
+        job_created_at=failed.job.created_at,
+        failure=failed.verdict.failure,
+    )
 
 
 def holds_jobs_back(strikes: Strikes, policy: Policy) -> bool:
-    """A crash may be the fault of one message, so it holds nothing back unless the user asks."""
+    """Return whether the strikes limit new Jobs, rather than only letting other ScaledJobs go first."""
     if strikes.failure is FailureKind.CRASH:
+        # A crash may be the fault of one message, so it holds nothing back unless the user asks.
         return policy.backoff is not None
     return strikes.failure is not FailureKind.NO_PROGRESS
 
 
-def has_reached_limit(strikes: Strikes, rules: BackoffSettings) -> bool:
+def has_reached_limit(strikes: Strikes, settings: BackoffSettings) -> bool:
+    """Return whether the strikes have reached `limitCount`, after which there are no retries."""
     if strikes.failure is FailureKind.NO_PROGRESS:
         return False
-    return rules.limit_count is not None and strikes.count >= rules.limit_count
+    return settings.limit_count is not None and strikes.count >= settings.limit_count
 
 
 def announcement(strikes: Strikes, policy: Policy) -> str:
-    """The text of the `BackOff` event."""
+    """Return the message of the Kubernetes event with the reason `BackOff`."""
     if not holds_jobs_back(strikes, policy):
-        return "Workers fail, so other ScaledJobs come first for its queue"
+        return "Workers fail, so other ScaledJobs come first for this ScaledJob's queue"
     message = f"Jobs do not start: {describe(strikes, policy.backoff_or_default)}"
     if has_reached_limit(strikes, policy.backoff_or_default):
         return message
-    period = strikes.trial_at - strikes.struck_at
+    period = strikes.retry_at - strikes.struck_at
     return f"{message}; the next retry comes in {period:.0f} s at the earliest"
 
 
-def describe(strikes: Strikes, rules: BackoffSettings) -> str:
+def describe(strikes: Strikes, settings: BackoffSettings) -> str:
+    """Return the state of the backoff for users, such as `backing off after 2 failed starts`."""
     failures = counted(strikes.count, "failed start")
-    if has_reached_limit(strikes, rules):
+    if has_reached_limit(strikes, settings):
         return f"off after {failures}, until its spec changes"
     if strikes.failure is FailureKind.NO_MESSAGE:
         return "backing off, because its workers exit and the count of messages does not change"

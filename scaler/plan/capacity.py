@@ -1,4 +1,9 @@
-"""How many Jobs a ScaledJob could add, whatever its work, and why none."""
+"""Works out how many more Jobs a ScaledJob could start, however much work it has.
+
+The limit is normally `maxReplicaCount`, less the Jobs that exist or are expected. A backoff lowers
+the limit, and a ScaledJob that is paused or broken can start nothing. Waiting items are assigned by
+this free capacity, so that they go to a ScaledJob which can really start a Job for them.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +14,7 @@ from scaler.plan.backoff import Strikes, next_strikes
 from scaler.plan.budget.allot import misfit
 from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.expectations import Expectations
+from scaler.plan.job import Job
 from scaler.plan.memory import ScaledJobMemory
 from scaler.plan.policy import Policy, Resources, budget_of
 from scaler.plan.retries import Retries, find_retries
@@ -18,29 +24,38 @@ from scaler.plan.states import ObservedJob, State
 
 
 class Capacity(Struct, frozen=True, kw_only=True):
+    """The free capacity of one ScaledJob, and the facts that limit it."""
+
     jobs: int
+    """How many more Jobs the ScaledJob could start."""
     unavailable_reason: str | None
-    """Why KEDA will start no Job for it, whatever the level."""
+    """Why KEDA will start no Job for the ScaledJob, whatever the level."""
     never_fits_reason: str | None
-    """Why its budget can never admit a Job."""
+    """Why the ScaledJob's budget can never admit a Job of this size."""
     size: Resources
-    """What a new Job will request."""
+    """The resources that a new Job will request."""
     expectations: Expectations
     expected_jobs: int
+    """The Jobs that KEDA was asked for and that are not visible yet."""
     last_start_at: float
+    """When a Job of the present spec last started."""
     newest_job_at: float
+    """When the newest Job was created."""
     strikes: Strikes | None
     retries: Retries | None
+    """What the ScaledJob may still start while it has strikes. None without strikes."""
 
     @property
     def failing(self) -> bool:
-        """Whether it comes after the other ScaledJobs."""
+        """Return whether the ScaledJob's Jobs fail, so that other ScaledJobs get work first."""
         return self.retries is not None
 
     @property
     def backoff(self) -> Retries | None:
-        """Its retries, if they limit how many Jobs it may start."""
-        return self.retries if self.retries and self.retries.holds_back else None
+        """Return the retries if they limit how many Jobs may start, and otherwise None."""
+        if self.retries is not None and self.retries.holds_back:
+            return self.retries
+        return None
 
 
 def find_capacity(
@@ -51,25 +66,23 @@ def find_capacity(
     messages: MessageCount | None,
     snapshot: Snapshot,
 ) -> Capacity:
+    """Return the ScaledJob's free capacity, given its unfinished and its finished Jobs."""
     now = snapshot.now
-    newest_jobs = scaled_job.jobs[-1:] + scaled_job.finished[-1:]
-    newest_job_at = max([previous.newest_job_at, *(job.created_at for job in newest_jobs)])
-    if previous.strikes:
-        # After a restart, the Job that caused the strike may no longer be in the cluster.
-        newest_job_at = max(newest_job_at, previous.strikes.job_created_at)
-    expectations = previous.expectations.renewed(newest_job_at)
-    expected_jobs = expectations.outstanding(scaled_job.created, now)
+    newest_job_at = _newest_job_at(scaled_job, previous)
+    expectations = previous.expectations.extended(newest_job_at)
+    expected_jobs = expectations.expected_jobs(scaled_job.created, now)
 
     all_jobs = (*jobs, *finished)
-    current = [observed for observed in all_jobs if scaled_job.is_current(observed.job)]
-    start_times = (observed.verdict.started_at or 0 for observed in current)
+    current_jobs = [observed for observed in all_jobs if scaled_job.is_current(observed.job)]
+    start_times = [observed.verdict.started_at or 0 for observed in current_jobs]
     last_start_at = max([previous.last_start_at, *start_times])
 
-    # Until KEDA has called, the pool in which we look for its agents is only assumed.
+    # Until KEDA has called, the pool in which we look for the agents is only assumed. A Job may then
+    # look failed when it is not, so the strikes stay as they are.
     strikes = previous.strikes
     if scaled_job.has_called:
         strikes = next_strikes(
-            scaled_job, current, strikes, last_start_at, messages, snapshot.policy, now
+            scaled_job, current_jobs, strikes, last_start_at, messages, snapshot.policy, now
         )
     retries = None
     if strikes:
@@ -80,21 +93,21 @@ def find_capacity(
             messages,
             snapshot,
             newest_job_at=newest_job_at,
-            requested=expected_jobs,
+            expected_jobs=expected_jobs,
         )
 
-    size, never_fits = _size(scaled_job, previous.size, snapshot.policy)
-    unavailable_reason = _unavailable_reason(scaled_job, previous, now)
-    free = max(0, scaled_job.maximum - len(jobs) - expected_jobs)
-    if unavailable_reason or never_fits:
-        free = 0
+    size, never_fits_reason = _size_of_new_job(scaled_job, previous.size, snapshot.policy)
+    unavailable_reason = _unavailable_reason(scaled_job, previous.expectations, now)
+    free_jobs = max(0, scaled_job.maximum - len(jobs) - expected_jobs)
+    if unavailable_reason or never_fits_reason:
+        free_jobs = 0
     elif retries and retries.holds_back:
-        free = min(free, retries.first_tries + retries.retry_jobs)
+        free_jobs = min(free_jobs, retries.first_tries + retries.retry_jobs)
 
     return Capacity(
-        jobs=free,
+        jobs=free_jobs,
         unavailable_reason=unavailable_reason,
-        never_fits_reason=never_fits,
+        never_fits_reason=never_fits_reason,
         size=size,
         expectations=expectations,
         expected_jobs=expected_jobs,
@@ -105,47 +118,76 @@ def find_capacity(
     )
 
 
-def _unavailable_reason(scaled_job: ScaledJob, before: ScaledJobMemory, now: float) -> str | None:
+def covers(observed: ObservedJob, capacity: Capacity) -> bool:
+    """Return whether an item may rely on this Job although other ScaledJobs could start one."""
+    if observed.state is State.STARTING:
+        # A Job that was created after a failure may well fail too.
+        retries = capacity.retries
+        return retries is None or observed.job.created_at < retries.failing_since
+    return observed.state in (State.IDLE, State.BUSY)
+
+
+def _newest_job_at(scaled_job: ScaledJob, previous: ScaledJobMemory) -> float:
+    """Return when the newest Job was created, even if that Job has since been deleted."""
+    times = [previous.newest_job_at]
+    if scaled_job.jobs:
+        times.append(scaled_job.jobs[-1].created_at)
+    if scaled_job.finished:
+        times.append(scaled_job.finished[-1].created_at)
+    if previous.strikes:
+        # After a restart, the Job that caused the strike may no longer be in the cluster.
+        times.append(previous.strikes.job_created_at)
+    return max(times)
+
+
+def _unavailable_reason(
+    scaled_job: ScaledJob, expectations: Expectations, now: float
+) -> str | None:
+    """Return why KEDA will start no Job for the ScaledJob, or None if KEDA will."""
     if scaled_job.paused:
         return "it is paused"
     if scaled_job.in_error:
         return "its triggers fail"
     if scaled_job.silent:
         return "KEDA has stopped polling it"
-    if before.expectations.broken(scaled_job.created, now):
+    if expectations.is_creation_failing(scaled_job.created, now):
         return "KEDA does not create the Jobs that it is asked for; see the ScaledJob's events"
     return None
 
 
-def _size(
-    scaled_job: ScaledJob, learnt: Resources | None, policy: Policy
+def _size_of_new_job(
+    scaled_job: ScaledJob, remembered_size: Resources | None, policy: Policy
 ) -> tuple[Resources, str | None]:
-    """What a new Job will request, and why that can never fit.
+    """Return what a new Job will request, and the reason if that can never fit its budget.
 
-    Admission can enlarge pods, so the newest pod is believed over the template, and is remembered
-    for the next burst from zero. A size that can never fit is not: no pod would come to correct it.
+    Admission controllers can enlarge pods, so the newest pod is trusted over the pod template. That
+    pod's size is remembered for the next time that the ScaledJob scales up from zero.
     """
+    template_size = scaled_job.size
     share = scaled_job.settings.share
     if share is None:
-        return scaled_job.size, None
+        return template_size, None
     budget = policy.budgets[budget_of(share)]
-    shown = (
-        j
-        for j in scaled_job.finished + scaled_job.jobs
-        if scaled_job.is_current(j) and j.pods + j.ended_pods
-    )
-    if newest := max(shown, key=lambda job: job.created_at, default=None):
-        same = newest.size == scaled_job.size
-        size = scaled_job.size if same else dict(Counter(scaled_job.size) | Counter(newest.size))
+
+    newest_job = _newest_job_with_pod(scaled_job)
+    if newest_job is not None:
+        size = template_size
+        if newest_job.size != template_size:
+            # The union of two Counters has the larger amount of each resource.
+            size = dict(Counter(template_size) | Counter(newest_job.size))
         return size, misfit(size, share, budget)
-    if learnt is not None and not misfit(learnt, share, budget):
-        return learnt, None
-    return scaled_job.size, misfit(scaled_job.size, share, budget)
+
+    # A remembered size that can never fit is dropped, because no pod would start to correct it.
+    if remembered_size is not None and not misfit(remembered_size, share, budget):
+        return remembered_size, None
+    return template_size, misfit(template_size, share, budget)
 
 
-def covers(job: ObservedJob, room: Capacity) -> bool:
-    """Return whether a waiting item may rely on the Job while other ScaledJobs have room."""
-    if job.state is State.STARTING:
-        # A Job that was created after a failure may well fail too.
-        return room.retries is None or job.job.created_at < room.retries.failing_since
-    return job.state in (State.IDLE, State.BUSY)
+def _newest_job_with_pod(scaled_job: ScaledJob) -> Job | None:
+    """Return the newest Job of the present spec that has or had a pod."""
+    jobs_with_pod = (
+        job
+        for job in scaled_job.finished + scaled_job.jobs
+        if scaled_job.is_current(job) and (job.pods or job.ended_pods)
+    )
+    return max(jobs_with_pod, key=lambda job: job.created_at, default=None)

@@ -1,24 +1,29 @@
-"""One cycle: observe → assign → want → admit → decide. No step changes what it is given."""
+"""Makes one plan: decides how many Jobs each ScaledJob of a group should have.
 
-from collections import Counter
+`plan` runs the steps that this package's docstring lists, and no step changes its arguments. For
+example, a ScaledJob has one busy Job and one stuck Job (observe), and is given one waiting build
+(assign). Its two builds need two Jobs and only one of its Jobs is usable, so one Job is missing.
+KEDA counts the stuck Job too, so the ScaledJob asks for 2 + 1 = 3 Jobs (want). If its budget has
+capacity for a third Job (admit), KEDA is told to have 3 Jobs and creates one (decide).
+"""
+
+import math
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
-from scaler.plan import reasons
 from scaler.plan.assign.assignments import Assignment, assign
 from scaler.plan.assign.overdue import add_overdue
 from scaler.plan.budget.admit import admit
 from scaler.plan.budget.allot import ShareUse
 from scaler.plan.budget.claims import Admission
-from scaler.plan.decision import Decision, JobCounts
-from scaler.plan.job_counts import count_jobs, unable_jobs
+from scaler.plan.decide import decide
+from scaler.plan.decision import Decision
+from scaler.plan.job_counts import count_jobs
 from scaler.plan.memory import Memory, PoolMemory, ScaledJobMemory
 from scaler.plan.observe import Observation, observe
 from scaler.plan.parallel_jobs import Claimant, defer, measure_durations
-from scaler.plan.policy import budget_of
-from scaler.plan.removal.candidates import Keep, find_candidates
-from scaler.plan.removal.out_of_date import find_out_of_date
 from scaler.plan.removal.removable import Removable
 from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
@@ -28,207 +33,209 @@ from scaler.plan.warm.forecast_state import ForecastState
 from scaler.plan.warm.history import MOST_STARTS
 from scaler.plan.warm.learn import learn, start_times
 
+_AssignmentsByKey: TypeAlias = Mapping[Key, tuple[Assignment, ...]]
+"""For each ScaledJob, the items that it was given from each of its pools and queues."""
+
 
 class ScaledJobPlan(Struct, frozen=True, gc=False):
+    """The decision for one ScaledJob, and the results of the steps that led to the decision."""
+
     decision: Decision
     observation: Observation
     assignments: tuple[Assignment, ...]
     admission: Admission | None
+    """What the ScaledJob's budget allows, or None if the ScaledJob has no budget."""
     error: str | None = None
-    """Why its calls get no answer."""
+    """If set, KEDA's calls for this ScaledJob fail with this message."""
     removable: tuple[Removable, ...] = ()
+    """The Jobs that may be removed."""
     pending_unneeded_since: float | None = None
+    """Since when the ScaledJob has had a pending Job that it does not need."""
 
     @property
     def next_retry_at(self) -> float | None:
+        """Return when the next retry is due, or None if the ScaledJob will not retry."""
         retries = self.observation.capacity.retries
         if retries is None or retries.retry_at is None:
             return None
-        is_slowed = self.admission is not None and self.admission.allowance.slows_retries
-        return retries.slow_retry_at if is_slowed else retries.retry_at
+        if self.admission is not None and self.admission.allowance.slows_retries:
+            return retries.slow_retry_at
+        return retries.retry_at
 
 
 class GroupPlan(Struct, frozen=True):
+    """The plan for each ScaledJob of a group, and the use of each share of the group's budgets."""
+
     scaled_jobs: Mapping[Key, ScaledJobPlan]
     shares: tuple[ShareUse, ...]
 
 
 def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
-    """The memory that comes back has only this snapshot's ScaledJobs and pools."""
+    """Return the plan for the snapshot's ScaledJobs, and the memory to pass to the next plan.
+
+    The returned memory holds only the ScaledJobs and the pools of this snapshot.
+    """
     observations, departures = observe(snapshot, memory)
-    assigned = assign(snapshot, observations)
-    forecast_states = learn(snapshot, observations)
-    durations = measure_durations(snapshot, memory)
+    assignments = assign(snapshot, observations)
+    forecasts = learn(snapshot, observations)
 
-    # A build that its budget holds back needs no parallel job, so the budgets are asked first.
-    undeferred: Mapping[Key, Admission] = {}
-    deferring: Mapping[Key, tuple[Assignment, ...]] = {}
+    # Where parallel jobs are limited, some builds are deferred and get no Job yet. A build that its
+    # budget holds back needs no parallel job, so the budgets are asked once before deferring.
+    build_durations = measure_durations(snapshot, memory)
+    admissions_before_deferring: Mapping[Key, Admission] = {}
+    with_deferred_builds: _AssignmentsByKey = {}
     if snapshot.policy.organizations:
-        wants = _wants(snapshot, observations, assigned, forecast_states)
-        undeferred = admit(snapshot, observations, wants).admissions
-        claimants = _claimants(observations, assigned, wants, undeferred)
-        deferring = defer(snapshot, claimants, durations)
+        wants = _wants(observations, assignments, forecasts, snapshot.now)
+        admissions_before_deferring, _ = admit(snapshot, observations, wants)
+        claimants = _claimants(observations, assignments, wants, admissions_before_deferring)
+        with_deferred_builds = defer(snapshot, claimants, build_durations)
+        assignments = {**assignments, **with_deferred_builds}
 
-    assigned, wait_times = add_overdue(snapshot, observations, {**assigned, **deferring}, memory)
-    wants = _wants(snapshot, observations, assigned, forecast_states)
+    assignments, wait_times = add_overdue(snapshot, observations, assignments, memory)
+    wants = _wants(observations, assignments, forecasts, snapshot.now)
     admissions, shares = admit(snapshot, observations, wants)
-    if deferring:
-        admissions = {
-            key: undeferred[key].revised(admission, may_rise=key not in deferring)
-            for key, admission in admissions.items()
-        }
+    if with_deferred_builds:
+        admissions = _revise(admissions_before_deferring, admissions, with_deferred_builds)
 
-    outcomes, memories = {}, {}
-    for seen in observations:
-        key = seen.scaled_job.key
-        outcomes[key] = _decide(
-            snapshot, seen, assigned[key], wants[key], admissions.get(key), forecast_states[key]
+    plans = {}
+    scaled_job_memories = {}
+    for observation in observations:
+        key = observation.scaled_job.key
+        admission = admissions.get(key)
+        decision, removable, pending_unneeded_since = decide(
+            snapshot, observation, assignments[key], wants[key], admission, forecasts[key].spares
         )
-        memories[key] = _remember(snapshot, outcomes[key], forecast_states[key])
-    pools = {
-        pool: PoolMemory(departures[pool], durations.get(pool), wait_times.get(pool, {}))
+        plans[key] = ScaledJobPlan(
+            decision=decision,
+            observation=observation,
+            assignments=assignments[key],
+            admission=admission,
+            error=observation.capacity.never_fits_reason,
+            removable=removable,
+            pending_unneeded_since=pending_unneeded_since,
+        )
+        scaled_job_memories[key] = _remember(snapshot, plans[key], forecasts[key])
+
+    pool_memories = {
+        pool: PoolMemory(departures[pool], build_durations.get(pool), wait_times.get(pool, {}))
         for pool in departures
     }
-    return GroupPlan(outcomes, shares), Memory(memories, pools)
+    return GroupPlan(plans, shares), Memory(scaled_job_memories, pool_memories)
 
 
 def _wants(
-    snapshot: Snapshot,
     observations: Sequence[Observation],
-    assigned: Mapping[Key, tuple[Assignment, ...]],
-    forecast_states: Mapping[Key, ForecastState],
+    assignments: _AssignmentsByKey,
+    forecasts: Mapping[Key, ForecastState],
+    now: float,
 ) -> dict[Key, Want]:
-    return {
-        seen.scaled_job.key: _want(
-            seen, assigned[seen.scaled_job.key], forecast_states[seen.scaled_job.key], snapshot.now
+    """Return how many Jobs each ScaledJob asks for, before its budget is considered."""
+    wants = {}
+    for observation in observations:
+        scaled_job = observation.scaled_job
+        key = scaled_job.key
+        wants[key] = want(
+            jobs_for_items=_jobs_for_items(observation, assignments[key]),
+            existing=count_jobs(observation, assignments[key], now),
+            settings=scaled_job.settings,
+            minimum=scaled_job.minimum,
+            maximum=scaled_job.maximum,
+            spares=_jobs_for_spares(forecasts[key], assignments[key]),
+            now=now,
         )
-        for seen in observations
-    }
+    return wants
+
+
+def _jobs_for_items(observation: Observation, assignments: Sequence[Assignment]) -> int:
+    """Return the Jobs needed for the ScaledJob's items, both in progress and waiting."""
+    if observation.scaled_job.keeps_only_warm_jobs:
+        # Azure is unavailable, so no reading shows the builds in progress. A Job that was last seen
+        # with a build must still count as needed, or the Job would be taken for a warm one.
+        return sum(observed.cause is Cause.BUILD for observed in observation.jobs)
+    return sum(assignment.jobs_needed for assignment in assignments)
+
+
+def _jobs_for_spares(forecast: ForecastState, assignments: Sequence[Assignment]) -> int:
+    """Return the Jobs for the forecast's spares: 5 spares at 2 items per Job need 3 Jobs."""
+    if forecast.spares is None:
+        return 0
+    items_per_job = min((assignment.load.items_per_job for assignment in assignments), default=1)
+    return math.ceil(forecast.spares.count / items_per_job)
 
 
 def _claimants(
     observations: Sequence[Observation],
-    assigned: Mapping[Key, tuple[Assignment, ...]],
+    assignments: _AssignmentsByKey,
     wants: Mapping[Key, Want],
     admissions: Mapping[Key, Admission],
 ) -> list[Claimant]:
-    def refused(seen: Observation) -> int:
-        admission = admissions.get(seen.scaled_job.key)
-        level = max(admission.allowance.level, seen.count) if admission else seen.scaled_job.maximum
-        return max(0, wants[seen.scaled_job.key].for_items - level)
-
-    return [Claimant(seen, assigned[seen.scaled_job.key], refused(seen)) for seen in observations]
-
-
-def _want(
-    seen: Observation, assigned: Sequence[Assignment], forecast_state: ForecastState, now: float
-) -> Want:
-    scaled_job = seen.scaled_job
-    have = count_jobs(seen, assigned, now)
-    needed = sum(part.jobs_needed for part in assigned)
-    if scaled_job.keeps_only_warm_jobs:
-        # No reading shows the builds in progress, but the Jobs that had one are no warm Jobs.
-        needed = sum(job.cause is Cause.BUILD for job in seen.jobs)
-    per_job = min((part.load.items_per_job for part in assigned), default=1)
-    spares = -(-forecast_state.spares.count // per_job) if forecast_state.spares else 0
-    return want(
-        needed,
-        have,
-        scaled_job.settings,
-        scaled_job.minimum,
-        scaled_job.maximum,
-        now=now,
-        spares=spares,
-    )
+    """Return each ScaledJob with its items, and with the Jobs for items that its budget refuses."""
+    claimants = []
+    for observation in observations:
+        key = observation.scaled_job.key
+        admission = admissions.get(key)
+        if admission is None:
+            allowed_jobs = observation.scaled_job.maximum
+        else:
+            allowed_jobs = max(admission.allowance.level, observation.count)
+        refused_jobs = max(0, wants[key].for_items - allowed_jobs)
+        claimants.append(Claimant(observation, assignments[key], refused_jobs))
+    return claimants
 
 
-def _decide(
-    snapshot: Snapshot,
-    seen: Observation,
-    assigned: tuple[Assignment, ...],
-    wants: Want,
-    admission: Admission | None,
-    forecast_state: ForecastState,
-) -> ScaledJobPlan:
-    scaled_job, room, workers = seen.scaled_job, seen.capacity, seen.workers
-    level, keep, reason = wants.level, wants.goal, None
-    if admission:
-        level = max(scaled_job.minimum, min(level, admission.allowance.level))
-        keep, reason = min(keep, admission.allowance.target), admission.allowance.held_back_by
-    is_held_by_budget = reason is not None and level < wants.level
-    if room.backoff and not is_held_by_budget:
-        reason = room.backoff.reason
-    held_back = max(0, wants.wanted - max(level, seen.count))
-    states = Counter(each.state.value for each in seen.jobs) + Counter(starting=room.expected_jobs)
-    waiting = sum(part.waiting + part.unrunnable for part in assigned)
-    locked = min(workers.locking, waiting)
-    out_of_date = find_out_of_date(seen, snapshot.now)
-    decision = Decision(
-        wanted=wants.wanted,
-        level=level,
-        minimum=scaled_job.minimum,
-        has_work=wants.need > 0,
-        in_progress=sum(part.in_progress for part in assigned) + locked + workers.receivers,
-        waiting=waiting - locked,
-        warm=wants.warm,
-        warm_strategy=scaled_job.settings.warm_strategy,
-        oldest_queued_at=min((p.oldest for p in assigned if p.oldest is not None), default=None),
-        jobs=JobCounts(**states),
-        held_back=held_back,
-        held_back_by=reason if held_back else None,
-        notes=tuple(
-            reasons.notes(seen, assigned, wants, forecast_state.spares, out_of_date, snapshot)
-        ),
-        spares=forecast_state.spares,
-        out_of_date=out_of_date.jobs,
-        estimated=scaled_job.workers,
-    )
+def _revise(
+    before_deferring: Mapping[Key, Admission],
+    after_deferring: Mapping[Key, Admission],
+    with_deferred_builds: _AssignmentsByKey,
+) -> dict[Key, Admission]:
+    """Combine the two admissions of each ScaledJob.
 
-    # Removing a Job makes no room in a budget that is closed, or that the new Jobs can never fit.
-    is_closed = budget_of(scaled_job.settings.share or "") in snapshot.closed_budgets
-    could_start = not (is_closed or room.never_fits_reason or room.unavailable_reason)
-    to_keep = Keep(
-        goal=wants.goal,
-        jobs=max(keep, scaled_job.minimum),
-        unable=unable_jobs(assigned),
-        out_of_date=out_of_date.to_replace,
-        has_no_room=could_start and wants.missing > 0 and level <= seen.count,
-    )
-    removable, unneeded_since = find_candidates(seen, to_keep, snapshot)
-    return ScaledJobPlan(
-        decision,
-        seen,
-        assigned,
-        admission,
-        room.never_fits_reason,
-        removable,
-        unneeded_since,
-    )
+    Deferring frees capacity in a budget, and only ScaledJobs without deferred builds may gain it.
+    """
+    return {
+        key: before_deferring[key].revised(admission, may_rise=key not in with_deferred_builds)
+        for key, admission in after_deferring.items()
+    }
 
 
 def _remember(
-    snapshot: Snapshot, outcome: ScaledJobPlan, forecast_state: ForecastState
+    snapshot: Snapshot, scaled_job_plan: ScaledJobPlan, forecast: ForecastState
 ) -> ScaledJobMemory:
-    seen, assigned, admission = outcome.observation, outcome.assignments, outcome.admission
-    starts = start_times(seen, snapshot) if snapshot.policy.organizations else ()
+    """Return what the next plan needs to know about one ScaledJob."""
+    observation = scaled_job_plan.observation
+    admission = scaled_job_plan.admission
+    previous = observation.previous
+    capacity = observation.capacity
+
+    # A source that has no reading in this plan keeps its earlier entry in `unable`.
+    unable = dict(previous.unable)
+    without_job_since = {}
+    for assignment in scaled_job_plan.assignments:
+        unable[assignment.source] = assignment.unable
+        if assignment.without_job_since:
+            without_job_since[assignment.source] = assignment.without_job_since
+
+    # Only the limit on parallel jobs uses these start times.
+    starts = previous.starts
+    if snapshot.policy.organizations:
+        starts = (*starts, *start_times(observation, snapshot))
+
     return ScaledJobMemory(
-        generation=seen.scaled_job.generation,
+        generation=observation.scaled_job.generation,
         waiting_since=admission.waiting_since if admission else None,
-        strikes=seen.capacity.strikes,
-        last_start_at=seen.capacity.last_start_at,
-        has_seen_agent=seen.has_seen_agent,
-        newest_job_at=seen.capacity.newest_job_at,
-        messages=seen.messages,
-        unable={**seen.previous.unable, **{part.source: part.unable for part in assigned}},
-        size=seen.capacity.size,
-        jobs={each.job.name: each for each in seen.jobs + seen.finished},
-        rounds=seen.workers.rounds,
-        without_job_since={
-            part.source: part.without_job_since for part in assigned if part.without_job_since
-        },
-        pending_unneeded_since=outcome.pending_unneeded_since,
-        expectations=seen.capacity.expectations,
-        forecast_state=forecast_state,
-        starts=(*seen.previous.starts, *starts)[-MOST_STARTS:],
-        first_seen_at=seen.previous.first_seen_at or snapshot.now,
+        strikes=capacity.strikes,
+        last_start_at=capacity.last_start_at,
+        has_seen_agent=observation.has_seen_agent,
+        newest_job_at=capacity.newest_job_at,
+        messages=observation.messages,
+        unable=unable,
+        size=capacity.size,
+        jobs={observed.job.name: observed for observed in observation.jobs + observation.finished},
+        rounds=observation.workers.rounds,
+        without_job_since=without_job_since,
+        pending_unneeded_since=scaled_job_plan.pending_unneeded_since,
+        expectations=capacity.expectations,
+        forecast_state=forecast,
+        starts=starts[-MOST_STARTS:],
+        first_seen_at=previous.first_seen_at or snapshot.now,
     )

@@ -1,9 +1,14 @@
-"""The Jobs that answers imply, until the watch shows them.
+"""Counts the Jobs that KEDA was asked for and that are not visible in the cluster yet.
 
-`created` is always the number of the ScaledJob's Jobs that have ever appeared.
+Some seconds pass between an answer to KEDA and the new Jobs appearing in the watch. A plan that
+ignored those Jobs would give the same build, or the same part of a budget, to a second ScaledJob.
+So each answer records the Jobs that it should lead to, until they appear or the record expires.
+
+In this module, `created` is the number of the ScaledJob's Jobs that have ever appeared. If `created`
+is 40 and KEDA is asked for 2 more Jobs, the expected total is 42. At 41, one Job is still expected.
 """
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,65 +16,117 @@ from msgspec.structs import replace
 from scaler.plan.decision import Decision
 
 EXPECTATION_SECONDS = 28
-"""Since the answer or its latest Job. A watch that has stalled is found out within 25 s."""
+"""How long Jobs are expected after the answer, or after the latest Job that the answer led to.
+This is longer than the 25 s within which a stalled watch is noticed."""
 REFILL_SECONDS = 2
-"""KEDA counts Jobs just after an answer, and replaces one that has ended in between."""
-BROKEN_SECONDS = 60
+"""KEDA counts the Jobs just after an answer, and replaces a Job that has ended in between."""
+CREATION_FAILURE_SECONDS = 60
+"""How long no Jobs are expected once KEDA has failed to create the Jobs that it was asked for."""
 
-_Numbers: TypeAlias = tuple[tuple[int, float], ...]
-"""Numbers, each with the time at which it lapses. The highest comes first, and lapses first."""
+_ExpiringCounts: TypeAlias = tuple[tuple[int, float], ...]
+"""Pairs of a count and the time when it expires. The highest count is first, and expires first."""
+
+
+class _UnmetAnswer(NamedTuple):
+    """An answer that asked for Jobs, and after which no Job has appeared."""
+
+    created: int
+    answered_at: float
 
 
 class Expectations(Struct, frozen=True, gc=False):
-    totals: _Numbers = ()
-    """What `created` will be once KEDA has acted."""
-    levels: _Numbers = ()
-    unkept: tuple[int, float] | None = None
-    """`created` and the time, at the first answer that no Job has followed."""
-    broken_at: float | None = None
+    """What the recent answers for one ScaledJob should make KEDA do."""
 
-    def outstanding(self, created: int, now: float) -> int:
-        return 0 if self.broken(created, now) else max(0, _highest(self.totals, now) - created)
+    totals: _ExpiringCounts = ()
+    """What `created` will be once KEDA has acted on each answer."""
+    levels: _ExpiringCounts = ()
+    """The levels of the answers of the last `REFILL_SECONDS`."""
+    first_unmet_answer: _UnmetAnswer | None = None
+    creation_failed_at: float | None = None
+    """The time from which KEDA counts as failing to create Jobs, unless a Job appears."""
 
-    def renewed(self, newest_job_at: float) -> "Expectations":
-        """KEDA creates Jobs one by one, and admission can be slow. While they come, more may follow."""
-        until = newest_job_at + EXPECTATION_SECONDS
-        if not any(newest_job_at < end < until for _, end in self.totals):
+    def expected_jobs(self, created: int, now: float) -> int:
+        """Return how many Jobs KEDA is still expected to create."""
+        if self.is_creation_failing(created, now):
+            return 0
+        return max(0, _highest(self.totals, now) - created)
+
+    def extended(self, newest_job_at: float) -> "Expectations":
+        """Return these expectations, kept for `EXPECTATION_SECONDS` after the newest Job.
+
+        KEDA creates Jobs one by one, and admission webhooks can be slow. As long as Jobs keep
+        appearing, more may follow.
+        """
+        new_expiry = newest_job_at + EXPECTATION_SECONDS
+        if not any(newest_job_at < expires_at < new_expiry for _, expires_at in self.totals):
             return self
-        totals = tuple((n, max(end, until)) for n, end in self.totals if end > newest_job_at)
+        totals = tuple(
+            (total, max(expires_at, new_expiry))
+            for total, expires_at in self.totals
+            if expires_at > newest_job_at
+        )
         return replace(self, totals=totals)
 
     def refill_to(self, now: float) -> int:
-        """The level of an answer so recent that KEDA may still replace a Job that has just ended."""
+        """Return the level up to which KEDA may still replace Jobs that have just ended, or 0."""
         return _highest(self.levels, now)
 
-    def broken(self, created: int, now: float) -> bool:
-        """Whether KEDA was asked for Jobs again and again and made none, as under a quota."""
-        if self.broken_at is None or self.unkept is None or self.unkept[0] != created:
+    def is_creation_failing(self, created: int, now: float) -> bool:
+        """Return whether KEDA was asked for Jobs repeatedly and created none, as under a quota."""
+        if self.creation_failed_at is None or self._unmet_answer(created) is None:
             return False
-        return 0 <= now - self.broken_at < BROKEN_SECONDS
+        return 0 <= now - self.creation_failed_at < CREATION_FAILURE_SECONDS
 
     def after(self, answer: Decision, existing: int, created: int, now: float) -> "Expectations":
-        """With those of an answer that KEDA will act on."""
-        # Below minReplicaCount KEDA fills up to that, and leaves the metric for its next poll.
-        level = answer.minimum if existing < answer.minimum else answer.level
-        levels = _with(self.levels, level, now + REFILL_SECONDS, now)
-        unkept = self.unkept if self.unkept and self.unkept[0] == created else None
-        if unkept and self.broken_at is not None:
-            if now < self.broken_at + BROKEN_SECONDS:
-                return Expectations(self.totals, levels, unkept, self.broken_at)
-            unkept = None
-        if level <= existing:
+        """Return the expectations once KEDA has been given this answer."""
+        level = answer.level
+        if existing < answer.minimum:
+            # KEDA only fills up to minReplicaCount, and leaves the metric for its next poll.
+            level = answer.minimum
+        levels = _add(self.levels, level, now + REFILL_SECONDS, now)
+
+        # While KEDA fails to create Jobs, an answer adds no expectation. Afterwards, KEDA gets
+        # another `EXPECTATION_SECONDS` to create one.
+        unmet_answer = self._unmet_answer(created)
+        if unmet_answer is not None and self.creation_failed_at is not None:
+            if now < self.creation_failed_at + CREATION_FAILURE_SECONDS:
+                return Expectations(self.totals, levels, unmet_answer, self.creation_failed_at)
+            unmet_answer = None
+
+        new_jobs = level - existing
+        if new_jobs <= 0:
             return Expectations(self.totals, levels)
-        totals = _with(self.totals, created + level - existing, now + EXPECTATION_SECONDS, now)
-        unkept = unkept or (created, now)
-        is_late = now - unkept[1] >= EXPECTATION_SECONDS
-        return Expectations(totals, levels, unkept, now + REFILL_SECONDS if is_late else None)
+
+        totals = _add(self.totals, created + new_jobs, now + EXPECTATION_SECONDS, now)
+        if unmet_answer is None:
+            unmet_answer = _UnmetAnswer(created, answered_at=now)
+        creation_failed_at = None
+        if now - unmet_answer.answered_at >= EXPECTATION_SECONDS:
+            # KEDA gets a moment to act on this answer before it counts as failing.
+            creation_failed_at = now + REFILL_SECONDS
+        return Expectations(totals, levels, unmet_answer, creation_failed_at)
+
+    def _unmet_answer(self, created: int) -> _UnmetAnswer | None:
+        """Return the first unmet answer, or None if a Job has appeared since that answer."""
+        answer = self.first_unmet_answer
+        if answer is None or answer.created != created:
+            return None
+        return answer
 
 
-def _with(numbers: _Numbers, number: int, until: float, now: float) -> _Numbers:
-    return (*((n, end) for n, end in numbers if end > now and n > number), (number, until))
+def _add(counts: _ExpiringCounts, new_count: int, new_expiry: float, now: float) -> _ExpiringCounts:
+    """Append a count, and drop the counts that have expired or are not higher than the new one."""
+    higher_counts = [
+        (count, expires_at)
+        for count, expires_at in counts
+        if expires_at > now and count > new_count
+    ]
+    return (*higher_counts, (new_count, new_expiry))
 
 
-def _highest(numbers: _Numbers, now: float) -> int:
-    return next((number for number, end in numbers if end > now), 0)
+def _highest(counts: _ExpiringCounts, now: float) -> int:
+    """Return the highest count that has not expired, or 0."""
+    for count, expires_at in counts:
+        if expires_at > now:
+            return count
+    return 0

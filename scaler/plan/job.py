@@ -1,4 +1,9 @@
-"""One Kubernetes Job with its pods, reduced to the facts that decisions need."""
+"""Describes one Kubernetes Job and its pods, reduced to the facts that a plan needs.
+
+The watch of the cluster builds these records, so a plan never reads a Kubernetes object. They hold
+only what Kubernetes shows. What Azure shows about a Job is added in `states.ObservedJob`. All times
+are in seconds since the Unix epoch.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,9 +14,11 @@ from scaler.plan.policy import Resources
 
 
 class Crash(Struct, frozen=True, gc=False):
+    """A failure of a container or a pod."""
+
     at: float
     ran: float
-    """How long the container had been running."""
+    """For how many seconds the container had been running."""
 
 
 class Obstacle(NamedTuple):
@@ -23,16 +30,18 @@ class Obstacle(NamedTuple):
 
 
 class PodEnd(NamedTuple):
+    """How a pod or one of its containers ended."""
+
     pod: str
     at: float
     text: str
     killed: bool = False
-    """The whole pod was stopped from outside, so its work was cut short."""
+    """Whether the whole pod was stopped from outside, so that its work was cut short."""
     out_of_memory: bool = False
 
 
 class Deadline(NamedTuple):
-    """A Job's `activeDeadlineSeconds`, after which Kubernetes kills it."""
+    """A Job's `activeDeadlineSeconds`, after which Kubernetes kills the Job."""
 
     counts_from: float
     seconds: int
@@ -43,45 +52,49 @@ class Deadline(NamedTuple):
 
 
 class Job(Struct, frozen=True, gc=False):
+    """One Kubernetes Job and its pods."""
+
     name: str
     created_at: float
     uid: str = ""
     generation: int = 1
-    """That of the ScaledJob when it was created, or 0 if KEDA is too old to say."""
+    """The ScaledJob's generation when the Job was created, or 0 if KEDA is too old to record it."""
     size: Resources = {}
+    """The resources that the Job requests."""
     pods: tuple[str, ...] = ()
-    """Those that have not ended."""
+    """The names of the pods that have not ended."""
     ended_pods: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-    """Other host names that its pods may have, and that they may share with other pods."""
+    """Other host names that the pods may have. Pods of other Jobs may have the same names."""
     lacks_pods: bool = False
-    """It runs several pods at once, and not all of them exist."""
+    """Whether the Job runs several pods at once, and not all of them exist."""
     suspended: bool = False
     pending_since: float | None = None
-    """Set while it waits for a pod, or for a container to start or restart."""
+    """Since when the Job has waited for a pod, or for a container to start or restart."""
     started_at: float | None = None
-    """When the last container of its newest pod started, once all have."""
+    """When the last container of the newest pod started. None until all containers have started."""
     in_init: bool = False
-    """An init container runs, which is no sidecar."""
+    """Whether an init container other than a sidecar is running."""
     any_started: bool = False
-    """A container runs, or one that is no init container has run."""
+    """Whether any container is running, or a container other than an init container has run."""
     exited_at: float | None = None
-    """When a container of each pod exited, while a sidecar runs on or the Job has yet to finish."""
+    """When a container had exited in every pod. A sidecar can keep the Job unfinished after that."""
     exits: Mapping[str, float] = {}
-    """The same for each container, by its name."""
+    """When each container exited, by the container's name."""
     crash: Crash | None = None
-    """Its latest failure."""
+    """The latest failure of a container or a pod."""
     ending: bool = False
-    """Its pod has succeeded, or it is being deleted, but KEDA still counts it."""
+    """Whether the pod has succeeded or the Job is being deleted. KEDA still counts such a Job."""
     finished_at: float | None = None
     succeeded: bool = False
     deadline: Deadline | None = None
     obstacle: Obstacle | None = None
     end: PodEnd | None = None
-    """The latest of its pods or their containers."""
+    """The latest end of one of the Job's pods or containers."""
 
     @property
     def running_since(self) -> float | None:
+        """Return when the pod started, or None while the Job is pending."""
         return self.started_at if self.pending_since is None else None
 
     @property
@@ -90,6 +103,7 @@ class Job(Struct, frozen=True, gc=False):
 
     @property
     def ended_at(self) -> float | None:
+        """Return when a container exited or the Job finished, or None if neither has happened."""
         return self.exited_at or self.finished_at
 
     @property

@@ -1,4 +1,10 @@
-"""What one cycle leaves for the next. Only waits and strikes outlive the process."""
+"""Holds what one plan leaves for the next.
+
+A snapshot shows only the present, but many rules depend on the past, such as how often Jobs have
+failed or whether an agent was ever online. So each plan returns a new `Memory`, and the caller
+passes that memory to the next plan. The waits for a budget, the strikes and the forecast's history
+are also stored, and the rest is lost when the scaler restarts.
+"""
 
 from collections.abc import Mapping
 
@@ -20,59 +26,81 @@ from scaler.plan.warm.forecast_state import ForecastState
 
 
 class ScaledJobMemory(Struct, frozen=True, gc=False):
+    """What the next plan needs to know about one ScaledJob."""
+
     generation: int = 0
+    """The generation of the ScaledJob's spec that this memory belongs to."""
     waiting_since: float | None = None
-    """For room in its budget."""
+    """Since when the ScaledJob has waited for capacity in its budget."""
     strikes: Strikes | None = None
     last_start_at: float = 0
     """When a Job of the present spec last started."""
     has_seen_agent: bool = False
-    """Some agent was matched to its pod, so a pod without an agent is really stuck."""
+    """Whether an agent was ever matched to its pod. If so, a pod without an agent is really stuck."""
     newest_job_at: float = 0
+    """When the newest Job was created."""
     messages: MessageCount | None = None
     unable: Mapping[SourceId, Mapping[Requirements, Unable]] = {}
+    """For each pool, the kinds of build that the ScaledJob's agents were found unable to run."""
     size: Resources | None = None
-    """What its newest pod requested."""
+    """The resources that the newest pod requested."""
     jobs: Mapping[str, ObservedJob] = {}
+    """The Jobs as the previous plan saw them, by name."""
     rounds: Rounds | None = None
+    """Under `receiveAndDelete`, the workers that have all seen the same count of messages."""
     without_job_since: Mapping[SourceId, float] = {}
-    """For each shared queue, since when it has had messages for which it has no Job."""
+    """For each shared queue, since when the ScaledJob has been assigned messages without a Job."""
     pending_unneeded_since: float | None = None
+    """Since when the ScaledJob has had a pending Job that it does not need."""
     expectations: Expectations = Expectations()
     forecast_state: ForecastState = ForecastState()
     starts: tuple[float, ...] = ()
-    """How long its latest agents took to come online, where parallel jobs are limited."""
+    """The seconds that the latest agents took to come online. Kept if parallel jobs are limited."""
     first_seen_at: float = 0
-    """Only a Job that was created after this, and so was watched from its start, gives a start time."""
+    """When the ScaledJob was first planned. Only later Jobs were watched from their creation, so
+    only they give a start time."""
 
     def of_spec(self, generation: int) -> "ScaledJobMemory":
-        """A changed spec is a fresh start, but its Jobs and its builds are still the same."""
+        """Return the memory that still applies to this generation of the spec.
+
+        A changed spec may have fixed a fault, so the strikes and the other conclusions about the old
+        spec are dropped. The Jobs and the history of builds are still the same, and are kept.
+        """
         if generation == self.generation:
             return self
-        forecast_state = ForecastState(self.forecast_state.history)
         return ScaledJobMemory(
-            generation,
-            self.waiting_since,
+            generation=generation,
+            waiting_since=self.waiting_since,
             jobs=self.jobs,
             expectations=self.expectations,
-            forecast_state=forecast_state,
+            forecast_state=ForecastState(self.forecast_state.history),
             starts=self.starts,
             first_seen_at=self.first_seen_at,
         )
 
 
 class PoolMemory(Struct, frozen=True):
+    """What the next plan needs to know about one pool."""
+
     departures: Departures | None = None
+    """The builds that have recently left the pool."""
     durations: Durations | None = None
+    """How long recent builds ran. Kept if parallel jobs are limited."""
     wait_times: WaitTimes = {}
+    """How long the builds have waited, which decides when they are overdue."""
 
 
 class Memory(Struct, frozen=True):
+    """What the next plan needs to know about a group of ScaledJobs and their pools."""
+
     scaled_jobs: Mapping[Key, ScaledJobMemory] = {}
     pools: Mapping[SourceId, PoolMemory] = {}
 
     def of_pool(self, pool: SourceId) -> PoolMemory:
+        """Return the memory of a pool, which is empty if the pool is new."""
         return self.pools.get(pool) or PoolMemory()
 
     def of(self, key: Key, generation: int) -> ScaledJobMemory:
-        return (self.scaled_jobs.get(key) or ScaledJobMemory()).of_spec(generation)
+        """Return the memory of a ScaledJob that applies to this generation of its spec."""
+        memory = self.scaled_jobs.get(key) or ScaledJobMemory()
+        return memory.of_spec(generation)

@@ -1,236 +1,216 @@
-"""The first step of a cycle: one state for each Job, with its cause."""
+"""The first step of a plan: finds out what each Job of each ScaledJob is doing.
 
-from collections.abc import Iterator, Mapping, Sequence
+Kubernetes shows whether a Job's pod runs, and Azure shows whether an agent is online or has a
+build. This step combines the two with what earlier plans saw. Each Job gets a state with a cause
+(`job_causes.py`) and a start result (`start_results.py`), and each ScaledJob gets its free capacity
+(`capacity.py`).
+"""
+
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from scaler.plan.capacity import Capacity, find_capacity
-from scaler.plan.evidence.departures import Departures, Exit
+from scaler.plan.evidence.departures import Departures
 from scaler.plan.evidence.message_count import MessageCount, follow_count
 from scaler.plan.evidence.pools import PoolEvidence, gather, with_exit, with_ties
 from scaler.plan.evidence.workers import BusyWorkers, count_busy
 from scaler.plan.job import Job
+from scaler.plan.job_causes import cause_of_agent, cause_of_worker
 from scaler.plan.memory import Memory, ScaledJobMemory
 from scaler.plan.reading import PoolId, Reading, SourceId
 from scaler.plan.scaled_job import BY_NAME, ScaledJob
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import Cause, ObservedJob, trouble_of_pod
-from scaler.plan.verdicts import verdict_of_agent, verdict_of_worker
-
-# What the list of agents has shown stands while the list cannot be read.
-_FROM_THE_LIST = (
-    Cause.DONE,
-    Cause.OFFLINE,
-    Cause.DISABLED,
-    Cause.NOT_REGISTERED,
-    Cause.EXITED_UNSEEN,
-)
+from scaler.plan.start_results import start_result_of_agent, start_result_of_worker
+from scaler.plan.states import Cause, ObservedJob
 
 
 class Observation(Struct, frozen=True):
-    """One ScaledJob after the first step."""
+    """What is known about one ScaledJob after the first step of a plan."""
 
     scaled_job: ScaledJob
     previous: ScaledJobMemory
+    """What the previous plan left for this ScaledJob."""
     jobs: tuple[ObservedJob, ...]
+    """The unfinished Jobs, oldest first."""
     finished: tuple[ObservedJob, ...]
+    """The Jobs that finished in the last few minutes."""
     messages: MessageCount | None
+    """The messages in the ScaledJob's queues. None if no queue has been read."""
     workers: BusyWorkers
     capacity: Capacity
 
     @property
     def count(self) -> int:
-        """Its Jobs as KEDA counts them, the promised ones included."""
+        """Return the number of unfinished Jobs, including those that are not visible yet."""
         return len(self.jobs) + self.capacity.expected_jobs
 
     @property
     def has_seen_agent(self) -> bool:
-        """Whether any agent has been matched to one of its pods since its spec last changed."""
-        return self.previous.has_seen_agent or any(
-            job.online_since is not None for job in self.jobs
-        )
+        """Return whether an agent has been matched to a pod since the spec last changed."""
+        if self.previous.has_seen_agent:
+            return True
+        return any(observed.online_since is not None for observed in self.jobs)
 
-    def in_progress(self, backlog: SourceId) -> int:
+    def in_progress(self, source_id: SourceId) -> int:
+        """Count the builds of this pool that run on the ScaledJob's agents."""
         return sum(
-            len(job.in_pools[backlog].builds) for job in self.jobs if backlog in job.in_pools
+            len(observed.in_pools[source_id].builds)
+            for observed in self.jobs
+            if source_id in observed.in_pools
         )
 
-    def done_since(self, backlog: Reading) -> int:
-        """Count the Jobs that may have done an item which this reading still shows as waiting."""
-        rule = self.scaled_job.triggers[backlog.id][0]
-        if rule.receive_and_delete:
+    def done_since(self, reading: Reading) -> int:
+        """Count the Jobs that may have finished an item which this reading still shows as waiting."""
+        trigger = self.scaled_job.triggers[reading.id][0]
+        if trigger.receive_and_delete:
             return 0
-        return sum(
-            observed.cause in (Cause.ENDING, Cause.EXITED, Cause.WORKER_EXITED)
-            and not observed.worked
-            and observed.job.may_have_ended_after(backlog.at)
-            # The message of a worker that has failed is delivered again.
-            and (observed.job.exited_with_zero or not rule.workers)
-            for observed in self.jobs + self.finished
-        )
+
+        count = 0
+        for observed in self.jobs + self.finished:
+            has_ended = observed.cause in (Cause.ENDING, Cause.EXITED, Cause.WORKER_EXITED)
+            if not has_ended or observed.worked:
+                continue
+            if trigger.workers and not observed.job.exited_with_zero:
+                # The message of a worker that has failed is delivered again.
+                continue
+            if observed.job.may_have_ended_after(reading.at):
+                count += 1
+        return count
 
 
 def observe(
     snapshot: Snapshot, memory: Memory
 ) -> tuple[tuple[Observation, ...], Mapping[SourceId, Departures]]:
+    """Return an observation of each ScaledJob, sorted by name, and the builds that left each pool."""
     scaled_jobs = sorted(snapshot.scaled_jobs, key=lambda scaled_job: BY_NAME(scaled_job.key))
-    pools = {
-        pool.id: gather(
-            pool,
-            [f for f in scaled_jobs if pool.id in f.triggers],
-            memory.of_pool(pool.id).departures,
-        )
-        for pool in snapshot.readings.values()
-        if isinstance(pool.id, PoolId)
-    }
-    observations = tuple(
-        _observe(
-            replace(scaled_job, minimum=min(scaled_job.minimum, len(scaled_job.jobs)))
-            if scaled_job.paused
-            else scaled_job,
-            memory.of(scaled_job.key, scaled_job.generation),
-            [pools[pool] for pool in scaled_job.triggers if pool in pools],
-            snapshot,
-        )
-        for scaled_job in scaled_jobs
-    )
-    return observations, {pool: evidence.departures for pool, evidence in pools.items()}
+    evidence_by_pool = _gather_pool_evidence(scaled_jobs, snapshot, memory)
+
+    observations = []
+    for scaled_job in scaled_jobs:
+        if scaled_job.paused:
+            # KEDA does not fill a paused ScaledJob up to its minReplicaCount.
+            scaled_job = replace(scaled_job, minimum=min(scaled_job.minimum, len(scaled_job.jobs)))
+        previous = memory.of(scaled_job.key, scaled_job.generation)
+        pools = [
+            evidence_by_pool[source_id]
+            for source_id in scaled_job.triggers
+            if source_id in evidence_by_pool
+        ]
+        observations.append(_observe_scaled_job(scaled_job, previous, pools, snapshot))
+
+    departures = {pool_id: evidence.departures for pool_id, evidence in evidence_by_pool.items()}
+    return tuple(observations), departures
 
 
-def _observe(
+def _gather_pool_evidence(
+    scaled_jobs: Sequence[ScaledJob], snapshot: Snapshot, memory: Memory
+) -> dict[SourceId, PoolEvidence]:
+    """Match the agents and the builds of each pool to the Jobs of the ScaledJobs on that pool."""
+    evidence: dict[SourceId, PoolEvidence] = {}
+    for reading in snapshot.readings.values():
+        pool_id = reading.id
+        if isinstance(pool_id, PoolId):
+            on_pool = [scaled_job for scaled_job in scaled_jobs if pool_id in scaled_job.triggers]
+            evidence[pool_id] = gather(reading, on_pool, memory.of_pool(pool_id).departures)
+    return evidence
+
+
+def _observe_scaled_job(
     scaled_job: ScaledJob,
-    before: ScaledJobMemory,
+    previous: ScaledJobMemory,
     pools: Sequence[PoolEvidence],
     snapshot: Snapshot,
 ) -> Observation:
-    read_at = min((pool.reading.at for pool in pools), default=None)
-    lists = [pool.reading.agents_at for pool in pools if pool.reading.agents_at is not None]
-    agents_at = min(lists) if pools and len(lists) == len(pools) else None
+    now = snapshot.now
+    pools_read_at = min((pool.reading.at for pool in pools), default=None)
+    agents_listed_at = _agents_listed_at(pools)
+    messages = _count_messages(scaled_job, previous, snapshot)
 
-    queues = [
-        snapshot.readings[queue] for queue in scaled_job.triggers if not isinstance(queue, PoolId)
-    ]
-    has_new_job = any(
-        job.created_at > before.newest_job_at for job in scaled_job.jobs + scaled_job.finished
-    )
-    messages = follow_count(before.messages, queues, has_new_job=has_new_job)
+    def observe_job(job: Job) -> ObservedJob:
+        observed = with_ties(previous.jobs.get(job.name), job, scaled_job, pools, now)
+        observed = with_exit(observed, scaled_job, pools)
 
-    def judged(seen: ObservedJob) -> ObservedJob:
-        job = seen.job
-        if scaled_job.workers and not seen.in_pools and not seen.online:
-            cause, at = _cause_of_worker(scaled_job, job, snapshot), snapshot.now
-            verdict = verdict_of_worker(scaled_job, job, cause, messages, snapshot.now)
+        # A ScaledJob can read both queues and pools. Its Job is a worker until an agent shows up.
+        if scaled_job.workers and not observed.in_pools and not observed.online:
+            cause = cause_of_worker(scaled_job, job, snapshot)
+            result = start_result_of_worker(scaled_job, job, cause, messages, now)
+            since = now
         else:
-            cause = _cause_of_agent(scaled_job, seen, read_at, agents_at, snapshot)
-            at = read_at or snapshot.now
-            verdict = verdict_of_agent(scaled_job, seen, cause, agents_at, snapshot.now)
-        since = seen.since if cause is seen.cause and seen.since else at
-        return replace(seen, cause=cause, since=since, verdict=verdict)
+            cause = cause_of_agent(scaled_job, observed, pools_read_at, agents_listed_at, snapshot)
+            result = start_result_of_agent(scaled_job, observed, cause, agents_listed_at, now)
+            since = pools_read_at or now
 
-    tied = [
-        with_ties(before.jobs.get(job.name), job, scaled_job, pools, snapshot.now)
-        for job in scaled_job.jobs + scaled_job.finished
-    ]
-    evidence = [with_exit(observed, scaled_job, pools) for observed in tied]
-    jobs = tuple(map(judged, evidence[: len(scaled_job.jobs)]))
-    finished = tuple(map(judged, evidence[len(scaled_job.jobs) :]))
+        if cause is observed.cause and observed.since:
+            since = observed.since
+        return replace(observed, cause=cause, since=since, verdict=result)
+
+    jobs = tuple(map(observe_job, scaled_job.jobs))
+    finished = tuple(map(observe_job, scaled_job.finished))
     workers = BusyWorkers()
     if scaled_job.workers:
-        workers = _busy_workers(scaled_job, jobs, before, snapshot)
-        jobs = tuple(_with_messages(jobs, workers.locking + workers.receivers))
-    room = find_capacity(scaled_job, jobs, finished, before, messages, snapshot)
-    return Observation(scaled_job, before, jobs, finished, messages, workers, room)
+        workers = _count_busy_workers(scaled_job, jobs, previous, snapshot)
+        jobs = _mark_busy_workers(jobs, workers.locking + workers.receivers)
+    capacity = find_capacity(scaled_job, jobs, finished, previous, messages, snapshot)
+    return Observation(scaled_job, previous, jobs, finished, messages, workers, capacity)
 
 
-def _cause_of_agent(
-    scaled_job: ScaledJob,
-    seen: ObservedJob,
-    read_at: float | None,
-    agents_at: float | None,
-    snapshot: Snapshot,
-) -> Cause:
-    """The table of states in docs/sizing.md. `seen` still has the cause of the last cycle."""
-    job, in_pools, last = seen.job, seen.in_pools.values(), seen.cause
-    if job.finished_at is None and any(tie.builds for tie in in_pools):
-        return Cause.BUILD
-    if job.ending or job.finished_at is not None:
-        return Cause.ENDING
-    if job.uid in scaled_job.removing:
-        return Cause.REMOVING
-    if not job.suspended and (agents := [agent for tie in in_pools for agent in tie.agents]):
-        return Cause.ONLINE if any(agent.enabled for agent in agents) else Cause.DISABLED
-
-    def was_online(started_at: float) -> bool:
-        return seen.online is not None and seen.online[1] >= started_at
-
-    started_at = job.started_at or 0
-    if job.exited_at is None or job.suspended:
-        crashed_online = job.crash is not None and was_online(job.crash.at - job.crash.ran)
-        ran_well = crashed_online and seen.verdict.has_started
-        timeout = snapshot.policy.backoff_or_default.pods_ready_timeout_seconds
-        if trouble := trouble_of_pod(job, timeout, snapshot.now, ran_well=ran_well):
-            return trouble
-    elif was_online(started_at) or seen.worked or seen.exit in (Exit.DEPARTURE, Exit.UNWATCHED):
-        return Cause.EXITED
-    elif scaled_job.is_waiting_for_azure and scaled_job.main_container in job.exits:
-        # Without Azure, the container is all that shows whether a warm agent is still there.
-        return Cause.EXITED
-    if agents_at is None:
-        if last in _FROM_THE_LIST or (read_at is None and last is Cause.BUILD):
-            return last
-        is_up = (read_at or snapshot.now) - started_at >= scaled_job.settings.startup_seconds
-        return Cause.TIMER if is_up else Cause.WARMING_UP
-    if was_online(started_at):
-        return Cause.DONE if seen.worked else Cause.OFFLINE
-    if agents_at - started_at < scaled_job.settings.agent_timeout:
-        return Cause.WARMING_UP
-    return Cause.NOT_REGISTERED if job.exited_at is None else Cause.EXITED_UNSEEN
+def _agents_listed_at(pools: Sequence[PoolEvidence]) -> float | None:
+    """Return the time of the oldest list of agents, or None unless every pool has such a list."""
+    times = []
+    for pool in pools:
+        if pool.reading.agents_at is None:
+            return None
+        times.append(pool.reading.agents_at)
+    return min(times, default=None)
 
 
-def _cause_of_worker(scaled_job: ScaledJob, job: Job, snapshot: Snapshot) -> Cause:
-    if job.ending or job.finished_at is not None:
-        return Cause.ENDING
-    if scaled_job.main_container in job.exits:
-        return Cause.WORKER_EXITED
-    startup, now = scaled_job.settings.startup_seconds, snapshot.now
-    if job.running_since is not None and now - job.running_since >= startup and not job.suspended:
-        return Cause.TIMER
-    ran_well = job.crash is not None and job.crash.ran >= startup and job.exited_at is None
-    trouble = trouble_of_pod(
-        job, snapshot.policy.backoff_or_default.pods_ready_timeout_seconds, now, ran_well=ran_well
-    )
-    # Some workers do their work in an init container, and nothing tells those from slow ones.
-    if trouble is Cause.NOT_STARTED and job.in_init and not job.crash:
-        return Cause.TIMER
-    return trouble or Cause.WARMING_UP
+def _count_messages(
+    scaled_job: ScaledJob, previous: ScaledJobMemory, snapshot: Snapshot
+) -> MessageCount | None:
+    """Return the count of messages in the ScaledJob's queues, and how that count has changed."""
+    queues = [
+        snapshot.readings[source_id]
+        for source_id in scaled_job.triggers
+        if not isinstance(source_id, PoolId)
+    ]
+    all_jobs = scaled_job.jobs + scaled_job.finished
+    has_new_job = any(job.created_at > previous.newest_job_at for job in all_jobs)
+    return follow_count(previous.messages, queues, has_new_job=has_new_job)
 
 
-def _runs(worker: ObservedJob) -> bool:
-    return worker.cause in (Cause.TIMER, Cause.WARMING_UP)
+def _is_running(worker: ObservedJob) -> bool:
+    return worker.cause in (Cause.PAST_STARTUP, Cause.WARMING_UP)
 
 
-def _busy_workers(
+def _count_busy_workers(
     scaled_job: ScaledJob,
     jobs: tuple[ObservedJob, ...],
-    before: ScaledJobMemory,
+    previous: ScaledJobMemory,
     snapshot: Snapshot,
 ) -> BusyWorkers:
+    """Estimate how many of the ScaledJob's workers have a message."""
     queues = [
-        (own[0], snapshot.readings[q]) for q, own in scaled_job.triggers.items() if own[0].workers
+        (triggers[0], snapshot.readings[source_id])
+        for source_id, triggers in scaled_job.triggers.items()
+        if triggers[0].workers
     ]
-    running_for = {
-        each.job.name: snapshot.now - (each.job.started_at or each.job.created_at)
-        if _runs(each)
-        else None
-        for each in jobs
-    }
-    return count_busy(queues, running_for, scaled_job.settings.startup_seconds, before.rounds)
+    running_seconds: dict[str, float | None] = {}
+    for observed in jobs:
+        job = observed.job
+        started_at = job.started_at or job.created_at
+        running_seconds[job.name] = snapshot.now - started_at if _is_running(observed) else None
+    return count_busy(queues, running_seconds, scaled_job.settings.startup_seconds, previous.rounds)
 
 
-def _with_messages(jobs: tuple[ObservedJob, ...], busy: int) -> Iterator[ObservedJob]:
-    """The oldest workers that run are taken for the busy ones."""
-    for job in jobs:
-        has_message = busy > 0 and _runs(job)
-        busy -= has_message
-        yield replace(job, cause=Cause.MESSAGE) if has_message else job
+def _mark_busy_workers(jobs: tuple[ObservedJob, ...], busy_count: int) -> tuple[ObservedJob, ...]:
+    """Mark the oldest running workers as busy, since a queue does not say which have a message."""
+    marked = []
+    for observed in jobs:
+        if busy_count > 0 and _is_running(observed):
+            marked.append(replace(observed, cause=Cause.MESSAGE))
+            busy_count -= 1
+        else:
+            marked.append(observed)
+    return tuple(marked)

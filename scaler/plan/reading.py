@@ -1,4 +1,9 @@
-"""A reading of a pool or a queue, in the form that decisions need. Names are in folded case."""
+"""Describes what a pool or a queue held at one moment, in the form that a plan needs.
+
+The clients in `scaler/sources/` turn Azure's replies into these records, so a plan treats builds
+and messages alike wherever it can. Names that are compared, such as those of agents and hosts, are
+case-folded. All times are in seconds since the Unix epoch.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -9,7 +14,7 @@ from msgspec import Struct
 from matchers import Demand, Needs
 
 Requirements: TypeAlias = tuple[frozenset[Demand], str]
-"""A build's demands and agent version. An agent that can run one such build can run them all."""
+"""A build's demands and agent version. An agent that can run one such build can run all of them."""
 
 
 def requirements_of(needs: Needs) -> Requirements:
@@ -17,41 +22,45 @@ def requirements_of(needs: Needs) -> Requirements:
 
 
 class PoolId(NamedTuple):
+    """Identifies an agent pool of Azure Pipelines."""
+
     organization: str
     number: int
 
 
 class QueueId(NamedTuple):
+    """Identifies what a Service Bus trigger counts. Triggers with equal ids share the messages."""
+
     host: str
     items: Hashable
-    """Which entities of that namespace are counted, and how."""
+    """Which queues or subscriptions of the Service Bus namespace are counted, and how."""
     trigger: Hashable | None
-    """Set for a trigger that states no `cost`, and so counts every item for itself."""
+    """Makes the id unique for a trigger that has no `cost`, and so counts every item for itself."""
 
 
 SourceId: TypeAlias = PoolId | QueueId
 
 
 class WaitingBuild(NamedTuple):
-    """A build without an agent. These sort oldest first."""
+    """A build that has no agent yet. Waiting builds sort oldest first."""
 
     queued_at: float
     id: int
     name: str = ""
-    """Its pipeline and run."""
+    """The names of the pipeline and the run."""
     public: bool = False
-    """It is of a public project, and needs no parallel job."""
+    """Whether the build belongs to a public project, and so needs no parallel job."""
     run_id: int = 0
-    """The `buildId` in the URL of its run."""
+    """The `buildId` in the URL of the pipeline run."""
 
 
 class WaitingItems(Struct, frozen=True, gc=False):
-    """Waiting items with equal needs. A queue's items are one class, which needs nothing."""
+    """Waiting items with equal needs. Messages need nothing, so a queue has one such record."""
 
     needs: Needs
     count: int
     builds: tuple[WaitingBuild, ...] = ()
-    """Oldest first."""
+    """The builds, oldest first. This is empty for messages."""
 
 
 class RunningBuild(Struct, frozen=True, gc=False):
@@ -61,7 +70,7 @@ class RunningBuild(Struct, frozen=True, gc=False):
     needs: Needs
     agent: str
     host: str = ""
-    """The agent's `Agent.ComputerName`, where it was looked up."""
+    """The agent's `Agent.ComputerName`, if it was looked up."""
     queued_at: float = 0
     assigned_at: float = 0
     agent_id: int = 0
@@ -72,7 +81,7 @@ class RunningBuild(Struct, frozen=True, gc=False):
 
 
 class FinishedBuild(Struct, frozen=True, gc=False):
-    """A build that has ended. One that was cancelled while it waited never had an agent."""
+    """A build that has ended. A build that was cancelled while it waited has no agent."""
 
     id: int
     needs: Needs
@@ -83,6 +92,8 @@ class FinishedBuild(Struct, frozen=True, gc=False):
 
 
 class Agent(Struct, frozen=True, gc=False):
+    """An agent's registration in a pool."""
+
     id: int
     name: str
     host: str = ""
@@ -90,33 +101,37 @@ class Agent(Struct, frozen=True, gc=False):
     enabled: bool = True
     busy: bool = False
     status_since: float | None = None
-    """When it last went online or offline, if Azure says."""
+    """When the agent last went online or offline, if Azure says."""
     of_a_pod: bool = False
-    """It or its host has the name of some pod of the cluster view."""
+    """Whether the agent or its host has the name of a pod that the scaler watches."""
 
 
 class Reading(Struct, frozen=True):
+    """What one pool or queue held at one moment."""
+
     id: SourceId
     at: float
-    """When it was asked for."""
+    """When the request was sent to Azure."""
     waiting: tuple[WaitingItems, ...] = ()
     running: tuple[RunningBuild, ...] = ()
     agents: tuple[Agent, ...] = ()
-    """Those that are online. They are listed only while some Job runs without a build."""
+    """The online agents. They are listed only while some Job runs without a build."""
     agents_at: float | None = None
-    """When they were listed. None unless a Job that has none of them is sure to have no agent."""
+    """When the agents were listed. None if the list cannot prove that a Job has no agent."""
     name: str = ""
     notes: tuple[str, ...] = ()
-    """Why any messages were left out."""
+    """Explanations for users of why any messages were not counted."""
     stale_because: str | None = None
+    """The error, if this is an earlier reading that stands in for a failed one."""
     messages: int = 0
-    """Where the items are sessions, the messages in them."""
+    """If the items are sessions, the number of messages in those sessions. Otherwise 0."""
     finished: tuple[FinishedBuild, ...] = ()
-    """The latest finished builds, in pools that learn. The list is older than the rest of the
-    reading and may be incomplete, so a build that is missing from it proves nothing."""
+    """The latest finished builds, if the pool is used for a forecast. The list is older than the rest
+    of the reading and may be incomplete, so a build that is missing from the list proves nothing."""
 
 
 def build_label(build: WaitingBuild | RunningBuild) -> str:
+    """Return how messages to users name a build, such as `build 4181 (nightly #20260105.3)`."""
     return f"build {build.id} ({build.name})" if build.name else f"build {build.id}"
 
 
@@ -127,15 +142,19 @@ def build_ids(pool: Reading) -> set[int]:
 
 
 def classify(builds: Iterable[tuple[Needs, WaitingBuild]]) -> tuple[WaitingItems, ...]:
-    """Group like builds. The class with the oldest build comes first."""
-    groups: dict[Needs, list[WaitingBuild]] = defaultdict(list)
+    """Group the builds that have equal needs. The group with the oldest build comes first."""
+    builds_by_needs: dict[Needs, list[WaitingBuild]] = defaultdict(list)
     for needs, build in builds:
-        groups[needs].append(build)
-    classes = [
-        WaitingItems(needs, len(group), tuple(sorted(group))) for needs, group in groups.items()
+        builds_by_needs[needs].append(build)
+    groups = [
+        WaitingItems(needs, len(group), tuple(sorted(group)))
+        for needs, group in builds_by_needs.items()
     ]
-    return tuple(sorted(classes, key=lambda items: items.builds[0]))
+    return tuple(sorted(groups, key=lambda items: items.builds[0]))
 
 
 def queued(count: int) -> tuple[WaitingItems, ...]:
-    return (WaitingItems(Needs(), count),) if count else ()
+    """Return the waiting items of a queue that has this many messages."""
+    if count == 0:
+        return ()
+    return (WaitingItems(Needs(), count),)

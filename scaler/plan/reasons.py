@@ -1,10 +1,16 @@
-"""The words for what a cycle did with one ScaledJob."""
+"""Writes the notes that explain a ScaledJob's level to users.
+
+The summary of a decision shows only the counts of items and warm Jobs. Whenever something else
+affects the level, such as `maxReplicaCount`, a backoff or a deferred build, a note says so. The
+notes appear in `explain`, in `/status` and in the log, where "it" and "its" mean the ScaledJob.
+"""
 
 from collections.abc import Iterator, Sequence
 
 from scaler.plan.assign.assignments import Assignment
 from scaler.plan.observe import Observation
 from scaler.plan.removal.out_of_date import OutOfDate
+from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.settings import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
@@ -14,98 +20,153 @@ from scaler.plan.warm.schedule import scheduled_jobs
 from scaler.text import counted
 
 PARALLEL_JOBS = "older builds will take all of the organization's parallel jobs that are free soon"
+"""Why a deferred build has no Job."""
 
 
 def within_threshold(load: Load) -> str:
+    """Return why work at or below the activation threshold has no Job."""
     return f"the work is within the activation threshold of {load.threshold}"
 
 
 def notes(
-    seen: Observation,
-    assigned: Sequence[Assignment],
+    observation: Observation,
+    assignments: Sequence[Assignment],
     want: Want,
     spares: Spares | None,
     out_of_date: OutOfDate,
     snapshot: Snapshot,
 ) -> Iterator[str]:
-    scaled_job, room = seen.scaled_job, seen.capacity
+    """Yield the notes for one ScaledJob, in the order in which users see them."""
+    scaled_job = observation.scaled_job
     yield from scaled_job.warnings
-    if room.unavailable_reason:
-        yield f"takes no new work: {room.unavailable_reason}"
+    if observation.capacity.unavailable_reason:
+        yield f"takes no new work: {observation.capacity.unavailable_reason}"
+    yield from _notes_on_warm_jobs(scaled_job, want, spares, snapshot.now)
+    yield from _notes_on_job_count(observation, want, out_of_date)
+    yield from _notes_on_failures(observation, want)
+    for assignment in assignments:
+        yield from _notes_on_items(scaled_job, assignment, snapshot)
+
+
+def _notes_on_warm_jobs(
+    scaled_job: ScaledJob, want: Want, spares: Spares | None, now: float
+) -> Iterator[str]:
+    settings = scaled_job.settings
     if scaled_job.keeps_only_warm_jobs and want.goal > want.need:
         yield "Azure is unavailable, so only its warm Jobs are kept up"
-    if (
-        jobs := scheduled_jobs(scaled_job.settings.schedule, scaled_job.settings.zone, snapshot.now)
-    ) is not None:
-        yield f"a window of warmSchedule is open, for {counted(jobs, 'warm Job')}"
-    if spares:
-        yield from _why_warm(spares, scaled_job.settings.target_wait_seconds or 0)
-    if want.goal > scaled_job.maximum:
-        yield f"capped by maxReplicaCount at {scaled_job.maximum}"
+
+    scheduled = scheduled_jobs(settings.schedule, settings.zone, now)
+    if scheduled is not None:
+        yield f"a window of warmSchedule is open, for {counted(scheduled, 'warm Job')}"
+
+    if spares is None:
+        return
+    yield _describe_spares(spares)
+    if spares.least_wait is not None:
+        target = settings.target_wait_seconds or 0
+        yield (
+            f"targetWaitSeconds: {target} s cannot be met; with as many spares as maxWarmJobs and "
+            f"maxReplicaCount allow, the mean wait is about {spares.least_wait:.0f} s"
+        )
+
+
+def _describe_spares(spares: Spares) -> str:
+    """Return a note such as `4 spares: about 3 builds in 105 s at this hour; expected wait 11 s`."""
+    if spares.lead_seconds < 120:
+        lead = f"{spares.lead_seconds:.0f} s"
+    else:
+        lead = f"{spares.lead_seconds / 60:.0f} min"
+
+    if not spares.builds:
+        builds = "hardly any builds"
+    elif spares.builds < 2:
+        builds = f"about {spares.builds:.1f} builds in {lead}"
+    else:
+        builds = f"about {spares.builds:.0f} builds in {lead}"
+
+    wait = f"expected wait {spares.expected_wait:.0f} s"
+    return f"{counted(spares.count, 'spare')}: {builds} at this hour; {wait}"
+
+
+def _notes_on_job_count(
+    observation: Observation, want: Want, out_of_date: OutOfDate
+) -> Iterator[str]:
+    """Yield why the ScaledJob wants more or fewer Jobs than its goal."""
+    maximum = observation.scaled_job.maximum
+    if want.goal > maximum:
+        yield f"capped by maxReplicaCount at {maximum}; raise it to allow more Jobs"
     if out_of_date.jobs:
-        yield _about_out_of_date(out_of_date)
-    if (replacements := want.wanted - want.goal - len(out_of_date.to_replace)) > 0:
+        yield _describe_out_of_date(out_of_date)
+
+    replacements = want.wanted - want.goal - len(out_of_date.to_replace)
+    if replacements > 0:
         yield f"{counted(replacements, 'Job')} more, as some that exist can take no work"
-    if any(job.state is State.STUCK for job in seen.jobs) and seen.count >= scaled_job.maximum - 1:
+
+    is_nearly_full = observation.count >= maximum - 1
+    if is_nearly_full and any(observed.state is State.STUCK for observed in observation.jobs):
         yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
-    if room.backoff and want.level >= want.wanted:
-        # Otherwise Jobs are held back, and the summary gives this reason.
-        yield room.backoff.reason
-    if room.failing and not scaled_job.workers:
-        yield "other ScaledJobs come first for its builds, until one of its Jobs starts"
-    elif room.failing and scaled_job.shares_queue:
-        yield "other ScaledJobs come first for its queue, until one of its Jobs starts"
-    for part in assigned:
-        yield from snapshot.readings[part.source].notes
-        if part.waiting and not part.load.jobs_for(part.items):
-            yield within_threshold(part.load)
-        elif (
-            part.without_capacity > part.deferred
-            and not scaled_job.triggers[part.source][0].workers
-        ):
-            yield f"{counted(part.without_capacity - part.deferred, 'build')} for which no ScaledJob has room"
-        if part.deferred:
-            yield f"{counted(part.deferred, 'build')} deferred until parallel jobs are free"
-        if part.overdue_jobs:
-            yield (
-                f"{counted(part.overdue_jobs, 'Job')} for work that has waited more than "
-                f"{snapshot.policy.start_deadline} s for another ScaledJob"
-            )
-        if part.guessed:
-            yield f"{counted(part.guessed, 'build')} on a guess: nothing shows that its agent is able"
-        if part.unable:
-            yield f"Azure does not list its agents for {counted(len(part.unable), 'kind')} of build"
-        if part.unrunnable:
-            yield f"{counted(part.unrunnable, 'build')} that no ScaledJob's agent was able to run"
-        if part.in_other_clusters:
-            yield f"{counted(part.in_other_clusters, 'build')} left to another cluster for now"
 
 
-def _about_out_of_date(out_of_date: OutOfDate) -> str:
-    what = (
+def _describe_out_of_date(out_of_date: OutOfDate) -> str:
+    jobs = (
         f"{counted(out_of_date.jobs, 'idle Job')} out of date "
         "(of an older spec, or past half of activeDeadlineSeconds)"
     )
     if out_of_date.deadline_is_too_short:
         return (
-            f"{what}; they are not replaced, because a start takes over a quarter of "
+            f"{jobs}; they are not replaced, because a start takes over a quarter of "
             "activeDeadlineSeconds, so raise that"
         )
     if out_of_date.to_replace:
-        return f"{what}; each is to be removed once its replacement has started"
-    return f"{what}; only agents that the server may remove (idleTimeoutSeconds) are replaced"
+        return f"{jobs}; each is to be removed once its replacement has started"
+    return f"{jobs}; only agents that the server may remove (idleTimeoutSeconds) are replaced"
 
 
-def _why_warm(spares: Spares, target: int) -> Iterator[str]:
-    seconds, builds = spares.lead_seconds, spares.builds
-    lead = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
-    expected = (
-        f"about {builds:.{int(builds < 2)}f} builds in {lead}" if builds else "hardly any builds"
-    )
-    wait = f"expected wait {spares.expected_wait:.0f} s"
-    yield f"{counted(spares.count, 'spare')}: {expected} at this hour; {wait}"
-    if spares.least_wait is not None:
+def _notes_on_failures(observation: Observation, want: Want) -> Iterator[str]:
+    scaled_job = observation.scaled_job
+    capacity = observation.capacity
+    # If the backoff holds Jobs back, the decision's summary already gives this reason.
+    if capacity.backoff and want.level >= want.wanted:
+        yield capacity.backoff.reason
+
+    if capacity.failing and not scaled_job.workers:
+        yield "other ScaledJobs come first for its builds, until one of its Jobs starts"
+    elif capacity.failing and scaled_job.shares_queue:
+        yield "other ScaledJobs come first for its queue, until one of its Jobs starts"
+
+
+def _notes_on_items(
+    scaled_job: ScaledJob, assignment: Assignment, snapshot: Snapshot
+) -> Iterator[str]:
+    """Yield the notes on the ScaledJob's items from one pool or queue."""
+    yield from snapshot.readings[assignment.source].notes
+
+    is_queue = scaled_job.triggers[assignment.source][0].workers
+    without_capacity = assignment.without_capacity - assignment.deferred
+    if assignment.waiting and not assignment.load.jobs_for(assignment.items):
+        yield within_threshold(assignment.load)
+    elif without_capacity > 0 and not is_queue:
+        yield f"{counted(without_capacity, 'build')} for which no ScaledJob can start another Job"
+
+    if assignment.deferred:
+        yield f"{counted(assignment.deferred, 'build')} deferred until parallel jobs are free"
+    if assignment.overdue_jobs:
         yield (
-            f"targetWaitSeconds: {target} s cannot be met; with as many spares as maxWarmJobs and "
-            f"maxReplicaCount allow, the mean wait is about {spares.least_wait:.0f} s"
+            f"{counted(assignment.overdue_jobs, 'Job')} for work that has waited more than "
+            f"{snapshot.policy.start_deadline} s for another ScaledJob"
         )
+    if assignment.guessed:
+        yield (
+            f"{counted(assignment.guessed, 'build')} assigned on a guess: "
+            "the trigger does not show that its agents meet every demand"
+        )
+    if assignment.unable:
+        kinds = counted(len(assignment.unable), "kind")
+        yield (
+            f"Azure does not list its agents as able to run {kinds} of build; "
+            "check that the image has everything that those builds demand"
+        )
+    if assignment.unrunnable:
+        yield f"{counted(assignment.unrunnable, 'build')} that no ScaledJob's agent was able to run"
+    if assignment.in_other_clusters:
+        yield f"{counted(assignment.in_other_clusters, 'build')} left to another cluster for now"

@@ -1,4 +1,9 @@
-"""The states of a Job, and the causes that put it there."""
+"""Defines the states of a Job, and the record of what is known about one Job.
+
+Kubernetes only says whether a pod runs, but sizing must know whether a Job can take work. So every
+Job is starting, idle, busy, spent or stuck, and has a cause that tells users why. `job_causes.py`
+chooses the cause, and `start_results.py` decides whether the Job has started or failed.
+"""
 
 from collections.abc import Mapping
 from enum import Enum, StrEnum
@@ -12,6 +17,8 @@ from scaler.plan.reading import SourceId
 
 
 class State(StrEnum):
+    """Only starting, idle and busy Jobs are usable. Being spent is normal, and being stuck is a fault."""
+
     STARTING = "starting"
     IDLE = "idle"
     BUSY = "busy"
@@ -20,10 +27,12 @@ class State(StrEnum):
 
 
 class Cause(Enum):
+    """Why a Job is in its state. Each value is the state and the explanation for users."""
+
     BUILD = State.BUSY, "its agent has a build"
     MESSAGE = State.BUSY, "it seems to have a message"
     ONLINE = State.IDLE, "its agent is online"
-    TIMER = State.IDLE, "it has run for startupSeconds"
+    PAST_STARTUP = State.IDLE, "it has run for startupSeconds"
     SUSPENDED = State.STARTING, "it is suspended"
     PENDING = State.STARTING, "its pod is pending"
     WARMING_UP = State.STARTING, "its pod runs, and cannot take work yet"
@@ -45,9 +54,10 @@ class Cause(Enum):
 
 
 class FailureKind(StrEnum):
-    """These values are stored in `state.json`, so they must not change."""
+    """How a Job has failed. These values are stored in `state.json`, so they must not change."""
 
     NO_START = "noStart"
+    """The Job ended or timed out before its agent or worker had started."""
     CRASH = "crash"
     """A worker exited with an error, which may be the fault of one message."""
     NO_MESSAGE = "noMessage"
@@ -56,12 +66,13 @@ class FailureKind(StrEnum):
     """A worker on a shared queue crashed or exited early, and the count of messages did not fall."""
 
 
-class Verdict(Struct, frozen=True, gc=False):
-    """Whether a Job has started or has failed. It is open until one of the two times is set."""
+class StartResult(Struct, frozen=True, gc=False):
+    """Whether a Job has started or has failed. The result is undecided while neither time is set."""
 
     started_at: float | None = None
     failed_at: float | None = None
     failure: FailureKind = FailureKind.NO_START
+    """How the Job has failed. This means nothing unless `failed_at` is set."""
 
     @property
     def has_started(self) -> bool:
@@ -72,42 +83,46 @@ class Verdict(Struct, frozen=True, gc=False):
         return self.failed_at is not None
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         return self.started_at is None and self.failed_at is None
 
 
 class ObservedJob(Struct, frozen=True, gc=False):
-    """One Job with its evidence. A cycle also gets those of the cycle before."""
+    """One Job, with what this plan and earlier plans have found out about it."""
 
     job: Job
     cause: Cause = Cause.PENDING
     since: float = 0
-    """When it was first seen with this cause."""
+    """When the Job was first seen with this cause."""
     unchanged_since: float = 0
-    """When its pod was first seen pending, or running. No other clock has a part in this time."""
+    """When the pod was first seen pending, or first seen running, by the scaler's own clock."""
     in_pools: Mapping[SourceId, JobInPool] = {}
+    """The Job's agents and builds in each pool."""
     online: tuple[SourceId, float] | None = None
-    """The pool in which its own agent was last seen online, and when that pod had started."""
+    """The pool in which the Job's agent was last seen online, and when that agent's pod started."""
     online_since: float | None = None
-    """When the agent of its present pod came online, if one was seen."""
+    """When the agent of the present pod came online, if an agent was seen."""
     worked: bool = False
-    """It has been seen with a build."""
+    """Whether the Job has been seen with a build."""
     exit: Exit | None = None
-    verdict: Verdict = Verdict()
+    """For a Job that exited and was never seen with a build, what happened in the pool meanwhile."""
+    verdict: StartResult = StartResult()
+    """Whether the Job has started or has failed."""
 
     @property
     def state(self) -> State:
         return self.cause.state
 
     def was_seen_in(self, pool: SourceId) -> bool:
-        """Return whether the agent of its present pod has been seen online in this pool."""
+        """Return whether the agent of the present pod has been seen online in this pool."""
         return self.online == (pool, self.job.started_at or 0)
 
 
 def trouble_of_pod(job: Job, timeout: float, now: float, *, ran_well: bool) -> Cause | None:
-    """What Kubernetes alone shows. None for a Job that runs.
+    """Return why Kubernetes shows the Job as not running, or None if the Job runs.
 
-    `ran_well` forgives its last crash: a pod that is evicted at work says nothing against the next.
+    With `ran_well`, the Job's last crash is ignored. A pod that was evicted while it worked is no
+    sign that the next pod will fail.
     """
     if job.suspended:
         return Cause.SUSPENDED
