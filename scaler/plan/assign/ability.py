@@ -1,100 +1,166 @@
-"""Which waiting builds a ScaledJob's agents can run. That is Azure's to say, in `matchedAgents`."""
+"""Finds out which waiting builds a ScaledJob's agents can really run.
+
+A trigger may claim a capability that its image lacks. Only Azure knows for sure: for each waiting
+build, it lists the agents that can run the build in `matchedAgents`. If an idle agent is missing from
+that list, the build must not count on the agent, or the build would wait for ever. The finding is
+remembered for 15 minutes, during which builds with the same requirements go to other ScaledJobs.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
+from scaler.plan.evidence.job_agents import JobInPool
 from scaler.plan.reading import Reading, Requirements, WaitingItems, requirements_of
 from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.states import Cause, ObservedJob
 
 UNLISTED_SECONDS = 60
-"""Azure may take a while to list an agent that has just registered."""
+"""How long Azure may take to list an agent that has just registered for a build that it can run."""
 UNABLE_SECONDS = 900
+"""How long to remember that a ScaledJob's agents could not run some builds."""
+
+CanRun: TypeAlias = Mapping[Requirements, bool]
+"""Whether Azure says that one agent can run builds with certain requirements.
+
+Requirements about which Azure has not said anything yet are left out. For those, the trigger is
+believed.
+"""
+
+_NOT_IN_POOL = JobInPool()
 
 
 class Unable(Struct, frozen=True, gc=False):
-    """Agents of the present spec could not run builds with some requirements."""
+    """A record that agents of a ScaledJob's current spec could not run some kind of build."""
 
-    at: float
+    observed_at: float
+    """The time of the latest reading that showed this."""
     job_created_at: float
-    """Of the newest of them."""
-    several: bool = False
+    """When the newest Job with such an agent was created."""
+    several_jobs: bool = False
+    """Whether Jobs that were created at different times have shown this."""
 
     def may_retry(self, items: WaitingItems, now: float) -> bool:
-        """Whether one more Job is worth starting, as a new pod may have what the last one lacked.
+        """Return whether to start one more Job, as a new pod may have what the last one lacked.
 
-        It is at once, if only one agent has shown it and that was there before the builds. Otherwise
-        the tries come after 15, 30, 60 minutes of waiting and so on, which is 7 Jobs in a day.
+        The first retry comes at once if only one agent has shown the problem, and its Job is older
+        than the builds. Otherwise the retries come when the oldest build has waited for 15, 30 and
+        60 minutes and so on, which makes 7 Jobs in a day.
         """
         queued_at = items.builds[0].queued_at
         if self.job_created_at < queued_at:
-            return not self.several or now - queued_at >= UNABLE_SECONDS
-        return now - self.job_created_at >= max(UNABLE_SECONDS, self.job_created_at - queued_at)
+            return not self.several_jobs or now - queued_at >= UNABLE_SECONDS
+
+        waited_until_last_try = self.job_created_at - queued_at
+        return now - self.job_created_at >= max(UNABLE_SECONDS, waited_until_last_try)
 
 
 class Ability(NamedTuple):
-    of_idle_jobs: Mapping[str, Mapping[Requirements, bool]]
-    """By name. Where Azure has not said yet, the class is left out and the trigger is believed."""
+    """What Azure has said about the agents of one ScaledJob in one pool."""
+
+    idle_agents: Mapping[str, CanRun]
+    """What the agent of each idle Job can run, by the name of the Job."""
     unable: Mapping[Requirements, Unable]
+    """The requirements that agents of the current spec have recently failed to meet."""
 
 
-def classes_with_idle_agent(
-    idle_jobs: Iterable[Mapping[str, Mapping[Requirements, bool]]],
-) -> set[Requirements]:
-    """Return the classes for which Azure lists an idle agent as able. No new Job would help them."""
-    return {
-        requirements
-        for of_one_scaled_job in idle_jobs
-        for can_run in of_one_scaled_job.values()
-        for requirements, is_able in can_run.items()
-        if is_able
-    }
-
-
-def judge_ability(
+def find_ability(
     scaled_job: ScaledJob,
     jobs: Sequence[ObservedJob],
     pool: Reading,
-    classes: Sequence[WaitingItems],
-    before: Mapping[Requirements, Unable],
+    matching_builds: Sequence[WaitingItems],
+    previous_unable: Mapping[Requirements, Unable],
 ) -> Ability:
-    """`classes` are the waiting builds that the ScaledJob's triggers match."""
-    known = {key: entry for key, entry in before.items() if pool.at - entry.at < UNABLE_SECONDS}
-    unable, of_idle_jobs = dict(known), {}
-    able: set[Requirements] = set()
-    for each in jobs:
-        if each.cause not in (Cause.ONLINE, Cause.BUILD):
+    """Return which of the waiting builds that match its triggers a ScaledJob's agents can run."""
+    recently_unable = {
+        requirements: record
+        for requirements, record in previous_unable.items()
+        if pool.at - record.observed_at < UNABLE_SECONDS
+    }
+    unable = dict(recently_unable)
+    idle_agents = {}
+    met_requirements: set[Requirements] = set()
+    for observed in jobs:
+        if observed.cause not in (Cause.ONLINE, Cause.BUILD):
             continue
-        tie, is_current = each.in_pools.get(pool.id), scaled_job.is_current(each.job)
-        names, builds = (tie.names, tie.builds) if tie else (set(), ())
-        can = {}
-        for items in classes:
-            needs, queued_at = items.needs, items.builds[0].queued_at
-            requirements = requirements_of(needs)
-            if names and (needs.any_agent or not names.isdisjoint(needs.agents)):
-                can[requirements] = True
-            elif each.cause is Cause.BUILD:
-                # It was given a newer build, so it is not just slow to be listed.
-                if any(build.queued_at > queued_at for build in builds):
-                    can[requirements] = False
+        in_pool = observed.in_pools.get(pool.id, _NOT_IN_POOL)
+        can_run = _what_agent_can_run(observed, in_pool, matching_builds, recently_unable, pool.at)
+        if observed.cause is Cause.ONLINE:
+            idle_agents[observed.job.name] = can_run
+
+        # An agent of an older spec says nothing about the Jobs that would be created next.
+        if not scaled_job.is_current(observed.job):
+            continue
+        met_requirements.update(requirements_of(build.needs) for build in in_pool.builds)
+        for requirements, is_met in can_run.items():
+            if is_met:
+                met_requirements.add(requirements)
             else:
-                since = each.since if requirements in known else max(each.since, queued_at)
-                if pool.at - since >= UNLISTED_SECONDS:
-                    can[requirements] = False
-        if each.cause is Cause.ONLINE:
-            of_idle_jobs[each.job.name] = can
-        if is_current:
-            able.update(requirements_of(build.needs) for build in builds)
-            for requirements, is_able in can.items():
-                if is_able:
-                    able.add(requirements)
-                else:
-                    created_at = each.job.created_at
-                    last = unable.get(requirements) or Unable(pool.at, created_at)
-                    several = last.several or last.job_created_at != created_at
-                    unable[requirements] = Unable(
-                        pool.at, max(last.job_created_at, created_at), several
-                    )
-    return Ability(of_idle_jobs, {key: entry for key, entry in unable.items() if key not in able})
+                record = unable.get(requirements)
+                unable[requirements] = _updated_record(record, observed.job.created_at, pool.at)
+
+    # A single agent that meets the requirements proves that the current spec can meet them.
+    for requirements in met_requirements:
+        unable.pop(requirements, None)
+    return Ability(idle_agents, unable)
+
+
+def requirements_with_idle_agent(
+    idle_agents_by_scaled_job: Iterable[Mapping[str, CanRun]],
+) -> set[Requirements]:
+    """Return the requirements that Azure says an idle agent meets.
+
+    A build with such requirements is not waiting for an agent, so a new Job would not help it.
+    """
+    met_requirements: set[Requirements] = set()
+    for idle_agents in idle_agents_by_scaled_job:
+        for can_run in idle_agents.values():
+            met_requirements.update(
+                requirements for requirements, is_met in can_run.items() if is_met
+            )
+    return met_requirements
+
+
+def _what_agent_can_run(
+    observed: ObservedJob,
+    in_pool: JobInPool,
+    matching_builds: Sequence[WaitingItems],
+    recently_unable: Mapping[Requirements, Unable],
+    now: float,
+) -> CanRun:
+    """Return what Azure has shown about the agent of one idle or busy Job."""
+    agent_names = in_pool.names
+    can_run = {}
+    for items in matching_builds:
+        needs = items.needs
+        requirements = requirements_of(needs)
+        queued_at = items.builds[0].queued_at
+
+        if agent_names and (needs.any_agent or not agent_names.isdisjoint(needs.agents)):
+            can_run[requirements] = True
+        elif observed.cause is Cause.BUILD:
+            # Azure hands out the oldest build first. If the agent was given a newer build, then
+            # Azure is not merely slow to list the agent.
+            if any(build.queued_at > queued_at for build in in_pool.builds):
+                can_run[requirements] = False
+        else:
+            # Azure gets a minute to list an idle agent. A new build starts that minute again,
+            # unless the ScaledJob has recently failed to meet the same requirements.
+            unlisted_since = observed.since
+            if requirements not in recently_unable:
+                unlisted_since = max(unlisted_since, queued_at)
+            if now - unlisted_since >= UNLISTED_SECONDS:
+                can_run[requirements] = False
+    return can_run
+
+
+def _updated_record(record: Unable | None, job_created_at: float, now: float) -> Unable:
+    """Return the record with one more sighting of an agent that does not meet the requirements."""
+    if record is None:
+        return Unable(now, job_created_at)
+    return Unable(
+        observed_at=now,
+        job_created_at=max(record.job_created_at, job_created_at),
+        several_jobs=record.several_jobs or record.job_created_at != job_created_at,
+    )

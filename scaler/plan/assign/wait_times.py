@@ -1,7 +1,8 @@
 """Measures how long each build has waited for an agent, leaving out the time that no Job could save.
 
 A build that waits for one of the organization's parallel jobs, or beside an idle agent that can run
-it, would not start sooner with another Job. Its stopwatch is stopped for that time.
+it, would not start sooner with another Job. Its stopwatch is stopped for that time, so that
+`overdue.py` does not bring in another ScaledJob for nothing.
 """
 
 from collections import Counter, defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from matchers import Needs
-from scaler.plan.assign.ability import classes_with_idle_agent
+from scaler.plan.assign.ability import requirements_with_idle_agent
 from scaler.plan.assign.assignments import Assignment
 from scaler.plan.assign.stopwatch import Stopwatch, WaitTimes
 from scaler.plan.parallel_jobs import are_used_up
@@ -17,37 +18,41 @@ from scaler.plan.reading import Reading, requirements_of
 from scaler.plan.snapshot import Snapshot
 
 WaitStarts: TypeAlias = dict[Needs, Counter[float]]
-"""For each class of one ScaledJob's items, how many have been waiting since each time."""
+"""For each kind of one ScaledJob's items, how many have been waiting since each time."""
 
 
 class TimedBuilds(NamedTuple):
-    running: list[WaitStarts]
-    """For each part, the builds whose stopwatches are running."""
-    remembered: WaitTimes
+    wait_starts: list[WaitStarts]
+    """For each assignment, the builds whose stopwatches are running."""
+    stopwatches: WaitTimes
+    """The stopwatches to remember for the next plan."""
 
 
 def time_builds(
-    snapshot: Snapshot, pool: Reading, parts: Sequence[Assignment], previous: WaitTimes
+    snapshot: Snapshot, pool: Reading, assignments: Sequence[Assignment], previous: WaitTimes
 ) -> TimedBuilds:
-    """`parts` are the shares of this pool that its ScaledJobs were given."""
-    has_idle_agent = classes_with_idle_agent(part.idle_agents for part in parts)
-    has_no_parallel_job = are_used_up(snapshot, pool)
+    """Stop or start the stopwatch of every build in the assignments of one pool."""
+    with_idle_agent = requirements_with_idle_agent(
+        assignment.idle_agents for assignment in assignments
+    )
+    parallel_jobs_are_used_up = are_used_up(snapshot, pool)
 
-    running = []
-    remembered = {}
-    for part in parts:
-        own: WaitStarts = defaultdict(Counter)
-        for items in part.given_builds:
-            is_beside_idle_agent = requirements_of(items.needs) in has_idle_agent
+    wait_starts_by_assignment = []
+    stopwatches = {}
+    for assignment in assignments:
+        wait_starts: WaitStarts = defaultdict(Counter)
+        for items in assignment.given_builds:
+            has_idle_agent = requirements_of(items.needs) in with_idle_agent
             for build in items.builds:
-                stopwatch = previous.get(build.id) or Stopwatch(build.queued_at)
-                needs_parallel_job = has_no_parallel_job and not build.public
-                if is_beside_idle_agent or needs_parallel_job or part.is_deferred(build):
+                never_stopped = Stopwatch(build.queued_at)
+                stopwatch = previous.get(build.id, never_stopped)
+                lacks_parallel_job = parallel_jobs_are_used_up and not build.public
+                if has_idle_agent or lacks_parallel_job or assignment.is_deferred(build):
                     stopwatch = stopwatch.stopped(pool.at)
                 else:
                     stopwatch = stopwatch.running(pool.at)
-                    own[items.needs][stopwatch.counts_from] += 1
-                if stopwatch != (build.queued_at, None):
-                    remembered[build.id] = stopwatch
-        running.append(own)
-    return TimedBuilds(running, remembered)
+                    wait_starts[items.needs][stopwatch.counts_from] += 1
+                if stopwatch != never_stopped:
+                    stopwatches[build.id] = stopwatch
+        wait_starts_by_assignment.append(wait_starts)
+    return TimedBuilds(wait_starts_by_assignment, stopwatches)

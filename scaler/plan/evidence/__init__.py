@@ -1,1 +1,6 @@
-"""What the readings show of each Job, for `observe.py` to judge."""
+"""Works out what the readings of pools and queues show about each Job.
+
+Azure knows nothing of Jobs, and Kubernetes knows nothing of agents, builds or messages. These modules
+connect the two and compare each reading with the one before. `observe.py` then uses the results to
+give each Job its state.
+"""

@@ -1,4 +1,9 @@
-"""Adds what the readings of its pools show to what was known of a Job."""
+"""Adds what the latest readings of its pools show to what was known about a Job.
+
+A reading shows only one moment, but the state of a Job also depends on its past. For example, a Job
+whose agent is gone is spent if the agent has run a build, and stuck if it has not. So each plan
+carries forward whether the Job's agent was ever online, and whether the agent ever had a build.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from matchers import Needs
-from scaler.plan.evidence.departures import Departures, Exit, follow_departures, judge_exit
+from scaler.plan.evidence.departures import Departures, Exit, classify_exit, follow_departures
 from scaler.plan.evidence.job_agents import JobId, JobInPool, find_job_agents
 from scaler.plan.job import Job
 from scaler.plan.reading import Reading
@@ -15,80 +20,110 @@ from scaler.plan.states import ObservedJob
 
 
 class PoolEvidence(Struct, frozen=True):
+    """A reading of a pool, with its agents matched to Jobs and the builds that have left it."""
+
     reading: Reading
-    in_pools: Mapping[JobId, JobInPool]
+    jobs_in_pool: Mapping[JobId, JobInPool]
     departures: Departures
 
 
 def gather(
-    pool: Reading, scaled_jobs: Sequence[ScaledJob], before: Departures | None
+    pool: Reading, scaled_jobs: Sequence[ScaledJob], previous_departures: Departures | None
 ) -> PoolEvidence:
-    in_pools = find_job_agents(pool, scaled_jobs)
-    builds = {
-        b.id for tie in in_pools.values() if tie.certain for b in tie.builds + tie.past_builds
+    """Return what a reading of a pool shows about the Jobs of the ScaledJobs that read the pool."""
+    jobs_in_pool = find_job_agents(pool, scaled_jobs)
+    builds_on_known_agents = {
+        build.id
+        for in_pool in jobs_in_pool.values()
+        if in_pool.certain
+        for build in in_pool.builds + in_pool.past_builds
     }
-    return PoolEvidence(pool, in_pools, follow_departures(before, pool, builds))
+    departures = follow_departures(previous_departures, pool, builds_on_known_agents)
+    return PoolEvidence(pool, jobs_in_pool, departures)
 
 
 def with_ties(
-    last: ObservedJob | None,
+    previous: ObservedJob | None,
     job: Job,
     scaled_job: ScaledJob,
     pools: Sequence[PoolEvidence],
     now: float,
 ) -> ObservedJob:
-    last = last or ObservedJob(job, unchanged_since=now)
-    in_pools, online, worked = {}, last.online, last.worked
-    online_since = last.online_since if job.started_at in (last.job.started_at, None) else None
+    """Return the previous observation of a Job, updated with the agents and builds that it has."""
+    if previous is None:
+        previous = ObservedJob(job, unchanged_since=now)
+
+    online = previous.online
+    worked = previous.worked
+    # A pod that has started anew has a new agent, which has yet to come online.
+    has_restarted = job.started_at is not None and job.started_at != previous.job.started_at
+    online_since = None if has_restarted else previous.online_since
+
+    in_pools = {}
     for pool in pools:
-        if tie := pool.in_pools.get((scaled_job.key, job.name)):
-            in_pools[pool.reading.id] = tie
-            worked |= bool(tie.builds or tie.past_builds)
-            if online_since is None and (tie.agents or tie.builds):
-                online_since = _came_online_at(tie, job, pool.reading.at)
-            if tie.certain and (tie.agents or tie.builds):
+        in_pool = pool.jobs_in_pool.get((scaled_job.key, job.name))
+        if in_pool is None:
+            continue
+        in_pools[pool.reading.id] = in_pool
+        if in_pool.builds or in_pool.past_builds:
+            worked = True
+        if in_pool.agents or in_pool.builds:
+            if online_since is None:
+                online_since = _came_online_at(in_pool, job, pool.reading.at)
+            if in_pool.certain:
                 online = (pool.reading.id, job.started_at or 0)
-    is_same = job.pending_since == last.job.pending_since and job.started_at == last.job.started_at
+
+    is_pod_unchanged = (
+        job.pending_since == previous.job.pending_since
+        and job.started_at == previous.job.started_at
+    )
     return replace(
-        last,
+        previous,
         job=job,
-        unchanged_since=last.unchanged_since if is_same else now,
+        unchanged_since=previous.unchanged_since if is_pod_unchanged else now,
         in_pools=in_pools,
         online=online,
         online_since=online_since,
         worked=worked,
-        exit=last.exit if job.ended_at == last.job.ended_at else None,
+        exit=previous.exit if job.ended_at == previous.job.ended_at else None,
     )
 
 
-def _came_online_at(tie: JobInPool, job: Job, read_at: float) -> float:
-    """Azure's own times are finer than a poll, but an agent with a fixed name may have an old one."""
-    times = [agent.status_since for agent in tie.agents]
-    times += [build.assigned_at for build in tie.builds]
-    return min([read_at, *(at for at in times if at and at >= job.created_at)])
+def _came_online_at(in_pool: JobInPool, job: Job, read_at: float) -> float:
+    """Return the earliest time at which the Job's agent is known to have been online."""
+    azure_times = [agent.status_since for agent in in_pool.agents]
+    azure_times += [build.assigned_at for build in in_pool.builds]
+    # Azure's times are more exact than the time of a poll. But an agent with a fixed name may still
+    # have a time from an earlier Job.
+    plausible_times = [time for time in azure_times if time and time >= job.created_at]
+    return min([read_at, *plausible_times])
 
 
 def with_exit(
     observed: ObservedJob, scaled_job: ScaledJob, pools: Sequence[PoolEvidence]
 ) -> ObservedJob:
-    """Note what happened in the pools while the Job ran, once all were read after its exit."""
+    """Record whether a Job that ended without being seen with a build may still have run a build.
+
+    This is decided once, as soon as all of the Job's pools have been read after its end.
+    """
     job = observed.job
     if job.ended_at is None or observed.worked or observed.exit is not None:
         return observed
     if not pools or any(job.may_have_ended_after(pool.reading.at) for pool in pools):
         return observed
 
+    # The Job gets the benefit of the doubt if any of its pools leaves a doubt.
     exits = {_exit_in_pool(job, scaled_job, pool) for pool in pools}
-    most_hopeful = next(
-        e for e in (Exit.DEPARTURE, Exit.UNWATCHED, Exit.NO_DEPARTURE) if e in exits
-    )
-    return replace(observed, exit=most_hopeful)
+    if Exit.DEPARTURE in exits:
+        return replace(observed, exit=Exit.DEPARTURE)
+    if Exit.UNWATCHED in exits:
+        return replace(observed, exit=Exit.UNWATCHED)
+    return replace(observed, exit=Exit.NO_DEPARTURE)
 
 
 def _exit_in_pool(job: Job, scaled_job: ScaledJob, pool: PoolEvidence) -> Exit:
     def can_run(needs: Needs) -> bool:
-        return any(
-            rule.matcher.could_match_running(needs) for rule in scaled_job.triggers[pool.reading.id]
-        )
+        triggers = scaled_job.triggers[pool.reading.id]
+        return any(trigger.matcher.could_match_running(needs) for trigger in triggers)
 
-    return judge_exit(pool.departures, job.started_at or job.created_at, can_run)
+    return classify_exit(pool.departures, job.started_at or job.created_at, can_run)
