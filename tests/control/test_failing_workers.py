@@ -1,4 +1,8 @@
-"""Workers that crash, exit without a message, or exit beside a sidecar."""
+"""Tests Service Bus workers that crash, exit without a message, or exit beside a sidecar.
+
+A crash may be the fault of one bad message, and a queue shows only a count. The scaler must slow down
+a ScaledJob whose workers are really broken, without delaying good messages or healthy workers.
+"""
 
 from dataclasses import replace
 
@@ -13,44 +17,48 @@ HOUR = 3600
 
 
 def workers_with_costs(costs):
+    """Return one ScaledJob for each cost, all on one queue. An empty cost means no `cost` key."""
     return [
         ScaledJob(f"w{number}", {"cost": cost}, WORKER, queue="q", phase=7 * number)
         for number, cost in enumerate(costs)
     ]
 
 
-@pytest.mark.parametrize("costs", [[""], [1], [1, 5]], ids=["alone", "with a cost", "shared"])
+@pytest.mark.parametrize("costs", [[""], [1], [1, 5]], ids=["no cost", "with a cost", "shared"])
 def test_a_bad_message_delays_the_others_no_more_than_under_the_built_in_trigger(
     simulate, config, costs
 ):
     def longest_wait(costs, **options):
-        kinds = workers_with_costs(costs)
-        sim = simulate(*kinds, **options)
-        sim.run_to(10).send(kinds[0], 1, poison=True)
-        good = sim.run_to(300).send(kinds[0], 20)
+        scaled_jobs = workers_with_costs(costs)
+        sim = simulate(*scaled_jobs, **options)
+        sim.run_to(10)
+        sim.send(scaled_jobs[0], 1, poison=True)
+        sim.run_to(300)
+        good_messages = sim.send(scaled_jobs[0], 20)
         sim.run(HOUR)
-        return max(message_waits(good))
+        return max(message_waits(good_messages))
 
-    ours = longest_wait(costs, config=config)
-    built_in = longest_wait([""], built_in=True)
+    wait_with_scaler = longest_wait(costs, config=config)
+    wait_with_built_in = longest_wait([""], built_in=True)
 
-    assert ours <= built_in < 600
+    assert wait_with_scaler <= wait_with_built_in < 600
 
 
 def test_a_retry_is_two_jobs_so_that_one_gets_past_the_bad_message(simulate):
     workers = ScaledJob("w", {}, replace(WORKER, fault="exit"), queue="q")
     sim = simulate(workers, config={"backoff": None})
     sim.send(workers, 1, poison=True)
-    good = sim.send(workers, 1)
+    good_messages = sim.send(workers, 1)
     sim.run(60)
 
     workers.program = WORKER
     sim.run(HOUR)
 
-    assert message_waits(good)[0] <= 2 * POLL_AND_START + 30
+    # This allows for the Jobs that fail, the retry, and one more poll.
+    assert message_waits(good_messages)[0] <= 2 * POLL_AND_START + 30
 
 
-def test_a_rise_in_the_count_gets_its_jobs_during_a_backoff(simulate):
+def test_new_messages_get_their_first_jobs_during_a_backoff(simulate):
     workers = ScaledJob("w", {}, replace(WORKER, fault="exit"), queue="q")
     sim = simulate(workers, config={"backoff": {"baseSeconds": "3000"}})
     sim.send(workers, 2)
@@ -59,10 +67,11 @@ def test_a_rise_in_the_count_gets_its_jobs_during_a_backoff(simulate):
     sim.send(workers, 3)
     sim.run(1200)
 
+    # Each message gets one Job, and the backoff is too long for any retry.
     assert sim.totals() == [2 + 3]
 
 
-def test_workers_that_kubernetes_restarts_are_not_multiplied(simulate):
+def test_workers_that_kubernetes_restarts_get_no_additional_jobs(simulate):
     crashes = Program(fault="exit")
     workers = ScaledJob("w", {}, crashes, queue="q", backoff_limit=6)
     sim = simulate(workers)
@@ -82,12 +91,13 @@ def test_a_worker_that_exits_with_0_and_takes_no_message_backs_off(simulate, con
 
     sim.run(6 * HOUR)
 
-    # One Job at every poll would be 720. It gets ten polls, and then 36 of the longest periods.
+    # A Job at every poll would make 720 Jobs. The backoff begins after ten polls, and six hours hold
+    # 36 of its longest periods of 600 s.
     assert 30 <= sim.totals()[0] <= 50
     assert "the count of messages does not change" in sim.explain()
 
 
-def test_any_change_in_the_count_ends_that_backoff(simulate):
+def test_a_change_in_the_count_ends_the_backoff_of_workers_that_take_no_message(simulate):
     workers = ScaledJob("w", {}, Program(fault="exit", exit_code=0), queue="q")
     sim = simulate(workers)
     sim.send(workers, 5)
@@ -97,18 +107,22 @@ def test_any_change_in_the_count_ends_that_backoff(simulate):
     sim.send(workers, 1)
     sim.run(30)
 
+    # All the messages get a Job at the next poll, including the five old ones.
     assert sim.counts() == [6]
 
 
 def test_a_steady_feed_that_shows_the_same_count_at_a_few_polls_causes_no_backoff(simulate):
     workers = ScaledJob("w", {}, Program(work_seconds=(5, 5)), queue="q")
-    sim = simulate(workers).run(15)
+    sim = simulate(workers)
+    sim.run(15)
 
+    # Every poll sees one message. A backoff would need the same count at ten polls.
     for _ in range(9):
         sim.send(workers, 1)
         sim.run(30)
 
-    assert (sim.azure.queues["q"].done, sim.events("BackOff")) == (9, [])
+    assert sim.azure.queues["q"].done == 9
+    assert sim.events("BackOff") == []
 
 
 @pytest.mark.parametrize(
@@ -123,7 +137,10 @@ def test_a_shared_queue_moves_on_from_workers_that_take_nothing_while_messages_c
     broken.program = replace(WORKER, fault="exit", **fault)
     sim = simulate(broken, healthy)
 
-    messages = [sim.run(45).send(broken, 1)[0] for _ in range(80)]
+    messages = []
+    for _ in range(80):
+        sim.run(45)
+        messages += sim.send(broken, 1)
     sim.run(HOUR)
 
     assert max(message_waits(messages)) <= 600
@@ -138,10 +155,12 @@ def test_a_retry_that_works_in_an_init_container_ends_the_backoff(simulate):
     workers.program = replace(WORKER, in_init=True, work_seconds=(2 * HOUR, 2 * HOUR))
     sim.run(HOUR)
 
-    assert max(message_waits(messages)) <= 900 + 3 * POLL_AND_START
+    # A pod in its init container counts as working only after `podsReadyTimeoutSeconds`.
+    pods_ready_timeout = 900
+    assert max(message_waits(messages)) <= pods_ready_timeout + 3 * POLL_AND_START
 
 
-def test_warm_workers_may_exit_after_waiting_on_an_empty_queue(simulate):
+def test_warm_workers_that_exit_after_waiting_on_an_empty_queue_cause_no_backoff(simulate):
     gives_up = Program(fault="exit", exit_code=0, register_seconds=(100, 100))
     sim = simulate(ScaledJob("w", {"warmJobs": 2}, gives_up, queue="q"))
 
@@ -157,7 +176,8 @@ def test_quick_workers_that_make_progress_do_not_back_off(simulate):
 
     sim.run(600)
 
-    assert (sim.azure.queues["q"].done, sim.events("BackOff")) == (200, [])
+    assert sim.azure.queues["q"].done == 200
+    assert sim.events("BackOff") == []
 
 
 @pytest.mark.parametrize("sidecar", ["sidecar", "native_sidecar"])
@@ -169,13 +189,14 @@ def test_a_worker_that_has_exited_beside_a_sidecar_covers_no_message(
     sim = simulate(workers)
     sim.send(workers, 1, poison=first_is_poison)
     sim.run(160)
+    # A bad message would be delivered again, so take it out of the queue.
     sim.azure.queues["q"].messages.clear()
     sim.run(140)
 
-    second = sim.send(workers, 1)
+    later_messages = sim.send(workers, 1)
     sim.run(300)
 
-    assert message_waits(second)[0] <= POLL_AND_START
+    assert message_waits(later_messages)[0] <= POLL_AND_START
     assert "its worker has exited, and another container runs on" in sim.explain()
 
 
