@@ -1,83 +1,111 @@
-"""The few things that the server changes in the cluster, apart from its Lease and its state."""
+"""The changes that the scaler makes in the cluster, apart from its Lease and its ConfigMaps.
+
+The scaler deletes Jobs, posts warning events on ScaledJobs and labels the leader's pod. The watches
+can lag behind the cluster, so this module also reads a Job directly, to check it before a deletion.
+"""
 
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import NamedTuple
 
 from scaler.cluster import wire
+from scaler.cluster.job_records import job_record, job_with_pods
 from scaler.cluster.kube import EVENTS, JOBS, PODS, Kube, KubeError
-from scaler.cluster.records import ScaledJobSpec, job_record, pod_record, with_pods
+from scaler.cluster.pod_records import pod_record
+from scaler.cluster.records import ScaledJobSpec
 from scaler.plan.job import Job
 from scaler.plan.scaled_job import Key
 
-HOLDER_LABEL = "keda-azure-scaler/holder"
+LEADER_LABEL = "keda-azure-scaler/holder"
+"""The label by which the Service selects the leader's pod. Its value is the name of the Lease."""
 
 
 class LiveJob(NamedTuple):
+    """A Job that was just read from the API server, and the version that it had."""
+
     job: Job
     resource_version: str
 
 
 async def delete_job(kube: Kube, job: Key, uid: str, resource_version: str | None = None) -> bool:
-    """Delete exactly this Job with its pods. Return False if it is gone, or has another version."""
+    """Delete the Job with this uid, and its pods.
+
+    Return False if the Job is already gone, or if it has changed since `resource_version`.
+    """
     preconditions = {"uid": uid, "resourceVersion": resource_version}
     body = {"propagationPolicy": "Background", "preconditions": preconditions}
     try:
         await kube.send("DELETE", JOBS.path(*job), wire.Wire, body)
     except KubeError as error:
-        if error.status not in (404, 409):
-            raise
-        return False
+        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            return False
+        raise
     return True
 
 
 async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
-    found = await kube.get(JOBS.path(*job), wire.Object)
-    return found is not None and found.metadata.uid == uid and not found.metadata.deletion_timestamp
+    """Return whether the Job with this uid exists and is not being deleted."""
+    current = await kube.get(JOBS.path(*job), wire.Object)
+    if current is None or current.metadata.uid != uid:
+        return False
+    return current.metadata.deletion_timestamp is None
 
 
 async def live_job(kube: Kube, job: Key, uid: str, now: float) -> LiveJob | None:
-    """The Job with its pods as they are now, and not as the watches last showed them."""
-    found = await kube.get(JOBS.path(*job), wire.Job)
-    if found is None or found.metadata.uid != uid:
+    """Read the Job with this uid and its pods from the API server. Return None if it is gone."""
+    current = await kube.get(JOBS.path(*job), wire.Job)
+    if current is None or current.metadata.uid != uid:
         return None
+
     selector = {"labelSelector": f"job-name={job.name}"}
     page = await kube.send("GET", PODS.path(job.namespace), wire.Page[wire.Pod], params=selector)
-    record = job_record(found, None, now, listed=True)
+    record = job_record(current, None, now, from_list=True)
     pods = [pod_record(pod) for pod in page.items]
-    return LiveJob(with_pods(record, pods), found.metadata.resource_version)
+    return LiveJob(job_with_pods(record, pods), current.metadata.resource_version)
 
 
 async def post_warning(
     kube: Kube, scaled_job: ScaledJobSpec, reason: str, message: str, now: float
 ) -> None:
+    """Create a Kubernetes event of type Warning about the ScaledJob."""
     namespace, name = scaled_job.key
-    at = datetime.fromtimestamp(int(now), UTC)
-    subject = {
-        "apiVersion": "keda.sh/v1alpha1",
-        "kind": "ScaledJobSpec",
-        "namespace": namespace,
-        "name": name,
-    }
+    timestamp = datetime.fromtimestamp(int(now), UTC)
     event = {
         "metadata": {"generateName": f"{name}-"},
-        "involvedObject": subject | {"uid": scaled_job.uid},
+        "involvedObject": {
+            "apiVersion": "keda.sh/v1alpha1",
+            "kind": "ScaledJobSpec",
+            "namespace": namespace,
+            "name": name,
+            "uid": scaled_job.uid,
+        },
         "type": "Warning",
         "reason": reason,
         "message": message,
         "source": {"component": "keda-azure-scaler"},
-        "firstTimestamp": at,
-        "lastTimestamp": at,
+        "firstTimestamp": timestamp,
+        "lastTimestamp": timestamp,
         "count": 1,
     }
     await kube.send("POST", EVENTS.path(namespace), wire.Wire, event)
 
 
 async def label_leader(kube: Kube, pod: Key, lease: str) -> None:
-    """Move the label that the Service selects to this pod. A dead holder cannot shed its own."""
-    selector = {"labelSelector": f"{HOLDER_LABEL}={lease}"}
+    """Put the leader's label on this pod, and take it off every other pod.
+
+    A leader that has died cannot remove its own label, so the next leader removes it.
+    """
+    selector = {"labelSelector": f"{LEADER_LABEL}={lease}"}
     page = await kube.send("GET", PODS.path(pod.namespace), wire.Page[wire.Object], params=selector)
-    marked = {item.metadata.name for item in page.items}
-    changes = ({} if pod.name in marked else {pod.name: lease}) | dict.fromkeys(marked - {pod.name})
-    for name, value in changes.items():
-        body = {"metadata": {"labels": {HOLDER_LABEL: value}}}
-        await kube.send("PATCH", PODS.path(pod.namespace, name), wire.Wire, body)
+    labelled_names = {labelled.metadata.name for labelled in page.items}
+
+    if pod.name not in labelled_names:
+        await _set_leader_label(kube, pod, lease)
+    for name in labelled_names - {pod.name}:
+        await _set_leader_label(kube, Key(pod.namespace, name), None)
+
+
+async def _set_leader_label(kube: Kube, pod: Key, value: str | None) -> None:
+    """Set the label on the pod, or remove the label if the value is None."""
+    body = {"metadata": {"labels": {LEADER_LABEL: value}}}
+    await kube.send("PATCH", PODS.path(*pod), wire.Wire, body)

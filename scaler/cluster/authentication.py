@@ -1,4 +1,9 @@
-"""Resolves an `authenticationRef`, which KEDA does not forward to an external scaler."""
+"""Reads the credentials that a trigger's `authenticationRef` points to.
+
+KEDA resolves a TriggerAuthentication for its built-in triggers, but does not forward the values to
+an external scaler. So the scaler itself reads the TriggerAuthentication, and then the Secrets and
+ConfigMaps that it names.
+"""
 
 from scaler.cluster import wire
 from scaler.cluster.kube import AUTHENTICATIONS, CLUSTER_AUTHENTICATIONS, CONFIG_MAPS, SECRETS, Kube
@@ -9,7 +14,7 @@ from scaler.failure import ErrorKind, Failure
 from scaler.text import quoted
 
 
-class _Authentication(wire.Object, frozen=True):
+class _TriggerAuthentication(wire.Object, frozen=True):
     spec: dict[str, object] = {}
 
 
@@ -17,57 +22,68 @@ class _Secret(wire.Object, frozen=True):
     data: dict[str, bytes] = {}
 
 
-class _ConfigMap(wire.Object, frozen=True):
-    data: dict[str, str] = {}
-
-
 async def resolve(
     kube: Kube, ref: wire.AuthenticationRef, namespace: str, keda_namespace: str
 ) -> Grant:
-    """As in KEDA, a cluster-wide one reads its values from KEDA's own namespace."""
-    label = f"{ref.kind or 'TriggerAuthentication'} {quoted(ref.name)}"
+    """Return the credentials that the TriggerAuthentication provides.
+
+    Raise a Failure if the TriggerAuthentication does not exist or cannot be used at all, or if the
+    API server is unavailable. A single value that cannot be read is only noted in the result,
+    because the trigger may not need that value.
+    """
+    display_name = f"{ref.kind or 'TriggerAuthentication'} {quoted(ref.name)}"
     if ref.kind == CLUSTER_WIDE:
-        path, namespace = CLUSTER_AUTHENTICATIONS.path(None, ref.name), keda_namespace
+        path = CLUSTER_AUTHENTICATIONS.path(None, ref.name)
+        # As in KEDA, a ClusterTriggerAuthentication takes its values from KEDA's own namespace.
+        values_namespace = keda_namespace
     else:
         path = AUTHENTICATIONS.path(namespace, ref.name)
-    found = await kube.get(path, _Authentication)
-    if found is None:
-        raise Failure(ErrorKind.NOT_FOUND, f"{label} does not exist")
+        values_namespace = namespace
+
+    manifest = await kube.get(path, _TriggerAuthentication)
+    if manifest is None:
+        raise Failure(ErrorKind.NOT_FOUND, f"{display_name} does not exist")
     try:
-        given = read_authentication(found.spec)
+        authentication = read_authentication(manifest.spec)
     except ValueError as error:
-        raise Failure(ErrorKind.UNFIT, f"{label}: {error}") from None
+        raise Failure(ErrorKind.UNFIT, f"{display_name}: {error}") from None
+
+    problem = None
+    if authentication.unsupported:
+        problem = Failure(ErrorKind.UNFIT, f"{display_name} {authentication.unsupported}")
+
     parameters = {}
-    gap = Failure(ErrorKind.UNFIT, f"{label} {given.unsupported}") if given.unsupported else None
     for name in PARAMETERS:
+        secret_ref = authentication.in_secrets.get(name)
+        config_map_ref = authentication.in_config_maps.get(name)
         try:
-            if name in given.in_secrets:
-                parameters[name] = await _from_secret(kube, namespace, given.in_secrets[name])
-            elif name in given.in_config_maps:
-                parameters[name] = await _from_config_map(
-                    kube, namespace, given.in_config_maps[name]
-                )
+            if secret_ref:
+                parameters[name] = await _read_secret(kube, values_namespace, secret_ref)
+            elif config_map_ref:
+                parameters[name] = await _read_config_map(kube, values_namespace, config_map_ref)
         except Failure as failure:
             if failure.kind.is_transient:
                 raise
-            gap = Failure(failure.kind, f"{label}: {failure.message}")
-    return Grant(parameters, given.identity, gap)
+            problem = Failure(failure.kind, f"{display_name}: {failure.message}")
+    return Grant(parameters, authentication.identity, problem)
 
 
-async def _from_secret(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
-    found = await kube.get(SECRETS.path(namespace, ref.name), _Secret)
-    if found is None or ref.key not in found.data:
-        raise _missing(f"Secret {namespace}/{ref.name}", ref.key if found else None)
-    return Secret(found.data[ref.key].decode("utf-8-sig", "replace"))
+async def _read_secret(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
+    display_name = f"the Secret {namespace}/{ref.name}"
+    secret = await kube.get(SECRETS.path(namespace, ref.name), _Secret)
+    if secret is None:
+        raise Failure(ErrorKind.NOT_FOUND, f"{display_name} does not exist")
+    if ref.key not in secret.data:
+        raise Failure(ErrorKind.NOT_FOUND, f"{display_name} has no key {quoted(ref.key)}")
+    # A value that came from a file may start with a byte order mark, which "utf-8-sig" drops.
+    return Secret(secret.data[ref.key].decode("utf-8-sig", "replace"))
 
 
-async def _from_config_map(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
-    found = await kube.get(CONFIG_MAPS.path(namespace, ref.name), _ConfigMap)
-    if found is None or ref.key not in found.data:
-        raise _missing(f"ConfigMap {namespace}/{ref.name}", ref.key if found else None)
-    return Secret(found.data[ref.key])
-
-
-def _missing(holder: str, key: str | None) -> Failure:
-    what = "does not exist" if key is None else f"has no key {quoted(key)}"
-    return Failure(ErrorKind.NOT_FOUND, f"the {holder} {what}")
+async def _read_config_map(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
+    display_name = f"the ConfigMap {namespace}/{ref.name}"
+    config_map = await kube.get(CONFIG_MAPS.path(namespace, ref.name), wire.ConfigMap)
+    if config_map is None:
+        raise Failure(ErrorKind.NOT_FOUND, f"{display_name} does not exist")
+    if ref.key not in config_map.data:
+        raise Failure(ErrorKind.NOT_FOUND, f"{display_name} has no key {quoted(ref.key)}")
+    return Secret(config_map.data[ref.key])

@@ -1,7 +1,9 @@
-"""Reads and writes the ConfigMap with the learnt histories, without ever overwriting unseen data.
+"""Reads and writes the ConfigMap with the build histories, from which spares are forecast.
 
-Every write names the version that it replaces, and a version is replaced only if this process could
-read it. The ConfigMap is apart from `state.json`, so that no trouble with it costs more than a forecast.
+A history takes weeks to learn, so the scaler never overwrites data that it has not read. Every
+write names the version that it replaces, and a version is replaced only if this process could
+decode it. The histories have a ConfigMap of their own, apart from `state.json`, so that trouble
+with them costs no more than a forecast.
 """
 
 import asyncio
@@ -10,7 +12,7 @@ from collections.abc import Mapping
 import structlog
 
 from scaler.cluster import wire
-from scaler.cluster.history_format import Unreadable, decode, encode
+from scaler.cluster.history_format import UnreadableFileError, decode, encode
 from scaler.cluster.kube import CONFIG_MAPS, Kube, KubeError
 from scaler.failure import Failure
 from scaler.plan.scaled_job import Key
@@ -18,64 +20,83 @@ from scaler.plan.warm.history import History
 from scaler.text import quoted
 
 DATA_KEY = "history.json"
-_LARGE_BYTES = 2**18
+_ENCODE_IN_THREAD_BYTES = 256 * 1024
+"""Histories of more than this are encoded in a thread, so that KEDA's calls are not held up."""
 
 log = structlog.get_logger()
 
 
-class _ConfigMap(wire.Object, frozen=True):
-    data: dict[str, str] = {}
-
-
 class Histories:
+    """The ConfigMap that holds `history.json`. Problems with it are logged and not raised."""
+
     def __init__(self, kube: Kube, key: Key) -> None:
         self._kube = kube
         self._key = key
-        self._version: str | None = None
-        """The resourceVersion that was last read or written. None if there was no ConfigMap."""
-        self._complaint: str | None = None
+        self._resource_version: str | None = None
+        """The version that was last read or written, or None if there was no ConfigMap."""
+        self._last_warning: str | None = None
 
     async def read_changes(self) -> Mapping[str, History] | None:
-        """Return the stored histories if they are new to this process, or None if unreadable."""
+        """Return the stored histories, by ScaledJob, if they are new to this process.
+
+        Return an empty mapping if the ConfigMap is missing, or is unchanged since this process
+        last read or wrote it. Return None if the ConfigMap cannot be read.
+        """
         try:
-            found = await self._kube.get(CONFIG_MAPS.path(*self._key), _ConfigMap)
-            version = found.metadata.resource_version if found else None
-            text = found.data.get(DATA_KEY) if found else None
-            histories, damaged = decode(text) if text and version != self._version else ({}, [])
+            config_map = await self._kube.get(CONFIG_MAPS.path(*self._key), wire.ConfigMap)
         except KubeError as error:
-            self._complain(f"cannot be read: {error}")
+            self._warn(f"cannot be read: {error}")
             return None
-        except Unreadable as error:
-            self._complain(
+        if config_map is None:
+            self._resource_version = None
+            return {}
+
+        version = config_map.metadata.resource_version
+        text = config_map.data.get(DATA_KEY)
+        if not text or version == self._resource_version:
+            self._resource_version = version
+            return {}
+
+        try:
+            decoded = decode(text)
+        except UnreadableFileError as error:
+            self._warn(
                 f"{error}; it is left as it is, and nothing is saved until it is fixed or deleted"
             )
             return None
-        self._version = version
-        for key in damaged:
-            self._complain(f"the entry of {quoted(key)} is damaged; its learning starts afresh")
-        return histories
+        self._resource_version = version
+        for key in decoded.damaged:
+            self._warn(f"the entry of {quoted(key)} is damaged; its learning starts afresh")
+        return decoded.histories
 
     async def write(self, histories: Mapping[str, History]) -> bool:
-        """Replace what `read_changes` last saw. Return whether that worked."""
-        is_large = sum(len(history.packed) for history in histories.values()) > _LARGE_BYTES
-        text = await asyncio.to_thread(encode, histories) if is_large else encode(histories)
-        if self._version is None:
-            method, path = "POST", CONFIG_MAPS.path(self._key.namespace)
+        """Replace the version that was last read or written. Return whether that worked."""
+        total_bytes = sum(len(history.packed) for history in histories.values())
+        if total_bytes > _ENCODE_IN_THREAD_BYTES:
+            text = await asyncio.to_thread(encode, histories)
+        else:
+            text = encode(histories)
+
+        if self._resource_version is None:
+            method = "POST"
+            path = CONFIG_MAPS.path(self._key.namespace)
             metadata = {"name": self._key.name}
         else:
-            method, path = "PATCH", CONFIG_MAPS.path(*self._key)
-            metadata = {"resourceVersion": self._version}
+            method = "PATCH"
+            path = CONFIG_MAPS.path(*self._key)
+            metadata = {"resourceVersion": self._resource_version}
         body = {"metadata": metadata, "data": {DATA_KEY: text}}
         try:
             written = await self._kube.send(method, path, wire.Object, body)
         except Failure as failure:
-            self._complain(f"cannot be saved: {failure}")
+            self._warn(f"cannot be saved: {failure}")
             return False
-        self._version = written.metadata.resource_version
-        self._complaint = None
+        self._resource_version = written.metadata.resource_version
+        self._last_warning = None
         return True
 
-    def _complain(self, why: str) -> None:
-        if why != self._complaint:
-            log.warning("stored history", config_map=str(self._key), why=why)
-        self._complaint = why
+    def _warn(self, message: str) -> None:
+        """Log the message, unless it repeats the last warning."""
+        if message != self._last_warning:
+            log.warning("stored history", config_map=str(self._key), why=message)
+        self._last_warning = message

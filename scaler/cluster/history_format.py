@@ -1,8 +1,8 @@
-"""Turns the learnt histories into the text of `history.json`, and back.
+"""Turns the build histories into the text of `history.json`, and back.
 
 The text must fit into a ConfigMap, and must stay readable after a rollback. Release 0.1.0 can
 overwrite a file of a newer format, but it ignores additional items at the end of an entry. So new
-fields go there, and the format stays 1.
+fields go at the end of an entry, and the format stays 1.
 """
 
 import zlib
@@ -17,20 +17,27 @@ from scaler.plan.warm.history import MOST_ARRIVALS, MOST_STARTS, History, pack
 
 FORMAT = 1
 MAX_BYTES = 900_000
-"""Kubernetes refuses a ConfigMap of more than 1 MiB."""
+"""The limit for the whole text. Kubernetes refuses a ConfigMap of more than 1 MiB."""
 
-_Time = Annotated[float, Meta(ge=0, lt=2**32)]
+_ENVELOPE_BYTES = 100
+"""Reserved for the JSON around the entries."""
+_KEY_PUNCTUATION_BYTES = len('"":,')
+_MAX_DECOMPRESSED_BYTES = 12 * MOST_ARRIVALS
+"""A time has at most ten digits and a comma, so only a damaged entry expands to more than this."""
+
+_Timestamp = Annotated[float, Meta(ge=0, lt=2**32)]
+_Seconds = Annotated[int, Meta(ge=0, lt=2**32)]
 
 
 class _Entry(Struct, array_like=True):
-    since: _Time
-    newest: _Time
-    starts: Annotated[
-        tuple[Annotated[int, Meta(ge=0, lt=2**32)], ...], Meta(max_length=MOST_STARTS)
-    ]
+    """One ScaledJob's `History`, as a JSON array. The order of the fields is part of the format."""
+
+    since: _Timestamp
+    newest: _Timestamp
+    starts: Annotated[tuple[_Seconds, ...], Meta(max_length=MOST_STARTS)]
     arrivals: bytes
-    # Release 0.1.0 writes only the items above.
-    last_read_at: _Time | None = None
+    # Release 0.1.0 writes only the fields above.
+    last_read_at: _Timestamp | None = None
     unobserved: bytes = b""
 
 
@@ -42,9 +49,10 @@ class _Header(Struct):
 
 class _File(_Header, rename="camel"):
     scaled_jobs: dict[str, msgspec.Raw] = {}
+    """The entries are decoded one by one, so that a damaged entry does not spoil the others."""
 
 
-class Unreadable(Exception):
+class UnreadableFileError(Exception):
     """The file as a whole is damaged, or is of a newer format."""
 
 
@@ -55,48 +63,75 @@ class Decoded(NamedTuple):
 
 
 def encode(histories: Mapping[str, History]) -> str:
-    """Small histories are stored whole. Large ones share the rest, and lose their oldest builds."""
-    left = MAX_BYTES - 100
-    stored = {}
-    smallest_first = sorted(histories.items(), key=lambda item: len(item[1].packed))
-    for number, (key, history) in enumerate(smallest_first):
-        room = left // (len(histories) - number) - len(key) - 4
-        kept = history
-        if len(history.arrivals) > 2 * room > 0:
-            # A build takes about a byte, and compressing all that cannot fit would take long.
-            kept = history.from_time(history.arrivals[-2 * room])
-        while len(entry := _encode_entry(kept)) > room and kept.packed:
-            fitting = int(len(kept.arrivals) * 0.9 * room / len(entry))
-            kept = kept.from_time(kept.arrivals[-fitting] + 1 if fitting > 0 else kept.newest + 1)
-        if len(entry) <= room:
-            stored[key] = msgspec.Raw(entry)
-            left -= len(entry) + len(key) + 4
-    return msgspec.json.encode(_File(FORMAT, stored)).decode()
+    """Return the text of `history.json`, which is never longer than MAX_BYTES.
+
+    Small histories are stored whole. Large histories share the remaining space equally, and lose
+    their oldest builds. For example, histories of 100, 500 and 600 kB get about 100, 400 and 400.
+    """
+    bytes_left = MAX_BYTES - _ENVELOPE_BYTES
+    entries = {}
+    smallest_first = sorted(histories, key=lambda key: len(histories[key].packed))
+    for index, key in enumerate(smallest_first):
+        histories_left = len(histories) - index
+        key_bytes = len(key) + _KEY_PUNCTUATION_BYTES
+        max_entry_bytes = bytes_left // histories_left - key_bytes
+        entry = _encode_to_fit(histories[key], max_entry_bytes)
+        if entry is not None:
+            entries[key] = msgspec.Raw(entry)
+            bytes_left -= key_bytes + len(entry)
+    return msgspec.json.encode(_File(FORMAT, entries)).decode()
 
 
 def decode(text: str) -> Decoded:
+    """Return the histories in the text. Raise UnreadableFileError if the file cannot be used."""
     try:
-        version = msgspec.json.decode(text, type=_Header).format
-        if version != FORMAT:
-            raise Unreadable(f"has format {version}, and this version reads only format {FORMAT}")
+        stored_format = msgspec.json.decode(text, type=_Header).format
+        if stored_format != FORMAT:
+            raise UnreadableFileError(
+                f"has format {stored_format}, and this version reads only format {FORMAT}"
+            )
         file = msgspec.json.decode(text, type=_File)
     except msgspec.DecodeError as error:
-        raise Unreadable(f"is damaged ({error})") from None
+        raise UnreadableFileError(f"is damaged ({error})") from None
 
-    decoded = Decoded({}, [])
+    histories = {}
+    damaged = []
     for key, entry in file.scaled_jobs.items():
         try:
-            decoded.histories[key] = _decode_entry(entry)
+            histories[key] = _decode_entry(entry)
         except (msgspec.DecodeError, zlib.error, OverflowError):
-            decoded.damaged.append(key)
-    return decoded
+            damaged.append(key)
+    return Decoded(histories, damaged)
+
+
+def _encode_to_fit(history: History, max_bytes: int) -> bytes | None:
+    """Drop the oldest builds until the entry fits. Return None if even an empty entry does not."""
+    # A build takes about one byte, so more than two builds a byte will not fit. Drop those at
+    # once, because compressing them would take long.
+    max_builds = 2 * max_bytes
+    if 0 < max_builds < len(history.arrivals):
+        history = history.from_time(history.arrivals[-max_builds])
+
+    entry = _encode_entry(history)
+    while len(entry) > max_bytes:
+        if not history.packed:
+            return None
+        # The size is only roughly proportional to the number of builds, so aim 10% lower.
+        builds_to_keep = int(len(history.arrivals) * 0.9 * max_bytes / len(entry))
+        if builds_to_keep > 0:
+            last_dropped_at: float = history.arrivals[-builds_to_keep]
+        else:
+            last_dropped_at = history.newest
+        history = history.from_time(last_dropped_at + 1)
+        entry = _encode_entry(history)
+    return entry
 
 
 def _encode_entry(history: History) -> bytes:
     entry = _Entry(
         since=history.since,
         newest=history.newest,
-        starts=tuple(map(round, history.starts)),
+        starts=tuple(round(seconds) for seconds in history.starts),
         arrivals=_compress(history.arrivals),
         last_read_at=history.last_read_at,
         unobserved=_compress(history.unobserved) if history.unobserved else b"",
@@ -106,24 +141,28 @@ def _encode_entry(history: History) -> bytes:
 
 def _decode_entry(raw: msgspec.Raw) -> History:
     entry = msgspec.json.decode(raw, type=_Entry)
+    last_read_at = entry.last_read_at
+    if last_read_at is None:
+        # In an entry of release 0.1.0, the last build is the last sign that the pool was read.
+        last_read_at = entry.newest
     return History(
         since=entry.since,
         packed=_decompress(entry.arrivals),
         newest=entry.newest,
         starts=entry.starts,
-        # In an entry of release 0.1.0, the last build is the last sign that the pool was read.
-        last_read_at=entry.newest if entry.last_read_at is None else entry.last_read_at,
+        last_read_at=last_read_at,
         packed_unobserved=_decompress(entry.unobserved) if entry.unobserved else b"",
     )
 
 
 def _compress(times: Sequence[int]) -> bytes:
-    """Times are stored as the seconds from each to the next, in compressed JSON."""
+    """Return the gaps between the times as compressed JSON: 100, 130, 135 becomes [100,30,5]."""
     gaps = [later - earlier for earlier, later in pairwise([0, *times])]
     return zlib.compress(msgspec.json.encode(gaps))
 
 
 def _decompress(compressed: bytes) -> bytes:
-    text = zlib.decompressobj().decompress(compressed, 12 * MOST_ARRIVALS)
+    """Undo `_compress`, and return the times packed as `History` holds them."""
+    text = zlib.decompressobj().decompress(compressed, _MAX_DECOMPRESSED_BYTES)
     gaps = msgspec.json.decode(text, type=list[Annotated[int, Meta(ge=0)]])
     return pack(accumulate(gaps))

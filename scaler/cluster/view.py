@@ -1,4 +1,9 @@
-"""The ScaledJobs, Jobs and pods of the cluster, kept by ScaledJob as the watches report them."""
+"""An in-memory copy of the cluster's ScaledJobs, with the Jobs and pods of each.
+
+KEDA's calls are answered from this copy, without a request to the API server. Three watches feed it
+through the `put_` methods. Their events come in any order, so a pod can arrive before its Job.
+Finished Jobs are remembered for a while, because the way a Job ended affects the backoff.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,18 +12,28 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.cluster import records, wire
-from scaler.cluster.records import JobRecord, PodRecord, ScaledJobSpec
+from scaler.cluster import wire
+from scaler.cluster.job_records import JobRecord, job_record, job_with_pods
+from scaler.cluster.pod_records import PodRecord, pod_record
+from scaler.cluster.records import ScaledJobSpec, scaled_job_spec
 from scaler.plan.job import Job, PodEnd
 from scaler.plan.scaled_job import Key
 
-FINISHED_SECONDS = 300
-"""A finished Job is remembered for this long or two polls, even if KEDA deletes it at once."""
+_KEEP_FINISHED_SECONDS = 300
+"""A finished Job is remembered for this long or for two polls, even if KEDA deletes it at once."""
 
 
 class Jobs(NamedTuple):
+    """The Jobs of one ScaledJob, oldest first."""
+
     unfinished: tuple[Job, ...] = ()
     finished: tuple[Job, ...] = ()
+
+
+class _KnownJob(NamedTuple):
+    owner: Key
+    """The ScaledJob that the Job belongs to."""
+    record: JobRecord
 
 
 class View:
@@ -26,136 +41,190 @@ class View:
         self._clock = clock
         self.scaled_jobs: dict[Key, ScaledJobSpec] = {}
         self.created: Counter[Key] = Counter()
-        """A count of the Jobs that have appeared, by ScaledJob."""
+        """How many Jobs of each ScaledJob have appeared so far."""
         self.on_change: Callable[[Key], None] = lambda _: None
-        self._records: dict[Key, tuple[Key, JobRecord]] = {}
-        self._pods: dict[Key, dict[str, PodRecord]] = {}
-        self._job_of_pod: dict[str, Key] = {}
-        self._jobs: dict[Key, dict[str, Job]] = {}
-        self._sorted: dict[Key, Jobs] = {}
+        """Called with the key of a ScaledJob whenever its settings or its Jobs change."""
+
+        # What the watches have reported.
+        self._known_jobs: dict[Key, _KnownJob] = {}
+        self._pods_by_job: dict[Key, dict[str, PodRecord]] = {}
+        self._job_by_pod_name: dict[str, Key] = {}
+
+        # What is derived from that, for each ScaledJob.
+        self._jobs_by_owner: dict[Key, dict[str, Job]] = {}
+        self._sorted_jobs_cache: dict[Key, Jobs] = {}
 
     def has_pod(self, name: str) -> bool:
-        return name in self._job_of_pod
+        """Return whether a Job in any namespace has a pod of this name, running or not."""
+        return name in self._job_by_pod_name
 
     def runs_pod(self, name: str) -> bool:
-        job = self._job_of_pod.get(name)
-        pod = self._pods[job].get(name) if job else None
+        """Return whether a pod of this name has not ended, and no main container has exited."""
+        job_key = self._job_by_pod_name.get(name)
+        if job_key is None:
+            return False
+        pod = self._pods_by_job[job_key].get(name)
         return pod is not None and not pod.has_ended and pod.exited_at is None
 
     def jobs(self, owner: Key) -> Jobs:
-        if owner not in self._sorted:
-            if owner not in self._jobs:
-                return Jobs()
-            jobs = sorted(self._jobs[owner].values(), key=lambda job: (job.created_at, job.name))
-            self._sorted[owner] = Jobs(
-                tuple(job for job in jobs if job.finished_at is None),
-                tuple(job for job in jobs if job.finished_at is not None),
-            )
-        return self._sorted[owner]
+        """Return the Jobs of the ScaledJob."""
+        if owner in self._sorted_jobs_cache:
+            return self._sorted_jobs_cache[owner]
+        if owner not in self._jobs_by_owner:
+            return Jobs()
 
-    def put_scaled_job(self, key: Key, item: wire.Scaled | None, *, listed: bool = False) -> None:
-        del listed
-        before = self.scaled_jobs.get(key)
-        after = records.scaled_job(item) if item else None
-        # KEDA rewrites the status on every poll, which is no change here.
-        if after == before:
+        unsorted = self._jobs_by_owner[owner].values()
+        oldest_first = sorted(unsorted, key=lambda job: (job.created_at, job.name))
+        jobs = Jobs(
+            unfinished=tuple(job for job in oldest_first if job.finished_at is None),
+            finished=tuple(job for job in oldest_first if job.finished_at is not None),
+        )
+        self._sorted_jobs_cache[owner] = jobs
+        return jobs
+
+    def put_scaled_job(
+        self, key: Key, scaled_job: wire.Scaled | None, *, from_list: bool = False
+    ) -> None:
+        """Add or update the ScaledJob, or remove it if `scaled_job` is None."""
+        spec = scaled_job_spec(scaled_job) if scaled_job else None
+        # KEDA rewrites the status on every poll, which changes nothing that the scaler uses.
+        if spec == self.scaled_jobs.get(key):
             return
-        if after:
-            self.scaled_jobs[key] = after
+        if spec:
+            self.scaled_jobs[key] = spec
         else:
             del self.scaled_jobs[key]
         self.on_change(key)
 
-    def put_job(self, key: Key, item: wire.Job | None, *, listed: bool = False) -> None:
-        owner, known = self._records.get(key, (None, None))
-        if item is None:
-            if known and known.finished_at is None:
-                self._forget(key)
+    def put_job(self, key: Key, job: wire.Job | None, *, from_list: bool = False) -> None:
+        """Add or update the Job. If `job` is None it was deleted, and is forgotten unless finished."""
+        known = self._known_jobs.get(key)
+        if job is None:
+            if known and known.record.finished_at is None:
+                self._forget_job(key)
             return
-        new_owner = Key(key.namespace, item.metadata.labels.scaled_job)
-        if known and (known.uid != item.metadata.uid or owner != new_owner):
-            self._forget(key)
-            known = None
-        now = self._clock.now()
-        record = records.job_record(item, known, now, listed=listed)
-        if known is None and record.finished_at is not None:
-            # The Job is history: its end, not this event, says how old.
-            record = records.job_record(item, None, now, listed=True)
-        if self._is_long_finished(new_owner, record):
-            self._forget(key)
-        elif record != known:
-            self.created[new_owner] += known is None
-            self._records[key] = (new_owner, record)
-            self._rebuild(key)
 
-    def put_pod(self, key: Key, item: wire.Pod | None, *, listed: bool = False) -> None:
-        del listed
-        if item is None:
-            if job := self._job_of_pod.get(key.name):
-                self._lose_pod(job, key.name)
+        owner = Key(key.namespace, job.metadata.labels.scaled_job)
+        if known and (known.record.uid != job.metadata.uid or known.owner != owner):
+            # A Job with the same name but another uid or owner counts as a new Job.
+            self._forget_job(key)
+            known = None
+        previous = known.record if known else None
+
+        now = self._clock.now()
+        record = job_record(job, previous, now, from_list=from_list)
+        if previous is None and record.finished_at is not None:
+            # A Job that is already finished when it first appears may have finished long before
+            # this event, so its times are taken from Kubernetes.
+            record = job_record(job, None, now, from_list=True)
+
+        if self._finished_long_ago(owner, record):
+            self._forget_job(key)
+        elif record != previous:
+            if previous is None:
+                self.created[owner] += 1
+            self._known_jobs[key] = _KnownJob(owner, record)
+            self._rebuild_job(key)
+
+    def put_pod(self, key: Key, pod: wire.Pod | None, *, from_list: bool = False) -> None:
+        """Add or update the pod, or remove it if `pod` is None."""
+        if pod is None:
+            self._remove_pod(key.name)
             return
-        for owner in item.metadata.owner_references:
+        for owner in pod.metadata.owner_references:
             if owner.kind == "Job":
-                job = self._job_of_pod[key.name] = Key(key.namespace, owner.name)
-                pods, pod = self._pods.setdefault(job, {}), records.pod_record(item)
-                if key.name in pods and pods[key.name].gated and not pod.gated:
-                    self._restart_clock(job)
-                pods[key.name] = pod
-                self._rebuild(job)
+                self._put_pod_of_job(Key(key.namespace, owner.name), key.name, pod)
 
     def sweep(self) -> None:
-        """Forget Jobs that finished long ago, and the pods of Jobs that are not known."""
-        oldest = self._clock.now() - FINISHED_SECONDS
-        for key, (owner, record) in list(self._records.items()):
-            if self._is_long_finished(owner, record):
-                self._forget(key)
-        for key in self._pods.keys() - self._records.keys():
-            if all(pod.has_ended and pod.created_at < oldest for pod in self._pods[key].values()):
-                self._forget(key)
-        for key in self.created.keys() - self.scaled_jobs.keys():
-            del self.created[key]
+        """Forget what is too old to matter. Call this regularly, because no event triggers it."""
+        for job_key, known in list(self._known_jobs.items()):
+            if self._finished_long_ago(known.owner, known.record):
+                self._forget_job(job_key)
 
-    def _is_long_finished(self, owner: Key, record: JobRecord) -> bool:
-        spec = self.scaled_jobs.get(owner)
-        kept = max(FINISHED_SECONDS, 2 * spec.polling_interval if spec else 0)
-        return record.finished_at is not None and self._clock.now() - record.finished_at > kept
+        # Pods whose Job is unknown are kept for a while, because the Job may still arrive.
+        cutoff = self._clock.now() - _KEEP_FINISHED_SECONDS
+        for job_key in self._pods_by_job.keys() - self._known_jobs.keys():
+            pods = self._pods_by_job[job_key].values()
+            if all(pod.has_ended and pod.created_at < cutoff for pod in pods):
+                self._forget_job(job_key)
 
-    def _lose_pod(self, job: Key, pod: str) -> None:
-        if job in self._records and self._records[job][1].finished_at is not None:
-            return  # A finished Job keeps its pods, which tell how it ended.
-        last, now = self._pods[job].pop(pod), self._clock.now()
-        end = last.end if last.has_ended else PodEnd(pod, now, last.farewell, killed=True)
-        self._restart_clock(job, lost_pod=end)
-        del self._job_of_pod[pod]
-        self._rebuild(job)
+        for deleted_scaled_job in self.created.keys() - self.scaled_jobs.keys():
+            del self.created[deleted_scaled_job]
 
-    def _restart_clock(self, job: Key, lost_pod: PodEnd | None = None) -> None:
-        """Give the Job the full time to start, from now."""
-        if job in self._records:
-            owner, record = self._records[job]
-            now, lost_pod = self._clock.now(), lost_pod or record.lost_pod
-            self._records[job] = (owner, replace(record, changed_at=now, lost_pod=lost_pod))
+    def _finished_long_ago(self, owner: Key, record: JobRecord) -> bool:
+        if record.finished_at is None:
+            return False
+        keep_seconds = _KEEP_FINISHED_SECONDS
+        if owner in self.scaled_jobs:
+            keep_seconds = max(keep_seconds, 2 * self.scaled_jobs[owner].polling_interval)
+        return self._clock.now() - record.finished_at > keep_seconds
 
-    def _rebuild(self, key: Key) -> None:
-        if key not in self._records:
+    def _put_pod_of_job(self, job_key: Key, name: str, pod: wire.Pod) -> None:
+        self._job_by_pod_name[name] = job_key
+        pods = self._pods_by_job.setdefault(job_key, {})
+        previous = pods.get(name)
+        record = pod_record(pod)
+        # The time that a pod spent behind a scheduling gate does not count against its Job.
+        if previous and previous.gated and not record.gated:
+            self._restart_start_timer(job_key)
+        pods[name] = record
+        self._rebuild_job(job_key)
+
+    def _remove_pod(self, name: str) -> None:
+        job_key = self._job_by_pod_name.get(name)
+        if job_key is None:
             return
-        owner, record = self._records[key]
-        job = records.with_pods(record, self._pods.get(key, {}).values())
-        jobs = self._jobs.setdefault(owner, {})
-        if jobs.get(key.name) != job:
-            jobs[key.name] = job
-            self._changed(owner)
+        # A finished Job keeps its pods, because they tell how it ended.
+        known = self._known_jobs.get(job_key)
+        if known and known.record.finished_at is not None:
+            return
 
-    def _forget(self, key: Key) -> None:
-        for pod in self._pods.pop(key, ()):
-            self._job_of_pod.pop(pod, None)
-        if key in self._records:
-            owner, _ = self._records.pop(key)
-            del self._jobs[owner][key.name]
-            if not self._jobs[owner]:
-                del self._jobs[owner]
-            self._changed(owner)
+        pod = self._pods_by_job[job_key].pop(name)
+        del self._job_by_pod_name[name]
+        end = pod.end
+        if not pod.has_ended:
+            end = PodEnd(name, self._clock.now(), pod.deletion_reason, killed=True)
+        self._restart_start_timer(job_key, lost_pod=end)
+        self._rebuild_job(job_key)
 
-    def _changed(self, owner: Key) -> None:
-        self._sorted.pop(owner, None)
+    def _restart_start_timer(self, job_key: Key, lost_pod: PodEnd | None = None) -> None:
+        """Give the Job the full time to start, from now. Also record how a lost pod ended."""
+        known = self._known_jobs.get(job_key)
+        if known is None:
+            return
+        record = replace(
+            known.record,
+            start_timer_from=self._clock.now(),
+            lost_pod=lost_pod or known.record.lost_pod,
+        )
+        self._known_jobs[job_key] = _KnownJob(known.owner, record)
+
+    def _rebuild_job(self, job_key: Key) -> None:
+        """Combine the Job's record with its pods again, and announce the result if it differs."""
+        known = self._known_jobs.get(job_key)
+        if known is None:
+            return
+        pods = self._pods_by_job.get(job_key, {})
+        job = job_with_pods(known.record, pods.values())
+        jobs = self._jobs_by_owner.setdefault(known.owner, {})
+        if jobs.get(job_key.name) != job:
+            jobs[job_key.name] = job
+            self._announce_change(known.owner)
+
+    def _forget_job(self, job_key: Key) -> None:
+        """Remove the Job and its pods from the view."""
+        for pod_name in self._pods_by_job.pop(job_key, {}):
+            self._job_by_pod_name.pop(pod_name, None)
+
+        known = self._known_jobs.pop(job_key, None)
+        if known is None:
+            return
+        jobs = self._jobs_by_owner[known.owner]
+        del jobs[job_key.name]
+        if not jobs:
+            del self._jobs_by_owner[known.owner]
+        self._announce_change(known.owner)
+
+    def _announce_change(self, owner: Key) -> None:
+        self._sorted_jobs_cache.pop(owner, None)
         self.on_change(owner)

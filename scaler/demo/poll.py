@@ -1,4 +1,7 @@
-"""Calls a trigger over gRPC in the way that KEDA does in one poll."""
+"""Calls the scaler over gRPC in the way that KEDA does when it polls one trigger.
+
+The demo has no KEDA, so it makes KEDA's three calls itself, in KEDA's order.
+"""
 
 from collections.abc import Mapping
 
@@ -12,9 +15,16 @@ from scaler.replay.keda import Metric
 async def poll_like_keda(
     channel: grpc.aio.Channel, namespace: str, name: str, metadata: Mapping[str, str]
 ) -> Metric:
+    """Return the scaler's answer for the trigger with this metadata, of the named ScaledJob."""
     stub = pb_grpc.ExternalScalerStub(channel)
     ref = pb.ScaledObjectRef(name=name, namespace=namespace, scalerMetadata=metadata)
-    (spec,) = (await stub.GetMetricSpec(ref)).metricSpecs
-    request = pb.GetMetricsRequest(scaledObjectRef=ref, metricName=spec.metricName)
-    (value,) = (await stub.GetMetrics(request)).metricValues
-    return Metric(value.metricValue, (await stub.IsActive(ref)).result, spec.targetSize)
+
+    spec_response = await stub.GetMetricSpec(ref)
+    (spec,) = spec_response.metricSpecs
+
+    metrics_request = pb.GetMetricsRequest(scaledObjectRef=ref, metricName=spec.metricName)
+    metrics_response = await stub.GetMetrics(metrics_request)
+    (value,) = metrics_response.metricValues
+
+    active_response = await stub.IsActive(ref)
+    return Metric(value.metricValue, active_response.result, spec.targetSize)
