@@ -16,7 +16,7 @@ from benchmarks import servers
 from benchmarks.figures import markdown, percentile
 from benchmarks.load import NAMESPACE, Triggers, drive
 from scaler.clock import Clock
-from scaler.control.groups import HANDOVER_SECONDS
+from scaler.control.planner import HANDOVER_SECONDS
 from scaler.demo.calls import pool_trigger
 from tests.rig.api import Api
 from tests.simulation.stand_ins.pipelines import Pipelines

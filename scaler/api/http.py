@@ -1,4 +1,7 @@
-"""Serves the HTTP port: the probes for Kubernetes, `/metrics` for Prometheus, `/status` for people."""
+"""Serves the HTTP port, through which the server is observed.
+
+Kubernetes reads the two probes, Prometheus reads `/metrics`, and `explain` reads `/status`.
+"""
 
 import asyncio
 
@@ -9,7 +12,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from scaler.api.metrics import render_metrics
 from scaler.api.status_access import may_read_status
 from scaler.control.answer import Scaler
-from scaler.control.status import gather_status
+from scaler.control.status.gather import gather_status
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -21,7 +24,7 @@ def http_app(scaler: Scaler, registry: CollectorRegistry) -> web.Application:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        if problem := scaler.unready():
+        if problem := scaler.why_not_ready():
             return web.Response(text=f"{problem}\n", status=503)
         # Scaling goes on while the state cannot be saved, so the pod must stay in its Service.
         return web.Response(text=f"{scaler.state_problem() or 'ok'}\n")

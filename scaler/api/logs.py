@@ -1,4 +1,8 @@
-"""One JSON object a line, on standard error."""
+"""Sets up the log: one JSON object per line on standard error, with no secrets in it.
+
+Only our own log calls are written. Other libraries log URLs, headers and bodies, and the message of
+an unexpected exception can quote any of those.
+"""
 
 import logging
 import sys
@@ -11,7 +15,7 @@ LEVELS = ("debug", "info", "warning", "error")
 
 
 def configure(level: str) -> None:
-    # Libraries log URLs, headers and bodies. Their failures reach this log through ours.
+    # This silences the libraries. Their failures still reach the log, as our own `Failure`.
     logging.disable()
     structlog.configure(
         processors=[
@@ -27,9 +31,9 @@ def configure(level: str) -> None:
 
 
 def _exception_without_message(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
-    """An unexpected exception's type and place. Its message could hold a secret."""
-    given = event.pop("exc_info", None)
-    error = sys.exception() if given is True else given
+    """Log only an exception's type and where it was raised."""
+    exc_info = event.pop("exc_info", None)
+    error = sys.exception() if exc_info is True else exc_info
     if isinstance(error, BaseException):
         frames = traceback.extract_tb(error.__traceback__)
         event["exception"] = type(error).__name__

@@ -12,8 +12,8 @@ from msgspec.structs import asdict
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from scaler.control.report import Report, Status
-from scaler.plan.account.tally import WAIT_BOUNDS
+from scaler.control.status.report import Report, Status
+from scaler.plan.counters import WAIT_BOUNDS
 from scaler.plan.decision import Decision
 from scaler.plan.policy import ONE
 
@@ -110,7 +110,7 @@ def _add_server(series: _Series, status: Status) -> None:
     # Every pool gets a series, so that an alert on it ends when the count returns to 0.
     unmatched = Counter({pool: 0 for report in status.scaled_jobs for pool in report.pools})
     for entry in status.unmatched:
-        unmatched[entry.pool] += len(entry.jobs)
+        unmatched[entry.pool] += len(entry.build_ids)
     for pool, count in unmatched.items():
         series.add("unmatched_jobs", {"pool": pool}, count)
 
@@ -121,11 +121,11 @@ def _add_health(series: _Series, labels: Labels, report: Report) -> None:
     series.add("silent", labels, report.silent)
     series.add("backlog_messages", labels, report.backlog_messages)
     series.add("strikes", labels, report.strikes)
-    series.add("next_trial_timestamp_seconds", labels, report.next_trial_at)
+    series.add("next_trial_timestamp_seconds", labels, report.next_retry_at)
     if report.share:
         series.add("priority", labels, report.priority)
         series.add("wait_seconds", labels, report.wait or 0)
-    if report.pools and not report.alone:
+    if report.pools and not report.without_cluster_state:
         series.add("unregistered_pods", labels, report.unregistered)
 
 
@@ -157,7 +157,7 @@ def _add_counters(series: _Series, labels: Labels, report: Report) -> None:
     if report.build_waits:
         _add_waits(series, labels, report.build_waits.waits, report.build_waits.wait_seconds)
 
-    totals = report.tally
+    totals = report.totals
     if totals is None:
         return
     series.add("new_jobs_total", labels, totals.new_jobs)

@@ -1,8 +1,12 @@
-"""Wires the parts into a running server, and supervises them."""
+"""Puts the parts of the server together, starts them, and stops them in the reverse order.
+
+The `serve` command, the demo and the tests all start a server through `running`.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 import grpc
@@ -21,98 +25,109 @@ from scaler.clock import Clock
 from scaler.cluster.kube import Kube
 from scaler.control.answer import Scaler
 from scaler.control.settings import Settings
-from scaler.control.status import unmatched_builds
+from scaler.control.status.gather import unmatched_builds
 from scaler.failure import ErrorKind, Failure
 from scaler.sources.clients import Network
 from scaler.sources.upstream import Traffic
 from scaler.supervise import supervise
 
 MAX_MESSAGE_BYTES = 2**20
-_GRACE_SECONDS = 2
+_SHUTDOWN_GRACE_SECONDS = 2
 _CONNECTION_AGE_MS = 10_000
-_SERVICE = pb.DESCRIPTOR.services_by_name["ExternalScaler"].full_name
+_HEALTH_CHECK_SECONDS = 0.25
+_UNMATCHED_CHECK_SECONDS = 30
+_SERVICE_NAME = pb.DESCRIPTOR.services_by_name["ExternalScaler"].full_name
 
 log = structlog.get_logger()
 
 
 class Server(NamedTuple):
     address: str
+    """The gRPC address, with the real port if port 0 was asked for."""
     http_address: str
     scaler: Scaler
 
 
 @asynccontextmanager
 async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
-    """If the watches or the Lease fail for good the block ends, so the process never lives on half dead."""
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    async with AsyncExitStack() as stack:
-        kube = Kube(settings.kubeconfig) if settings.cluster_view else None
-        traffic = Traffic(registry)
-        scaler = Scaler(settings, clock, Network(clock, traffic), kube)
-        stack.push_async_callback(scaler.close)
+    """Run a server for the length of the `with` block.
 
-        runner = web.AppRunner(
-            http_app(scaler, registry),
-            access_log=None,
-            shutdown_timeout=_GRACE_SECONDS,
+    If the task for the watches or the Lease dies, the block ends with its error. Kubernetes then
+    restarts the process, which is better than answering from an old view.
+    """
+    metrics = CollectorRegistry()
+    ProcessCollector(registry=metrics)
+    async with AsyncExitStack() as on_exit:
+        kube = Kube(settings.kubeconfig) if settings.cluster_view else None
+        scaler = Scaler(settings, clock, Network(clock, Traffic(metrics)), kube)
+        on_exit.push_async_callback(scaler.close)
+
+        http_runner = web.AppRunner(
+            http_app(scaler, metrics), access_log=None, shutdown_timeout=_SHUTDOWN_GRACE_SECONDS
         )
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        http_address = await _listen_http(runner, settings.http_listen)
-        clients = ClientCertificates(clock, registry)
-        checks = health.aio.HealthServicer()
-        server, address = _grpc_server(
-            settings, Service(scaler, registry, clients if settings.tls_client_ca else None), checks
-        )
-        await _set_health(checks, scaler)
-        await server.start()
-        stack.push_async_callback(server.stop, _GRACE_SECONDS)
+        await http_runner.setup()
+        on_exit.push_async_callback(http_runner.cleanup)
+        http_address = await _listen_http(http_runner, settings.http_listen)
+
+        certificates = ClientCertificates(clock, metrics)
+        service = Service(scaler, metrics, certificates if settings.tls_client_ca else None)
+        health_service = health.aio.HealthServicer()
+        grpc_server = _grpc_server(settings, service, health_service)
+        address = _listen_grpc(grpc_server, settings)
+        await _set_health(health_service, is_serving=scaler.why_not_answering() is None)
+        await grpc_server.start()
+        on_exit.push_async_callback(grpc_server.stop, _SHUTDOWN_GRACE_SECONDS)
         log.info("listening", grpc=address, http=http_address, cluster_view=settings.cluster_view)
-        async with asyncio.TaskGroup() as group:
-            duties = [
+
+        async with asyncio.TaskGroup() as task_group:
+            background = [
                 scaler.run(),
-                supervise(clock, "log unmatched builds", lambda: _log_unmatched(scaler)),
+                supervise(clock, "log unmatched builds", partial(_log_unmatched_builds, scaler)),
             ]
             if scaler.leader:
-                duties.append(_follow_health(checks, scaler))
-            tasks = [group.create_task(duty) for duty in duties]
+                background.append(_keep_health_current(health_service, scaler))
+            tasks = [task_group.create_task(work) for work in background]
             yield Server(address, http_address, scaler)
             for task in tasks:
                 task.cancel()
 
 
 def _grpc_server(
-    settings: Settings, service: Service, checks: health_pb2_grpc.HealthServicer
-) -> tuple[grpc.aio.Server, str]:
+    settings: Settings, service: Service, health_service: health_pb2_grpc.HealthServicer
+) -> grpc.aio.Server:
     options = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.so_reuseport", 0)]
     if settings.pod_name:
-        # KEDA keeps its connection for ever, even to a replica that has left the Service.
+        # KEDA would keep its connection for ever, even to a replica that has stopped leading.
         options.append(("grpc.max_connection_age_ms", _CONNECTION_AGE_MS))
     server = grpc.aio.server(options=options)
     pb_grpc.add_ExternalScalerServicer_to_server(service, server)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection(
-        [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    host = settings.listen.rpartition(":")[0]
+    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
+    service_names = [_SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(service_names, server)
+    return server
+
+
+def _listen_grpc(server: grpc.aio.Server, settings: Settings) -> str:
+    """Open the gRPC port, and return its address."""
     try:
         if settings.tls_cert and settings.tls_key:
             credentials = rotating_credentials(
                 settings.tls_cert, settings.tls_key, settings.tls_client_ca
             )
-            return server, f"{host}:{server.add_secure_port(settings.listen, credentials)}"
-        if warning := exposure(settings.listen):
-            log.warning(warning)
-        return server, f"{host}:{server.add_insecure_port(settings.listen)}"
+            port = server.add_secure_port(settings.listen, credentials)
+        else:
+            if warning := warning_without_tls(settings.listen):
+                log.warning(warning)
+            port = server.add_insecure_port(settings.listen)
     except RuntimeError:
-        raise Failure(
-            ErrorKind.UNFIT, f"cannot listen on {settings.listen}; is it in use?"
-        ) from None
+        message = f"cannot listen on {settings.listen}; is it in use?"
+        raise Failure(ErrorKind.UNFIT, message) from None
+    host = settings.listen.rpartition(":")[0]
+    return f"{host}:{port}"
 
 
-def exposure(listen: str) -> str | None:
-    """The warning for a port without TLS."""
+def warning_without_tls(listen: str) -> str | None:
+    """Return the warning for listening at this address without TLS, or None on loopback."""
     host = listen.rpartition(":")[0]
     if host in ("localhost", "[::1]") or host.startswith("127."):
         return None
@@ -120,38 +135,44 @@ def exposure(listen: str) -> str | None:
 
 
 async def _listen_http(runner: web.AppRunner, listen: str) -> str:
+    """Open the HTTP port, and return its address."""
     host, _, port = listen.rpartition(":")
+    # For gRPC, [::] means every IPv4 and IPv6 address. For aiohttp, None means the same.
+    bind_to = None if host == "[::]" else host.strip("[]")
     try:
-        # As for gRPC, [::] means every address of both families.
-        await web.TCPSite(runner, None if host == "[::]" else host.strip("[]"), int(port)).start()
+        await web.TCPSite(runner, bind_to, int(port)).start()
     except OSError as error:
         raise Failure(ErrorKind.UNFIT, f"cannot listen on {listen}: {error.strerror}") from None
-    return f"{host}:{runner.addresses[0][1]}"
+    real_port = runner.addresses[0][1]
+    return f"{host}:{real_port}"
 
 
-async def _set_health(checks: health.aio.HealthServicer, scaler: Scaler) -> None:
-    states = health_pb2.HealthCheckResponse
-    for service in ("", _SERVICE):
-        await checks.set(service, states.NOT_SERVING if scaler.problem() else states.SERVING)
+async def _set_health(health_service: health.aio.HealthServicer, *, is_serving: bool) -> None:
+    response = health_pb2.HealthCheckResponse
+    status = response.SERVING if is_serving else response.NOT_SERVING
+    # The empty name stands for the whole server.
+    for name in ("", _SERVICE_NAME):
+        await health_service.set(name, status)
 
 
-async def _follow_health(checks: health.aio.HealthServicer, scaler: Scaler) -> None:
-    serving = False
+async def _keep_health_current(health_service: health.aio.HealthServicer, scaler: Scaler) -> None:
+    """gRPC's health service says SERVING only while this replica leads."""
+    was_serving = False
     while True:
-        await scaler.clock.sleep(0.25)
-        if serving != (scaler.problem() is None):
-            serving = not serving
-            await _set_health(checks, scaler)
+        await scaler.clock.sleep(_HEALTH_CHECK_SECONDS)
+        is_serving = scaler.why_not_answering() is None
+        if is_serving != was_serving:
+            await _set_health(health_service, is_serving=is_serving)
+        was_serving = is_serving
 
 
-async def _log_unmatched(scaler: Scaler) -> None:
-    known: set[tuple[str, str]] = set()
+async def _log_unmatched_builds(scaler: Scaler) -> None:
+    """Log each kind of unmatched build once. Without a cluster there is no event to show it."""
+    logged: set[tuple[str, str]] = set()
     while True:
-        await scaler.clock.sleep(30)
-        pools = unmatched_builds(scaler)
-        found = {(entry.pool, entry.why): entry for _, entries in pools for entry in entries}
-        for pool, why in found.keys() - known:
-            log.warning(
-                "a job matches no ScaledJob", pool=pool, job=found[pool, why].jobs[0], why=why
-            )
-        known = set(found)
+        await scaler.clock.sleep(_UNMATCHED_CHECK_SECONDS)
+        unmatched = {(entry.pool, entry.why): entry for entry in unmatched_builds(scaler)}
+        for pool, why in unmatched.keys() - logged:
+            build_id = unmatched[pool, why].build_ids[0]
+            log.warning("a job matches no ScaledJob", pool=pool, job=build_id, why=why)
+        logged = set(unmatched)

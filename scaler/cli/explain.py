@@ -1,21 +1,27 @@
-"""Ask a running server how many Jobs each ScaledJob gets, and why."""
+"""Ask a running server how many Jobs each ScaledJob gets, and why.
+
+This is the first command to run when a build waits. It reads the server's `/status` over HTTP, keeps
+the part that was asked for, and prints it in words or as JSON.
+"""
 
 import argparse
 import sys
 import time
+from typing import NoReturn
 
 import httpx
 import msgspec
 from msgspec.structs import replace
 
 from scaler.cli.status_text import clock_time, render, render_found
-from scaler.control.report import Status
+from scaler.control.status.report import Status
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.policy import budget_of
 from scaler.text import printable, quoted
 
 WATCH_SECONDS = 2
 _MOST_FAILING = 5
+_LONGEST_SEARCH = 200
 _IN_THE_POD = "kubectl -n keda-azure-scaler exec svc/keda-azure-scaler -- keda-azure-scaler explain"
 
 
@@ -34,53 +40,65 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    build = arguments.build
-    if build is not None and not build.strip(" #"):
+    if arguments.build is not None and not arguments.build.strip(" #"):
         raise Failure(ErrorKind.INVALID, "--build: give an id, or a part of a pipeline or run")
+    if arguments.watch:
+        _watch(arguments)
+    print(_explanation(arguments))
+    return 0
 
-    def output() -> str:
-        status = _select(_fetch(arguments.url, build), arguments.name)
-        if build and not status.builds_found and not status.not_answering:
-            raise Failure(ErrorKind.NOT_FOUND, _not_found(build, status))
-        if arguments.json:
-            return msgspec.json.encode(status).decode()
-        return "\n".join(render_found(status) if status.builds_found else render(status))
 
-    if not arguments.watch:
-        print(output())
-        return 0
-    shown = None
+def _watch(arguments: argparse.Namespace) -> NoReturn:
+    """Print the explanation whenever it changes. An error is printed too, and does not end this."""
+    last_printed = None
     while True:
         try:
-            text, stream = output(), sys.stdout
+            text = _explanation(arguments)
+            stream = sys.stdout
         except Failure as failure:
-            text, stream = failure.message, sys.stderr
-        if text != shown:
+            text = failure.message
+            stream = sys.stderr
+        if text != last_printed:
             heading = "" if arguments.json else f"--- {clock_time(time.time())}\n"
             print(heading + text, file=stream, flush=True)
-            shown = text
+            last_printed = text
         time.sleep(WATCH_SECONDS)
 
 
-def _not_found(build: str, status: Status) -> str:
-    failing = [
-        printable(
-            f"{report.namespace}/{report.name} is failing, and may miss it: {report.errors[0]}"
-        )
-        for report in status.scaled_jobs
-        if report.errors
+def _explanation(arguments: argparse.Namespace) -> str:
+    status = _fetch(arguments.url, arguments.build)
+    if arguments.name is not None and not status.not_answering:
+        status = _only_scaled_job(status, arguments.name)
+    if arguments.build and not status.builds_found and not status.not_answering:
+        raise Failure(ErrorKind.NOT_FOUND, _build_not_found(arguments.build, status))
+
+    if arguments.json:
+        return msgspec.json.encode(status).decode()
+    lines = render_found(status) if status.builds_found else render(status)
+    return "\n".join(lines)
+
+
+def _build_not_found(build: str, status: Status) -> str:
+    # A trigger that fails cannot read its pool, so the build may well be there.
+    failing = [report for report in status.scaled_jobs if report.errors]
+    lines = [
+        printable(f"{report.full_name} is failing, and may miss it: {report.errors[0]}")
+        for report in failing[:_MOST_FAILING]
     ]
-    elsewhere = (
+    lines.append(
         f"no build that waits or runs has the id, pipeline or run {quoted(build)}; it may have "
         "finished, wait for an approval or an earlier stage, or be in a pool that no trigger reads"
     )
-    return "\n".join([*failing[:_MOST_FAILING], elsewhere])
+    return "\n".join(lines)
 
 
 def _fetch(url: str, build: str | None) -> Status:
-    base = (url if "://" in url else f"http://{url}").strip().rstrip("/").removesuffix("/status")
+    if "://" not in url:
+        url = f"http://{url}"
+    base = url.strip().rstrip("/").removesuffix("/status")
+    query = {"build": build[:_LONGEST_SEARCH]} if build else None
     try:
-        query = {"build": build[:200]} if build else None
+        # The server is in the same pod or behind a port-forward, so a proxy would be in the way.
         reply = httpx.get(f"{base}/status", params=query, timeout=10, trust_env=False)
         if reply.status_code == httpx.codes.FORBIDDEN:
             raise Failure(
@@ -99,11 +117,12 @@ def _fetch(url: str, build: str | None) -> Status:
         ) from None
 
 
-def _select(status: Status, name: str | None) -> Status:
-    if name is None or status.not_answering:
-        return status
+def _only_scaled_job(status: Status, name: str) -> Status:
+    """Return the parts of the status that concern one ScaledJob, its pools and its budget."""
     name = name.strip().lower()
-    reports = tuple(r for r in status.scaled_jobs if name in (r.name, f"{r.namespace}/{r.name}"))
+    reports = tuple(
+        report for report in status.scaled_jobs if name in (report.name, report.full_name)
+    )
     if not reports:
         raise Failure(
             ErrorKind.NOT_FOUND,
@@ -112,12 +131,17 @@ def _select(status: Status, name: str | None) -> Status:
         )
     pools = {pool for report in reports for pool in report.pools}
     budgets = {budget_of(report.share) for report in reports if report.share}
-    owners = {None, *(f"{report.namespace}/{report.name}" for report in reports)}
-    builds = tuple(build for build in status.builds if build.scaled_job in owners)
+
+    # A build without a ScaledJob is kept, because it may have been meant for this one.
+    names = {report.full_name for report in reports}
+    builds = tuple(
+        build for build in status.builds if build.scaled_job is None or build.scaled_job in names
+    )
+    builds_left_out = len(status.builds) - len(builds)
     return replace(
         status,
         builds=builds,
-        builds_found=status.builds_found - len(status.builds) + len(builds),
+        builds_found=status.builds_found - builds_left_out,
         scaled_jobs=reports,
         unmatched=tuple(entry for entry in status.unmatched if entry.pool in pools),
         shares=tuple(share for share in status.shares if budget_of(share.path) in budgets),

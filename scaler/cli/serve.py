@@ -1,4 +1,8 @@
-"""Answer KEDA's external trigger over gRPC."""
+"""Answer KEDA's external trigger over gRPC.
+
+This command turns flags and environment variables into `Settings`, and runs the server of
+`api/server.py` until the process is told to stop.
+"""
 
 import argparse
 import math
@@ -23,7 +27,7 @@ from scaler.text import quoted
 
 ENV_PREFIX = "KEDA_AZURE_SCALER_"
 _SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
-_NEED_CLUSTER = (
+_FLAGS_THAT_NEED_A_CLUSTER = (
     "namespaces",
     "cluster_name",
     "allow_job_deletion",
@@ -59,6 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         meaning: str,
         action: str | type[argparse.Action] = "store",
     ) -> None:
+        """Add a flag whose default may come from the environment. A switch has no `metavar`."""
+
         def checked(text: str) -> object:
             try:
                 return parse(text.strip())
@@ -67,15 +73,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
         field = name.replace("-", "_")
         default = defaults[field]
+        from_environment = os.environ.get(ENV_PREFIX + field.upper(), "").strip()
+        is_switch = metavar is None
         parser.add_argument(
             f"--{name}",
             action=action,
             type=checked,
-            default=os.environ.get(ENV_PREFIX + field.upper(), "").strip() or default,
+            default=from_environment or default,
             help=f"{meaning} (default: {default})" if default else meaning,
             metavar=metavar or "true|false",
-            nargs=None if metavar else "?",
-            const=None if metavar else True,
+            nargs="?" if is_switch else None,
+            const=True if is_switch else None,
         )
 
     option("listen", "HOST:PORT", _address, "the gRPC address")
@@ -99,9 +107,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("max-stale-seconds", "N", _seconds, "how long the last reading serves while Azure fails")
     option("tls-cert", "FILE", Path, "the server's certificate, as PEM")
     option("tls-key", "FILE", Path, "its key")
-    option(
-        "tls-client-ca", "FILE", Path, "admit only clients with a certificate from this authority"
-    )
+    option("tls-client-ca", "FILE", Path, "admit only clients with a certificate from this CA")
     option("log-level", "LEVEL", _level, ", ".join(logs.LEVELS))
     option("kubeconfig", "FILE", Path, "watch this cluster; in a pod, its own is watched")
     option("alone", None, flag, "watch no cluster, even in a pod")
@@ -130,6 +136,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # These imports take a while, and the other commands do not need them.
     import uvloop
 
     from scaler.api.server import running
@@ -142,7 +149,8 @@ def run(arguments: argparse.Namespace) -> int:
             await stop.wait()
 
     logs.configure(arguments.log_level)
-    # Names are looked up in half of these threads. With the default 4, two that hang stop all others.
+    # uvloop resolves host names in half of these threads. With the default of 4, two lookups that
+    # hang would stop all others.
     os.environ.setdefault("UV_THREADPOOL_SIZE", "64")
     uvloop.run(serve())
     structlog.get_logger().info("stopped")
@@ -150,28 +158,32 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
+    """Return the settings, or raise a `Failure` that lists every mistake in the flags."""
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT_TOKEN.exists()
-    given: dict[str, Any] = vars(arguments) | {
-        "cluster_view": not arguments.alone and bool(arguments.kubeconfig or in_pod)
-    }
+    has_cluster = in_pod or arguments.kubeconfig is not None
+    values: dict[str, Any] = dict(vars(arguments))
+    values["cluster_view"] = has_cluster and not arguments.alone
+
     problems = []
     try:
-        given["config"] = load_config(arguments.config) if arguments.config else Config()
+        values["config"] = load_config(arguments.config) if arguments.config else Config()
     except InvalidConfig as error:
         problems += [f"{arguments.config}: {problem}" for problem in error.problems]
-    if bool(arguments.tls_cert) != bool(arguments.tls_key) or (
-        arguments.tls_client_ca and not arguments.tls_cert
-    ):
+
+    wants_tls = arguments.tls_cert or arguments.tls_key or arguments.tls_client_ca
+    if wants_tls and not (arguments.tls_cert and arguments.tls_key):
         problems.append("TLS needs both --tls-cert and --tls-key")
-    if not given["cluster_view"]:
-        problems += [
-            f"--{name.replace('_', '-')} needs a cluster view: run in a pod or give --kubeconfig"
-            for name in _NEED_CLUSTER
-            if given[name]
-        ]
+
+    for name in _FLAGS_THAT_NEED_A_CLUSTER:
+        if values[name] and not values["cluster_view"]:
+            flag_name = name.replace("_", "-")
+            problems.append(
+                f"--{flag_name} needs a cluster view: run in a pod or give --kubeconfig"
+            )
+
     if problems:
         raise Failure(ErrorKind.INVALID, "\n".join(problems))
-    return Settings(**{field.name: given[field.name] for field in fields(Settings)})
+    return Settings(**{field.name: values[field.name] for field in fields(Settings)})
 
 
 def _address(text: str) -> str:

@@ -1,4 +1,13 @@
-"""The one path of a poll: find the caller's ScaledJob, read its backlogs, plan, and promise."""
+"""Answers one call from KEDA. `api/service.py` receives the call, and passes it to `Scaler.metric`.
+
+1. Find the ScaledJob that has the calling trigger. If there is none, as for a ScaledObject,
+   `without_cluster_state.py` sizes the call.
+2. Read the trigger's pool or queue.
+3. Get a current plan for the ScaledJob's group.
+4. Expect the Jobs that KEDA will create, and answer with the plan's decision.
+
+Everything runs on one event loop, so no locks are needed. But the cluster can change at any `await`.
+"""
 
 import asyncio
 
@@ -6,25 +15,24 @@ import structlog
 
 from scaler.clock import Clock
 from scaler.cluster.kube import Kube
-from scaler.config.scaled_job import CLUSTER_KEYS, cluster_refusal
-from scaler.control.calls import Answer, Call, Calls, log_decision
-from scaler.control.groups import Groups
-from scaler.control.leader import Leader
+from scaler.config.scaled_job import cluster_refusal
+from scaler.control.calls import Answer, Call, Calls
+from scaler.control.leader import CallingTrigger, Leader
+from scaler.control.planner import Planner
 from scaler.control.reader import Reader
-from scaler.control.registry import KnownScaledJob, KnownTrigger
+from scaler.control.record import ScaledJobRecord
 from scaler.control.settings import Settings
+from scaler.control.trigger_record import TriggerRecord
+from scaler.control.without_cluster_state import WithoutClusterState
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.decision import Decision
-from scaler.plan.reading import Reading
-from scaler.plan.scale_target import ScaleTarget
-from scaler.plan.without_cluster_state import decide_without_cluster_state
 from scaler.sources.azure import Azure
 from scaler.sources.clients import Clients
 from scaler.sources.shared import Freshness
 from scaler.supervise import supervise
 
 DEADLINE_SECONDS = 9
-"""KEDA sets no deadline, and a call that is never answered stops that ScaledJob for good."""
+"""KEDA sets no deadline itself. If a call never returned, KEDA would never poll that object again."""
 _SAME_POLL_SECONDS = 5
 _SWEEP_SECONDS = 30
 
@@ -35,28 +43,161 @@ class Scaler:
     def __init__(
         self, settings: Settings, clock: Clock, clients: Clients, kube: Kube | None
     ) -> None:
-        """Without `kube` there is no cluster view, and every call is answered alone."""
+        """`kube` is None if the server has no access to a cluster. It then has no leader either."""
         self.clock = clock
         self.settings = settings
         self.calls = Calls(clock, settings.config)
-        self.leader = leader = Leader(clock, settings, kube) if kube else None
-        refresh = settings.refresh_seconds
-        azure = Azure(
-            clock, Freshness(refresh, refresh, settings.max_stale_seconds), clients, leader
+        self.leader = Leader(clock, settings, kube) if kube else None
+
+        freshness = Freshness(
+            refresh=settings.refresh_seconds,
+            retry=settings.refresh_seconds,
+            max_stale=settings.max_stale_seconds,
         )
-        grants = leader.lookups.grant if leader and settings.trigger_authentication else None
-        self.reader = Reader(clock, settings.config, azure, grants)
+        azure = Azure(clock, freshness, clients, self.leader)
+        resolve_authentication = None
+        if self.leader and settings.trigger_authentication:
+            resolve_authentication = self.leader.lookups.resolve_authentication
+        self.reader = Reader(clock, settings.config, azure, resolve_authentication)
+        self._without_cluster_state = WithoutClusterState(clock, self.reader, self.leader)
+
+    async def metric(self, call: Call) -> int:
+        """Answer `GetMetrics`, the first call of a poll. KEDA creates Jobs from this number."""
+        call.answer_for_is_active = None
+        answer = await self._answer(call, creates_jobs=True)
+        call.answer_for_is_active = (answer, self.clock.now())
+        return answer.metric
+
+    async def is_active(self, call: Call) -> bool:
+        """Answer `IsActive`. KEDA asks this right after the metric, so both come from one decision."""
+        same_poll = call.answer_for_is_active
+        call.answer_for_is_active = None
+        if same_poll is not None and self.why_not_answering() is None:
+            answer, answered_at = same_poll
+            if self.clock.now() - answered_at < _SAME_POLL_SECONDS:
+                return answer.active
+        return await self.is_active_now(call)
+
+    async def is_active_now(self, call: Call) -> bool:
+        answer = await self._answer(call, creates_jobs=False)
+        return answer.active
+
+    async def _answer(self, call: Call, *, creates_jobs: bool) -> Answer:
+        """Return the answer, or raise a `Failure`. A failure is logged once and kept for `explain`."""
+        call.last_called_at = self.clock.now()
+        try:
+            decision = await self._decide_in_time(call, creates_jobs=creates_jobs)
+        except Failure as failure:
+            if call.failure is None or call.failure.message != failure.message:
+                log.warning("cannot answer", scaled_job=str(call.key), why=failure.message)
+            call.failure = failure.copy()
+            raise
+        call.failure = None
+        if decision is None:
+            return Answer(metric=0, active=False)
+        return Answer(decision.metric, decision.active)
+
+    async def _decide_in_time(self, call: Call, *, creates_jobs: bool) -> Decision | None:
+        try:
+            async with self.clock.timeout(DEADLINE_SECONDS):
+                return await self._decide(call, creates_jobs=creates_jobs)
+        except TimeoutError:
+            message = "Azure or the cluster did not answer in time"
+            raise Failure(ErrorKind.TIMEOUT, message) from None
+
+    async def _decide(self, call: Call, *, creates_jobs: bool) -> Decision | None:
+        """Return the decision, or None if another trigger of the same ScaledJob reports it."""
+        calling = await self.leader.find_trigger(call.id) if self.leader else None
+        call.has_scaled_job = calling is not None
+        if self.leader is None or calling is None:
+            return await self._without_cluster_state.decide(call)
+
+        planner, record, trigger = calling
+        planner.note_call(record, trigger, call)
+        try:
+            await self._read_triggers(calling, call)
+            decision = await self._decision_from_plan(self.leader, calling)
+        except Failure:
+            # The ScaledJob's next trigger takes over reporting the level.
+            trigger.answered_at = None
+            raise
+
+        # Nothing is awaited between the plan and `expect_jobs`. Otherwise another poll could be
+        # given the same free capacity.
+        now = self.clock.now()
+        if creates_jobs:
+            trigger.answered_at = now
+        if not record.reporting_trigger_is(trigger, now):
+            return None
+        if creates_jobs:
+            planner.expect_jobs(record, decision)
+        return decision
+
+    async def _read_triggers(self, calling: CallingTrigger, call: Call) -> None:
+        planner, record, trigger = calling
+        has_others = len(record.triggers) > 1
+        if not (has_others and record.reporting_trigger_is(trigger, self.clock.now())):
+            await self._read(planner, record, trigger, call)
+            return
+
+        # This trigger reports the level for the whole ScaledJob, so it needs the others' work too.
+        to_read = [(trigger, call)]
+        for other, metadata in record.other_triggers(trigger):
+            to_read.append((other, self.calls.of(*record.key, metadata)))
+        await asyncio.gather(*(self._read(planner, record, *pair) for pair in to_read))
+
+    async def _read(
+        self, planner: Planner, record: ScaledJobRecord, trigger: TriggerRecord, call: Call
+    ) -> None:
+        """Give the planner the trigger's reading, or the reason why there is none."""
+        call.has_scaled_job = True
+        try:
+            problems = list(record.conflicts)
+            if refusal := cluster_refusal(call.trigger, self.settings.cluster_name):
+                problems.append(refusal)
+            if problems:
+                raise Failure(ErrorKind.UNFIT, "\n".join(problems))
+            reading = await self.reader.read(call.id, call.trigger, call.caller)
+        except Failure as failure:
+            planner.note_failure(record, trigger, failure.copy())
+        else:
+            planner.note_reading(record, trigger, reading)
+
+    async def _decision_from_plan(self, leader: Leader, calling: CallingTrigger) -> Decision:
+        planner, record, trigger = calling
+        if trigger.failure and not record.keeps_warm_jobs_through(trigger):
+            raise trigger.failure.copy()
+
+        asked_at = self.clock.now()
+        await planner.wait_before_planning(record)
+
+        # While we read and waited, the Lease may have been lost, or the ScaledJob edited.
+        is_same_leadership = leader.planner_for(record.key) is planner
+        if not is_same_leadership or not planner.registry.still_has(record, trigger):
+            raise Failure(ErrorKind.UNAVAILABLE, "the ScaledJob changed during the call")
+
+        plan = planner.current_plan(record, asked_at)
+        if plan.error:
+            raise Failure(ErrorKind.UNFIT, plan.error)
+
+        # While Azure is unavailable, only a call that can start a missing warm Job is answered.
+        # All others fail, so that KEDA goes on reporting the outage.
+        if trigger.failure and plan.decision.level <= len(plan.observation.jobs):
+            raise trigger.failure.copy()
+        return plan.decision
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
+        """Run the background work until this is cancelled."""
+        async with asyncio.TaskGroup() as tasks:
             if self.leader:
-                group.create_task(self.leader.run(self.reader, self.calls))
-            group.create_task(supervise(self.clock, "sweep", self._sweep))
+                tasks.create_task(self.leader.run(self.reader, self.calls))
+            tasks.create_task(supervise(self.clock, "sweep", self._forget_what_is_unused))
 
-    async def _sweep(self) -> None:
+    async def _forget_what_is_unused(self) -> None:
         while True:
             await self.clock.sleep(_SWEEP_SECONDS)
             self.calls.sweep()
+            self._without_cluster_state.sweep()
             if self.leader:
                 self.leader.sweep()
             await self.reader.azure.sweep()
@@ -66,155 +207,15 @@ class Scaler:
             await self.leader.close()
         await self.reader.azure.close()
 
-    def unready(self) -> str | None:
-        """A replica that only waits for the Lease is ready, or a rolling update could not finish."""
+    def why_not_ready(self) -> str | None:
+        """A replica that only waits for the Lease is ready. A rolling update depends on that."""
         return self.leader.watched.problem if self.leader else None
 
-    def problem(self) -> str | None:
-        return self.leader.problem() if self.leader else None
+    def why_not_answering(self) -> str | None:
+        return self.leader.why_not_leading() if self.leader else None
 
     def state_problem(self) -> str | None:
-        return self.leader.store.problem if self.leader and self.leader.groups else None
-
-    async def metric(self, call: Call) -> int:
-        call.unconfirmed = None
-        answer = await self._answer(call, binding=True)
-        call.unconfirmed = (answer, self.clock.now())
-        return answer.metric
-
-    async def is_active(self, call: Call) -> bool:
-        """KEDA asks this right after the metric, and acts on the pair."""
-        last, call.unconfirmed = call.unconfirmed, None
-        if last and self.clock.now() - last[1] < _SAME_POLL_SECONDS and not self.problem():
-            return last[0].active
-        return await self.is_active_now(call)
-
-    async def is_active_now(self, call: Call) -> bool:
-        return (await self._answer(call, binding=False)).active
-
-    async def _answer(self, call: Call, *, binding: bool) -> Answer:
-        """A binding answer is one that KEDA will act on."""
-        call.heard_at = self.clock.now()
-        try:
-            try:
-                async with self.clock.timeout(DEADLINE_SECONDS):
-                    decision = await self._decide(call, binding=binding)
-            except TimeoutError:
-                raise Failure(
-                    ErrorKind.TIMEOUT, "Azure or the cluster did not answer in time"
-                ) from None
-        except Failure as failure:
-            if call.failure is None or call.failure.message != failure.message:
-                log.warning("cannot answer", scaled_job=str(call.key), why=failure.message)
-            call.failure = failure.copy()
-            raise
-        call.failure = None
-        return Answer(decision.metric, decision.active) if decision else Answer(0, active=False)
-
-    async def _decide(self, call: Call, *, binding: bool) -> Decision | None:
-        """None for a trigger whose ScaledJob's level is reported by an earlier one."""
-        leader = self.leader
-        found = await leader.find(call.id) if leader else None
-        call.in_cluster = found is not None
-        if leader is None or found is None:
-            return await self._decide_alone(call)
-        groups, scaled_job, trigger = found
-        groups.hear(scaled_job, trigger, call)
-        try:
-            await self._read_triggers(groups, scaled_job, trigger, call)
-            if trigger.failure and not scaled_job.keeps_warm_through(trigger):
-                raise trigger.failure.copy()
-            if seconds := groups.rest(call.key):
-                await self.clock.sleep(seconds)
-            # Nothing is awaited from here on, so no other poll comes between a plan and its promise.
-            if leader.groups_for(call.key) is not groups or not groups.registry.has(
-                scaled_job, trigger
-            ):
-                raise Failure(ErrorKind.UNAVAILABLE, "the ScaledJob changed during the call")
-            outcome = groups.outcome(call.key)
-            if outcome.error:
-                raise Failure(ErrorKind.UNFIT, outcome.error)
-            # While Azure is unavailable, only a call that can start a missing warm Job is answered.
-            # All others fail, so that KEDA goes on reporting the outage.
-            if trigger.failure and outcome.decision.level <= len(outcome.observation.jobs):
-                raise trigger.failure.copy()
-        except Failure:
-            trigger.answered_at = None
-            raise
-        if binding:
-            trigger.answered_at = self.clock.now()
-        if not scaled_job.reports(trigger, self.clock.now()):
+        """Return why the leader cannot read or save the stored state, or None if it can."""
+        if self.leader is None or self.leader.planner is None:
             return None
-        if binding:
-            groups.promise(call.key, outcome.decision)
-        return outcome.decision
-
-    async def _read_triggers(
-        self, groups: Groups, scaled_job: KnownScaledJob, caller: KnownTrigger, call: Call
-    ) -> None:
-        """The trigger that reports the level needs the others' work as it is now."""
-
-        async def read(trigger: KnownTrigger, its_call: Call) -> None:
-            its_call.in_cluster = True
-            try:
-                refusal = cluster_refusal(its_call.trigger, self.settings.cluster_name)
-                if problems := [*scaled_job.conflicts, *([refusal] if refusal else [])]:
-                    raise Failure(ErrorKind.UNFIT, "\n".join(problems))
-                groups.record(scaled_job, trigger, await self._read(its_call))
-            except Failure as failure:
-                groups.record(scaled_job, trigger, failure.copy())
-
-        if len(scaled_job.triggers) > 1 and scaled_job.reports(caller, self.clock.now()):
-            others = [
-                (t, self.calls.of(*call.key, sent)) for t, sent in scaled_job.siblings(caller)
-            ]
-            await asyncio.gather(read(caller, call), *(read(*other) for other in others))
-        else:
-            await read(caller, call)
-
-    async def _decide_alone(self, call: Call) -> Decision:
-        trigger = call.trigger
-        if trigger.optional_key_problems:
-            # There is no ScaledJob to post a warning on, so only an error would reach the user.
-            raise Failure(ErrorKind.INVALID, "\n".join(trigger.optional_key_problems))
-        if misplaced := [key for key in CLUSTER_KEYS if key in trigger.keys]:
-            why = (
-                "works only in a trigger of a ScaledJob that the server watches, and this call matches none"
-                if self.leader
-                else "needs a cluster view; run the server in a pod or with --kubeconfig"
-            )
-            raise Failure(ErrorKind.UNFIT, "\n".join(f"{key}: {why}" for key in misplaced))
-        target = await self._scale_target(call)
-        backlog, before = await self._read(call), call.alone
-        if self.leader and self.leader.groups:
-            self.leader.groups.record_alone(backlog)
-        if before and before[1] is backlog and not trigger.scaled_job_settings.schedule:
-            return before[0]
-        rule = trigger.source.settings
-        if target and not rule.workers:
-            call.waits = self.calls.waits_of(call.key)
-            call.waits.count(backlog, target, rule)
-        decision = decide_without_cluster_state(
-            call.key.name,
-            rule,
-            trigger.scaled_job_settings,
-            trigger.minimum,
-            backlog,
-            self.clock.now(),
-            target,
-        )
-        log_decision(call.key, before[0] if before else None, decision)
-        call.alone = (decision, backlog)
-        return decision
-
-    async def _scale_target(self, call: Call) -> ScaleTarget | None:
-        """Return what a call that matches no ScaledJob scales, or None if it may still be a ScaledJob's."""
-        if self.leader is None or not self.leader.watched.covers(call.key.namespace):
-            return None
-        if call.trigger.source.settings.workers:
-            # Service Bus does not say who has a message, so the names of the pods are of no use.
-            return ScaleTarget(call.key.name)
-        return await self.leader.lookups.scale_target(call.key)
-
-    async def _read(self, call: Call) -> Reading:
-        return await self.reader.read(call.id, call.trigger, call.caller)
+        return self.leader.store.problem

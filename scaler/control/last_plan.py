@@ -1,4 +1,9 @@
-"""When a group is planned again."""
+"""Says whether a group's last plan may be used again.
+
+There is one rule. A group is planned again when one of its inputs has changed, or after five seconds,
+or after the polling interval if that is shorter. A rule in `scaler.plan` that depends on the time
+therefore needs nothing here: it takes effect at most five seconds late.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,22 +18,34 @@ MAX_AGE_SECONDS = 5
 
 @dataclass(slots=True, eq=False)
 class LastPlan:
+    """All ScaledJobs of a group share this object, so a change to one of them outdates it for all."""
+
     made_at: float
     readings: Mapping[SourceId, Reading]
     failure: Failure | None = None
+    """Set if a bug made the plan fail."""
     inputs_changed: bool = False
 
     def is_current(self, polling_interval: int, now: float) -> bool:
-        max_age = min(MAX_AGE_SECONDS, polling_interval)
-        return not self.inputs_changed and now - self.made_at < max_age
+        return not self.inputs_changed and now - self.made_at < _max_age(polling_interval)
 
-    def covers(self, reading: Reading, polling_interval: int) -> bool:
+    def agrees_with(self, reading: Reading, polling_interval: int) -> bool:
+        """Return False if this reading is a change to the plan's inputs."""
         planned = self.readings.get(reading.id)
         if planned is None:
             return False
         if reading.at <= planned.at:
             return True
-        if reading.at - planned.at >= min(MAX_AGE_SECONDS, polling_interval):
+
+        # Some timeouts go by the time of a reading, so a plan is only as fresh as its readings.
+        if reading.at - planned.at >= _max_age(polling_interval):
             return False
-        agents_at = None if reading.agents_at is None else planned.agents_at or 0
-        return replace(reading, at=planned.at, agents_at=agents_at) == planned
+
+        # Compare the two readings apart from their times.
+        if (reading.agents_at is None) != (planned.agents_at is None):
+            return False
+        return replace(reading, at=planned.at, agents_at=planned.agents_at) == planned
+
+
+def _max_age(polling_interval: int) -> float:
+    return min(MAX_AGE_SECONDS, polling_interval)

@@ -1,4 +1,11 @@
-"""Live reads from the API server for what is not watched, shared so that a poll costs none."""
+"""Reads from the Kubernetes API server what the watches do not show.
+
+The server does not watch ScaledObjects, TriggerAuthentications or Secrets, and its watch of
+ScaledJobs can be a moment behind KEDA's. Each read here is cached and shared between callers, so a
+normal poll causes no request to the API server.
+"""
+
+import math
 
 from scaler.clock import Clock
 from scaler.cluster import authentication, wire
@@ -6,19 +13,20 @@ from scaler.cluster.kube import SCALED_JOBS, SCALED_OBJECTS, Kind, Kube
 from scaler.cluster.records import DeclaredTrigger, declared
 from scaler.cluster.watched import Watched
 from scaler.config.credentials import Grant
-from scaler.config.keys import Signature
 from scaler.control.reader import TriggerId
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.scale_target import ScaleTarget
 from scaler.plan.scaled_job import Key
 from scaler.sources.shared import Freshness, Shared
 
-_NAME = "the Kubernetes API server"
-_FOR_EVER = float("inf")
-_ONCE = Freshness(refresh=_FOR_EVER, retry=1, max_stale=_FOR_EVER)
-_NOW_AND_THEN = Freshness(refresh=30, retry=1, max_stale=300, patience=1)
-_KEPT_THROUGH_FAILURES = Freshness(refresh=30, retry=30, max_stale=_FOR_EVER, patience=1)
-_CATCH_UP_STEPS = 40
+_UPSTREAM = "the Kubernetes API server"
+_READ_ONCE = Freshness(refresh=math.inf, retry=1, max_stale=math.inf)
+_READ_REGULARLY = Freshness(refresh=30, retry=1, max_stale=300, patience=1)
+_KEPT_THROUGH_FAILURES = Freshness(refresh=30, retry=30, max_stale=math.inf, patience=1)
+
+# The watch gets two seconds to show a ScaledJob that is known to exist.
+_VIEW_CHECKS = 40
+_VIEW_CHECK_SECONDS = 0.05
 
 
 class Lookups:
@@ -27,33 +35,45 @@ class Lookups:
         self._kube = kube
         self._watched = watched
         self._keda_namespace = keda_namespace
-        self._asked = Shared(clock, _ONCE, _NAME, self._wait_for_watch)
-        self._scaled_objects = Shared(clock, _NOW_AND_THEN, _NAME, self._in_scaled_object)
-        self._target_names = Shared(clock, _KEPT_THROUGH_FAILURES, _NAME, self._target_name)
-        self._grants = Shared(clock, _NOW_AND_THEN, _NAME, self._resolve)
+        self._scaled_jobs = Shared(clock, _READ_ONCE, _UPSTREAM, self._wait_for_watch)
+        self._scaled_objects = Shared(clock, _READ_REGULARLY, _UPSTREAM, self._read_scaled_object)
+        self._target_names = Shared(
+            clock, _KEPT_THROUGH_FAILURES, _UPSTREAM, self._read_target_name
+        )
+        self._grants = Shared(clock, _READ_REGULARLY, _UPSTREAM, self._read_authentication)
+        self._caches = (self._scaled_jobs, self._scaled_objects, self._target_names, self._grants)
 
-    async def catch_up(self, caller: TriggerId) -> None:
-        """Return once the view has the caller's ScaledJob, or it is sure that there is none."""
-        if not self._in_view(*caller) and self._may_exist(caller.key):
-            await self._asked.get(caller)
+    async def wait_until_view_shows(self, trigger_id: TriggerId) -> None:
+        """Return once the view has the trigger's ScaledJob, or it is certain that there is none."""
+        if not self._triggers_in_view(trigger_id) and self._may_exist(trigger_id.key):
+            await self._scaled_jobs.get(trigger_id)
 
-    def forget(self, caller: TriggerId) -> None:
-        """Its ScaledJob has been found. Should that be missing again, `catch_up` will ask anew."""
-        self._asked.forget(caller)
+    def forget_lookup(self, trigger_id: TriggerId) -> None:
+        """The ScaledJob has been found. If it goes missing again, the API server is asked again."""
+        self._scaled_jobs.forget(trigger_id)
 
-    async def grant(self, caller: TriggerId) -> Grant:
-        """What the `authenticationRef` gives. A call that agrees with no object has none."""
-        found = self._in_view(*caller)
-        if not found and self._may_exist(caller.key):
-            found = (await self._scaled_objects.get(caller)).value
-        refs = {trigger.authentication for trigger in found}
-        if len(refs) > 1:
-            raise Failure(
-                ErrorKind.UNFIT,
-                "two triggers differ only in authenticationRef, which no call names",
+    async def resolve_authentication(self, trigger_id: TriggerId) -> Grant:
+        """Return what the trigger's `authenticationRef` provides.
+
+        KEDA does not send the reference, so the trigger is looked up in its ScaledJob or
+        ScaledObject. A call that matches neither gets nothing, so it cannot borrow a credential.
+        """
+        triggers = self._triggers_in_view(trigger_id)
+        if not triggers and self._may_exist(trigger_id.key):
+            triggers = (await self._scaled_objects.get(trigger_id)).value
+
+        references = {trigger.authentication for trigger in triggers}
+        if len(references) > 1:
+            message = (
+                "two triggers differ only in authenticationRef, and KEDA's calls do not say which "
+                "is which; make their metadata differ"
             )
-        ref = refs.pop() if refs else None
-        return (await self._grants.get((caller.key.namespace, ref))).value if ref else Grant()
+            raise Failure(ErrorKind.UNFIT, message)
+
+        reference = references.pop() if references else None
+        if reference is None:
+            return Grant()
+        return (await self._grants.get((trigger_id.key.namespace, reference))).value
 
     async def scale_target(self, key: Key) -> ScaleTarget:
         """Return the workload that a ScaledObject scales. A failed read never fails the call."""
@@ -63,48 +83,49 @@ class Lookups:
             return ScaleTarget(None, unknown_because=failure.message)
 
     def sweep(self) -> None:
-        for shared in (self._asked, self._scaled_objects, self._target_names, self._grants):
-            shared.sweep()
+        for cache in self._caches:
+            cache.sweep()
 
     async def close(self) -> None:
-        for shared in (self._asked, self._scaled_objects, self._target_names, self._grants):
-            await shared.close()
+        for cache in self._caches:
+            await cache.close()
 
     def _may_exist(self, key: Key) -> bool:
-        return all(map(wire.NAME.fullmatch, key)) and self._watched.covers(key.namespace)
+        """A caller can send any name. Only a valid one may become part of a request's path."""
+        is_valid = wire.NAME.fullmatch(key.namespace) and wire.NAME.fullmatch(key.name)
+        return bool(is_valid) and self._watched.covers(key.namespace)
 
-    def _in_view(self, key: Key, signature: Signature) -> list[DeclaredTrigger]:
-        spec = self._watched.view.scaled_jobs.get(key)
-        return (
-            [trigger for trigger in spec.triggers if trigger.signature == signature] if spec else []
-        )
+    def _triggers_in_view(self, trigger_id: TriggerId) -> list[DeclaredTrigger]:
+        spec = self._watched.view.scaled_jobs.get(trigger_id.key)
+        if spec is None:
+            return []
+        return [trigger for trigger in spec.triggers if trigger.signature == trigger_id.signature]
 
-    async def _live(self, kind: Kind, key: Key, signature: Signature) -> list[DeclaredTrigger]:
-        found = await self._kube.get(kind.path(*key), wire.Scaled)
-        return (
-            [trigger for trigger in declared(found) if trigger.signature == signature]
-            if found
-            else []
-        )
+    async def _read_triggers(self, kind: Kind, trigger_id: TriggerId) -> list[DeclaredTrigger]:
+        owner = await self._kube.get(kind.path(*trigger_id.key), wire.Scaled)
+        if owner is None:
+            return []
+        return [trigger for trigger in declared(owner) if trigger.signature == trigger_id.signature]
 
-    async def _wait_for_watch(self, caller: TriggerId) -> None:
-        if not await self._live(SCALED_JOBS, *caller):
+    async def _wait_for_watch(self, trigger_id: TriggerId) -> None:
+        if not await self._read_triggers(SCALED_JOBS, trigger_id):
             return
-        for _ in range(_CATCH_UP_STEPS):
-            if self._in_view(*caller):
+        for _ in range(_VIEW_CHECKS):
+            if self._triggers_in_view(trigger_id):
                 return
-            await self._clock.sleep(0.05)
+            await self._clock.sleep(_VIEW_CHECK_SECONDS)
         raise Failure(ErrorKind.UNAVAILABLE, "the cluster view does not show this ScaledJob yet")
 
-    async def _in_scaled_object(self, caller: TriggerId) -> list[DeclaredTrigger]:
-        return await self._live(SCALED_OBJECTS, *caller)
+    async def _read_scaled_object(self, trigger_id: TriggerId) -> list[DeclaredTrigger]:
+        return await self._read_triggers(SCALED_OBJECTS, trigger_id)
 
-    async def _target_name(self, key: Key) -> str:
-        """If there is no such ScaledObject, its own name is the best guess."""
+    async def _read_target_name(self, key: Key) -> str:
+        """If there is no such ScaledObject, the caller's own name is the best guess."""
         if not self._may_exist(key):
             return key.name
-        found = await self._kube.get(SCALED_OBJECTS.path(*key), wire.Scaled)
-        return found.spec.scale_target_ref.name if found else key.name
+        scaled_object = await self._kube.get(SCALED_OBJECTS.path(*key), wire.Scaled)
+        return scaled_object.spec.scale_target_ref.name if scaled_object else key.name
 
-    async def _resolve(self, asked: tuple[str, wire.AuthenticationRef]) -> Grant:
-        return await authentication.resolve(self._kube, asked[1], asked[0], self._keda_namespace)
+    async def _read_authentication(self, request: tuple[str, wire.AuthenticationRef]) -> Grant:
+        namespace, reference = request
+        return await authentication.resolve(self._kube, reference, namespace, self._keda_namespace)

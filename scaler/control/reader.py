@@ -1,4 +1,9 @@
-"""From a trigger to its reading: find the credential, then ask the client that holds it."""
+"""Gets the reading for a trigger: it finds the credential, and asks the Azure client that has it.
+
+A trigger's credential comes from a connection in the config file, from its `authenticationRef`, or
+from a `FromEnv` key. A trigger may have both of the last two. The `authenticationRef` is then tried
+first, and the `FromEnv` credential stands in if that fails.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -28,15 +33,18 @@ from scaler.sources.azure import Azure
 from scaler.sources.pipelines import Organization
 from scaler.sources.shared import Caller, Freshness, Shared
 
-_FILES = Freshness(refresh=1, retry=1, max_stale=30)
+_SECRET_FILES = Freshness(refresh=1, retry=1, max_stale=30)
 _NO_GRANT = Grant()
 
 Access: TypeAlias = BusAccess | PipelinesAccess
+"""An address in Azure, together with the credential for it."""
 
 
 class TriggerId(NamedTuple):
     key: Key
+    """The ScaledJob or ScaledObject that has the trigger."""
     signature: Signature
+    """The trigger's metadata without its `FromEnv` keys, which is the same in a call and a spec."""
 
 
 class Reader:
@@ -45,102 +53,120 @@ class Reader:
         clock: Clock,
         config: Config,
         azure: Azure,
-        grants: Callable[[TriggerId], Awaitable[Grant]] | None,
+        resolve_authentication: Callable[[TriggerId], Awaitable[Grant]] | None,
     ) -> None:
-        """`grants` resolves a trigger's `authenticationRef`."""
+        """`resolve_authentication` is None if the server may not follow an `authenticationRef`."""
         self._config = config
-        self._grants = grants
-        self._files = Shared(clock, _FILES, "the file system", _read_secret)
+        self._resolve_authentication = resolve_authentication
+        self._secret_files = Shared(clock, _SECRET_FILES, "the file system", _read_secret)
         self.azure = azure
 
     async def read(
-        self, whose: TriggerId, trigger: Trigger, caller: Caller | None = None
+        self, trigger_id: TriggerId, trigger: Trigger, caller: Caller | None = None
     ) -> Reading:
-        """With the first credential that works."""
+        """Read the trigger's pool or queue with the first of its credentials that works."""
         failures: list[Failure] = []
-        for access in await self.accesses(whose, trigger):
+        for access in await self.accesses(trigger_id, trigger):
             if isinstance(access, Failure):
                 failures.append(access)
                 continue
             try:
-                backlog = await self._read(whose, trigger, access, caller)
+                reading = await self._read_with(access, trigger_id, trigger, caller)
             except Failure as failure:
                 failures.append(failure.copy())
                 continue
             if not failures:
-                return backlog
+                return reading
             note = f"its FromEnv credential stands in for its authenticationRef: {failures[0]}"
-            return replace(backlog, notes=(*backlog.notes, note))
-        why = "\nits FromEnv credential fails too: ".join(dict.fromkeys(map(str, failures)))
-        raise Failure(failures[0].kind, why)
+            return replace(reading, notes=(*reading.notes, note))
+
+        different_messages = dict.fromkeys(failure.message for failure in failures)
+        message = "\nits FromEnv credential fails too: ".join(different_messages)
+        raise Failure(failures[0].kind, message)
 
     async def organization(
-        self, whose: TriggerId, trigger: Trigger, pool: PoolId
+        self, trigger_id: TriggerId, trigger: Trigger, pool: PoolId
     ) -> Organization | None:
-        """The pool's, with a credential for changing agents, if the trigger reads this pool."""
-        if not isinstance(source := trigger.source, PipelinesSource):
+        """Return a client for changing the pool's agents, or None if the trigger reads elsewhere."""
+        source = trigger.source
+        if not isinstance(source, PipelinesSource):
             return None
-        failure = None
-        # A FromEnv token comes first here: agents register with it, so it may change them.
-        for access in reversed(await self.accesses(whose, trigger)):
+
+        # Here the FromEnv token comes first. Agents register with it, so it may change them.
+        last_failure = None
+        for access in reversed(await self.accesses(trigger_id, trigger)):
             if isinstance(access, Failure):
-                failure = access
-            elif (
-                isinstance(access, PipelinesAccess)
-                and organization_of(access.url) == pool.organization
-            ):
-                organization = self.azure.organization(access)
-                try:
-                    return (
-                        organization
-                        if await organization.find(source.pool_as_typed) == pool
-                        else None
-                    )
-                except Failure as refusal:
-                    failure = refusal
-        if failure:
-            raise failure.copy()
+                last_failure = access
+                continue
+            if isinstance(access, BusAccess) or organization_of(access.url) != pool.organization:
+                continue
+            organization = self.azure.organization(access)
+            try:
+                pool_of_trigger = await organization.find(source.pool_as_typed)
+            except Failure as failure:
+                last_failure = failure
+                continue
+            return organization if pool_of_trigger == pool else None
+
+        if last_failure:
+            raise last_failure.copy()
         return None
 
-    async def accesses(self, whose: TriggerId, trigger: Trigger) -> list[Access | Failure]:
-        """At least one, the preferred first. A `Failure` stands for one that cannot be made."""
+    async def accesses(self, trigger_id: TriggerId, trigger: Trigger) -> list[Access | Failure]:
+        """Return the trigger's credentials, the preferred one first. The list is never empty.
+
+        A `Failure` stands for a credential that the trigger names but that cannot be used.
+        """
         source = trigger.source
         if trigger.connection:
             connection = self._config.connections[trigger.connection]
-            file = connection.credential
-            content = (await self._files.get(file)).value if isinstance(file, Path) else None
-            return [connection_access(source, connection, content)]
-        try:
-            grant = await self._grants(whose) if self._grants else _NO_GRANT
-        except Failure as failure:
-            grant = Grant(gap=failure.copy())
-        found: list[Access | Failure | None] = []
-        for make, otherwise in ((granted_access, grant.gap), (own_access, None)):
-            try:
-                found.append(make(source, grant, self._config.allowed_hosts) or otherwise)
-            except Failure as failure:
-                found.append(failure.copy())
-        return [each for each in found if each] or [no_credential(source)]
+            secret = None
+            if isinstance(connection.credential, Path):
+                secret = (await self._secret_files.get(connection.credential)).value
+            return [connection_access(source, connection, secret)]
 
-    async def _read(
-        self, whose: TriggerId, trigger: Trigger, access: Access, caller: Caller | None
+        grant = await self._grant(trigger_id)
+        hosts = self._config.allowed_hosts
+        from_reference = _or_failure(lambda: granted_access(source, grant, hosts)) or grant.gap
+        from_environment = _or_failure(lambda: own_access(source, grant, hosts))
+        accesses = [access for access in (from_reference, from_environment) if access]
+        return accesses or [no_credential(source)]
+
+    async def _grant(self, trigger_id: TriggerId) -> Grant:
+        if self._resolve_authentication is None:
+            return _NO_GRANT
+        try:
+            return await self._resolve_authentication(trigger_id)
+        except Failure as failure:
+            return Grant(gap=failure.copy())
+
+    async def _read_with(
+        self, access: Access, trigger_id: TriggerId, trigger: Trigger, caller: Caller | None
     ) -> Reading:
-        match trigger.source, access:
-            case PipelinesSource(pool_as_typed=pool), PipelinesAccess() as pipelines:
-                reading = await self.azure.organization(pipelines).read(pool, caller)
-                why = reading.stale_because
-                return replace(reading.value, stale_because=why) if why else reading.value
-            case BusSource() as source, BusAccess() as bus:
-                return await self.azure.namespace(bus).read(source, whose, caller)
+        source = trigger.source
+        if isinstance(source, BusSource) and isinstance(access, BusAccess):
+            return await self.azure.namespace(access).read(source, trigger_id, caller)
+        if isinstance(source, PipelinesSource) and isinstance(access, PipelinesAccess):
+            fetched = await self.azure.organization(access).read(source.pool_as_typed, caller)
+            if fetched.stale_because:
+                return replace(fetched.value, stale_because=fetched.stale_because)
+            return fetched.value
         raise TypeError("the access does not belong to the source")
+
+
+def _or_failure(make_access: Callable[[], Access | None]) -> Access | Failure | None:
+    try:
+        return make_access()
+    except Failure as failure:
+        return failure.copy()
 
 
 async def _read_secret(path: Path) -> Secret:
     try:
         return Secret(await asyncio.to_thread(path.read_text, "utf-8-sig", "replace"))
     except OSError as error:
-        # Not the path: people paste the secret itself there.
-        why = (
+        # The message leaves out the path, because people paste the secret itself there.
+        message = (
             f"connectionRef: the file that the config names for it cannot be read: {error.strerror}"
         )
-        raise Failure(ErrorKind.UNAVAILABLE, why) from None
+        raise Failure(ErrorKind.UNAVAILABLE, message) from None

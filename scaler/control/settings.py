@@ -1,4 +1,7 @@
-"""How one server is set up. The fields are the flags of `serve`."""
+"""Holds the settings of one server, so that tests and the demo can start one without a command line.
+
+Each field is a flag of `serve`, and `cli/serve.py` has its help text.
+"""
 
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
@@ -20,6 +23,7 @@ class Settings:
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     cluster_view: bool = False
+    """Whether the server watches a cluster. This is not a flag: it follows from `--alone`."""
     kubeconfig: Path | None = None
     """With a cluster view and no kubeconfig, the pod's service account is used."""
     namespaces: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from scaler.plan.account.tally import WAIT_BOUNDS
+from scaler.plan.counters import WAIT_BOUNDS
 from scaler.plan.reading import Reading, RunningBuild
 from scaler.plan.scale_target import ScaleTarget
 from scaler.plan.settings import TriggerSettings
@@ -25,13 +25,13 @@ def count_new_builds(
     previous: Reading,
     current: Reading,
     target: ScaleTarget,
-    rule: TriggerSettings,
+    settings: TriggerSettings,
 ) -> BuildWaits:
     """Add the builds that the ScaledObject's agents have taken between two readings."""
 
     def is_ours(build: RunningBuild) -> bool:
         # Sizing also counts builds that only may be ours. A statistic must not.
-        if rule.is_our_agent and rule.is_our_agent(build.agent):
+        if settings.is_our_agent and settings.is_our_agent(build.agent):
             return True
         return target.name is not None and target.runs(build)
 

@@ -4,7 +4,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from scaler.api.server import exposure
+from scaler.api.server import warning_without_tls
 from scaler.api.stubs import externalscaler_pb2 as pb
 from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.waiting import until
@@ -107,4 +107,4 @@ async def test_a_bug_gives_an_error_without_its_message(client, monkeypatch, log
     [("127.0.0.1:1", False), ("[::1]:1", False), ("[::]:1", True), ("0.0.0.0:1", True)],
 )
 def test_listening_beyond_loopback_without_tls_is_warned_of(listen, warns):
-    assert bool(exposure(listen)) is warns
+    assert bool(warning_without_tls(listen)) is warns

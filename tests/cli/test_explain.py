@@ -3,7 +3,7 @@ import json
 from subprocess import PIPE
 
 from scaler.cli.status_text import render
-from scaler.control.report import Report, Status
+from scaler.control.status.report import Report, Status
 from tests.support.commands import COMMAND, run
 
 
@@ -53,7 +53,7 @@ async def test_an_unknown_name_or_a_wrong_port_is_a_message(client):
 
 def test_it_gives_priority_wait_and_the_time_of_the_next_retry():
     report = Report(
-        namespace="ci", name="a", share="root", priority=110, wait=3720, strikes=2, next_trial_at=90
+        namespace="ci", name="a", share="root", priority=110, wait=3720, strikes=2, next_retry_at=90
     )
     assert list(
         render(Status(now=60, cluster_view=True, not_answering=None, scaled_jobs=(report,)))

@@ -103,7 +103,7 @@ def test_an_agent_that_is_killed_in_mid_build(simulate, sidecar, blow, words):
     lost = "may be lost" if sidecar and "memory" in words else "is lost"
     assert line_with(sim.run(TWO_POLLS).explain(), first_pod(sim).name, f"{BUILD} {lost}", words)
     assert line_with(sim.explain("nightly"), "ci/agents", f"it {lost}", words)
-    assert len(sim.run(HOUR).events("BuildLost")) == sim.report(agents).tally.lost_builds == 1
+    assert len(sim.run(HOUR).events("BuildLost")) == sim.report(agents).totals.lost_builds == 1
     assert "is lost" not in sim.explain()
 
 
@@ -129,7 +129,7 @@ def test_no_build_is_lost_where_agents_finish_and_idle_ones_are_removed(simulate
     for _ in range(100):
         sim.run(sim.random.uniform(0, 120)).queue(count=2)
     assert sim.run(HOUR).deletions
-    assert [sim.report(each).tally.lost_builds for each in kinds] == [0, 0]
+    assert [sim.report(each).totals.lost_builds for each in kinds] == [0, 0]
 
 
 def test_an_exited_agent_beside_a_sidecar(simulate):
@@ -145,7 +145,7 @@ def test_an_agent_that_lacks_what_its_trigger_claims(simulate):
     sim.queue("go", **NIGHTLY)
     for seconds in (71 + TWO_POLLS, 300):
         line = line_with(
-            sim.run(seconds).explain("1"), BUILD, 'it demands "go"', "its trigger claims"
+            sim.run(seconds).explain("1"), BUILD, 'it demands "go"', "check that the image really has"
         )
         assert first_pod(sim).name in line
     assert len(sim.run(600).events("AgentUnable")) == 1
@@ -196,7 +196,7 @@ def test_a_scaled_object_is_no_error(simulate):
         sim.spawn(sim.scaler.metric(sim.scaler.calls.of(namespace, "deployed", metadata)))
     assert sim.run(1).explain().splitlines()[2::2] == [
         "  a ScaledObject, so the number is its replicas, and no Jobs are looked at",
-        "  sized by its work alone, as its namespace is not watched",
+        "  its namespace is not watched, so its Jobs are not looked at",
     ]
 
 
@@ -232,7 +232,7 @@ def test_a_build_on_an_offline_agent_is_lost_only_if_that_stays_so(simulate, com
     sim.organization.finish(build, "succeeded" if comes_back else "failed")
     assert (
         len(sim.run(100).events("BuildLost"))
-        == sim.report(agents).tally.lost_builds
+        == sim.report(agents).totals.lost_builds
         == 1 - comes_back
     )
 
@@ -247,7 +247,7 @@ def test_a_lost_build_is_not_posted_on_a_namesake_in_another_namespace(simulate)
 
     events = sim.api.objects["events"].values()
     assert {event["involvedObject"]["namespace"] for event in events} == {"team-a"}
-    assert [sim.report(team).tally.lost_builds for team in teams] == [1, 0]
+    assert [sim.report(team).totals.lost_builds for team in teams] == [1, 0]
 
 
 def test_a_loss_is_told_once_across_a_restart_and_is_no_failed_start(simulate):
@@ -300,6 +300,6 @@ def test_a_build_that_is_not_found_may_be_behind_a_refused_token(simulate):
         ScaledJob("a", {"demands": "a"}, HEALTHY), ScaledJob("b", {"demands": "b"}, token="old")
     )
     sim.queue("a", **NIGHTLY)
-    status = explain._select(sim.run(40).status("nightly"), "ci/b")
+    status = explain._only_scaled_job(sim.run(40).status("nightly"), "ci/b")
     assert (status.builds, status.builds_found) == ((), 0)
-    assert line_with(explain._not_found("nightly", status), "ci/b is failing", "may have expired")
+    assert line_with(explain._build_not_found("nightly", status), "ci/b is failing", "may have expired")

@@ -45,7 +45,7 @@ def test_a_scaled_object_whose_token_is_refused_shows_no_builds_of_an_old_readin
     status = sim.run(10).status("nightly")
 
     assert status.builds == ()
-    assert REFUSED in explain._not_found("nightly", status)
+    assert REFUSED in explain._build_not_found("nightly", status)
 
 
 def test_another_cluster_is_blamed_only_for_its_own_builds(simulate):
@@ -73,7 +73,7 @@ def test_a_list_that_was_cut_before_one_scaled_jobs_builds_says_so(simulate):
     sim.queue("a", count=25, **NIGHTLY)
     sim.run(1).queue("b", **NIGHTLY)
 
-    status = explain._select(sim.run(60).status("nightly"), "ci/b")
+    status = explain._only_scaled_job(sim.run(60).status("nightly"), "ci/b")
 
     assert list(render_found(status)) == [
         "the list is cut short, and 6 more fit the search; give an id or a run"

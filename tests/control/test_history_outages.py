@@ -112,7 +112,7 @@ def test_the_forecast_does_not_fall_during_an_outage(simulate):
     sim.azure.is_down = True
     sim.run(3 * HOUR)
 
-    during_outage = sim.scaler.leader.groups.outcomes[agents.key].decision.spares.builds
+    during_outage = sim.scaler.leader.planner.records[agents.key].plan.decision.spares.builds
     assert during_outage == pytest.approx(before_outage, rel=0.2)
 
 

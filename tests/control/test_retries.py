@@ -105,7 +105,7 @@ def test_retries_slow_down_at_half_of_the_fair_share(simulate):
 
     assert sim.counts() == [3, 0]
     assert "half of its fair share of root (6 Jobs)" in sim.decision(team_a).held_back_by
-    assert sim.report(team_a).next_trial_at > sim.clock.now() + 600
+    assert sim.report(team_a).next_retry_at > sim.clock.now() + 600
 
 
 def test_twelve_builds_whose_pods_hang_leave_the_other_teams_part_of_a_budget(simulate):

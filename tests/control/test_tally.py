@@ -2,7 +2,7 @@
 
 import pytest
 
-from scaler.plan.account.tally import WAIT_BOUNDS
+from scaler.plan.counters import WAIT_BOUNDS
 from tests.simulation.workload import Program, ScaledJob
 
 PROGRAM = Program(node_seconds=(80, 80), register_seconds=(10, 10), work_seconds=(100, 900))
@@ -15,9 +15,9 @@ def test_builds_waits_jobs_and_their_time(simulate, seed):
     builds, idle_so_far = [], []
     for _ in range(60):
         builds.append(sim.run(sim.random.expovariate(1 / 200)).queue())
-        idle_so_far += [sim.run(5).report(agents).tally.job_seconds["idle"] for _ in range(8)]
+        idle_so_far += [sim.run(5).report(agents).totals.job_seconds["idle"] for _ in range(8)]
     assert idle_so_far == sorted(idle_so_far)
-    tally = sim.run(1500).report(agents).tally
+    tally = sim.run(1500).report(agents).totals
     waits = [build.assigned_at - build.queued_at for build in builds]
     assert (sum(tally.waits), tally.new_jobs) == (60, len(sim.jobs))
     assert tally.wait_seconds == pytest.approx(sum(waits))
@@ -37,5 +37,5 @@ def test_a_new_holder_counts_nothing_again(simulate):
     sim.queue(count=3, seconds=1000)
     sim.run(200).restart()
     sim.run(100).queue()
-    tally = sim.run(200).report(agents).tally
+    tally = sim.run(200).report(agents).totals
     assert (sum(tally.waits), tally.new_jobs) == (1, 1)

@@ -8,7 +8,7 @@ import pytest
 
 from scaler.cluster.kube import KubeError
 from scaler.config import keys
-from scaler.control import groups
+from scaler.control import planner
 from scaler.control.tasks import events
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.budget import fill
@@ -50,7 +50,7 @@ def test_a_forbidden_namespace_stops_only_itself_and_the_budgets_that_it_may_use
     assert flood(sim, 3).run(60).counts() == [0, 0, 2, 3]
     assert "lacks that right" in sim.status().namespace_problems["ml"]
     assert sim.decision(kinds[1]).held_back_by.startswith("the namespace ml may hold a part of it")
-    assert sim.scaler.unready() is None
+    assert sim.scaler.why_not_ready() is None
     sim.api.forbid([])
     assert (sim.run(40).counts(), sim.status().namespace_problems) == ([3, 2, 2, 3], {})
 
@@ -115,9 +115,9 @@ def test_triggers_past_the_first_ten_count_once_they_have_called(simulate):
 
 
 def test_a_plan_that_fails_ends_only_its_own_group(simulate, monkeypatch, log):
-    real = groups.plan
+    real = planner.plan
     monkeypatch.setattr(
-        groups, "plan", lambda s, m: 1 / 0 if s.scaled_jobs[0].key.name == "a" else real(s, m)
+        planner, "plan", lambda s, m: 1 / 0 if s.scaled_jobs[0].key.name == "a" else real(s, m)
     )
     sim = flood(simulate(workers("a"), workers("b")), 2)
     assert sim.run(100).counts() == [0, 2]
@@ -211,7 +211,7 @@ def test_the_lease_is_kept_and_calls_are_answered_when_each_request_takes_3_s(si
     sim = simulate(workers("a", interval=1, program=Program()))
     sim.api.delay = lambda *_: 3
     sim.run(30)
-    assert not sim.run_until(sim.scaler.problem, 300, step=0.25)
+    assert not sim.run_until(sim.scaler.why_not_answering, 300, step=0.25)
     assert (flood(sim, 2).run(2).counts(), log("lost the Lease")) == ([2], [])
 
 

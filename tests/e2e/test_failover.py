@@ -115,5 +115,5 @@ async def test_a_new_holder_waits_out_the_old_ones_answers_before_it_admits(site
     async def held_back_by():
         return ((await site.report("budgeted"))["decision"] or {}).get("heldBackBy")
 
-    assert "previous Lease holder" in await until(held_back_by)
+    assert "has just taken over" in await until(held_back_by)
     await until(site.jobs, {"free": 1, "budgeted": 1})

@@ -6,9 +6,9 @@ from random import Random
 from typing import Any, NamedTuple, Self
 
 from scaler.control.answer import Scaler
-from scaler.control.report import Report, Status
 from scaler.control.settings import Settings
-from scaler.control.status import gather_status
+from scaler.control.status.gather import gather_status
+from scaler.control.status.report import Report, Status
 from scaler.failure import Failure
 from scaler.replay import keda
 from tests.simulation.api_server import ApiServer, Connection

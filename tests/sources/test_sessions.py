@@ -10,7 +10,7 @@ import pytest
 
 from scaler.cli.status_text import render
 from scaler.config.file import parse_config
-from scaler.control.status import gather_status
+from scaler.control.status.gather import gather_status
 from scaler.demo.certificates import CertificateAuthority
 from scaler.sources.namespace import SESSIONS_SECONDS
 from scaler.sources.sessions import MAX_SESSIONS

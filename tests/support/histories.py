@@ -21,7 +21,7 @@ HISTORY_CONFIG_MAP = ("scaler", "keda-azure-scaler-history")
 
 
 def history_in_memory(sim, scaled_job):
-    return sim.scaler.leader.groups.histories().get(str(scaled_job.key))
+    return sim.scaler.leader.planner.histories().get(str(scaled_job.key))
 
 
 def learnt_times(sim, scaled_job):
@@ -78,5 +78,5 @@ def lose_the_lease(sim, seconds=10):
     """Keep the scaler from holding the Lease for so many seconds."""
     refuse_lease_requests(sim)
     sim.run(seconds)
-    assert sim.scaler.leader.groups is None
+    assert sim.scaler.leader.planner is None
     accept_requests(sim)

@@ -1,1 +1,1 @@
-"""What the holder of the Lease does between polls."""
+"""The background tasks of the leader. Each runs until the Lease is lost, and no call waits for one."""

@@ -1,87 +1,87 @@
-"""Posts events on ScaledJobs: the news of plans, and causes that have lasted."""
+"""Posts conditions as Kubernetes events, so that `kubectl describe` shows why builds wait.
 
-from collections.abc import Hashable, Iterator
+One task looks at every ScaledJob's conditions a few times a minute, and queues those that need an
+event. Another task writes the queued events to the log and to the cluster, so a slow API server
+delays neither the checks nor a plan.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 
 import structlog
 
 from scaler.clock import Clock
 from scaler.cluster import actions
 from scaler.cluster.kube import Kube
-from scaler.control import causes
+from scaler.control.after_plan import PendingEvent, conditions_of_scaled_job
 from scaler.control.calls import Calls
-from scaler.control.groups import Groups
-from scaler.control.news import Event
-from scaler.control.pool_triggers import pools_with_triggers
-from scaler.control.registry import KnownScaledJob
-from scaler.control.report import Unmatched
+from scaler.control.planner import Planner
+from scaler.control.record import ScaledJobRecord
+from scaler.control.status.conditions import pod_conditions, wait_conditions
+from scaler.control.status.pool_triggers import list_pools
+from scaler.control.status.report import Unmatched
 from scaler.failure import Failure
-from scaler.plan.account.incidents import Reason
-from scaler.plan.reading import SourceId, build_label
+from scaler.plan.conditions.condition import Condition, Reason
+from scaler.plan.policy import Policy
+from scaler.plan.reading import SourceId
 from scaler.text import printable
 
-LASTING_SECONDS = 60
-FORGOTTEN_SECONDS = 900
-"""A cause that has been gone for this long is news again. Retries can be ten minutes apart."""
 _CHECK_SECONDS = 20
 
 log = structlog.get_logger()
 
 
-async def post(clock: Clock, groups: Groups, kube: Kube) -> None:
+async def check_conditions(clock: Clock, planner: Planner, calls: Calls) -> None:
     while True:
-        scaled_job, reason, message = await groups.news.events.get()
-        key = str(scaled_job.key)
-        if reason == "BackOff":
-            log.warning("backoff", scaled_job=key, why=message)
-        elif reason == "SettingIgnored":
-            log.warning("ignoring a setting", scaled_job=key, why=message)
+        await clock.sleep(_CHECK_SECONDS)
+        now = clock.now()
+        other_calls = [call for call in calls if not call.has_scaled_job]
+        pools = list_pools(planner.registry, other_calls, planner.config, now)
+        unmatched = {pool.reading.id: pool.unmatched_builds() for pool in pools}
+
+        for record in planner.records.values():
+            # Until KEDA has called, the ScaledJob may belong to another scaler.
+            if not record.has_called:
+                continue
+            conditions = list(_all_conditions(record, unmatched, planner.config.policy, now))
+            record.event_filter.forget_ended(conditions, now)
+            for condition in record.event_filter.to_post(conditions, now):
+                planner.pending_events.put_nowait(PendingEvent(record.spec, condition))
+
+
+def _all_conditions(
+    record: ScaledJobRecord,
+    unmatched: Mapping[SourceId, Sequence[Unmatched]],
+    policy: Policy,
+    now: float,
+) -> Iterator[Condition]:
+    yield from conditions_of_scaled_job(record, policy)
+    yield from pod_conditions(record)
+    for _, condition in wait_conditions(record):
+        yield condition
+
+    # An unmatched build belongs to no ScaledJob, so it is posted on all that read its pool.
+    for trigger in record.triggers:
+        if trigger.reading and (entries := unmatched.get(trigger.reading.id)):
+            message = f"{entries[0].label} matches no ScaledJob of its pool: {entries[0].why}"
+            yield Condition(Reason.BUILD_UNMATCHED, message, since=now)
+
+
+async def post_events(clock: Clock, planner: Planner, kube: Kube) -> None:
+    while True:
+        scaled_job, condition = await planner.pending_events.get()
+        reason = condition.reason or ""
+        message = condition.event_message
+
+        # Users filter the log on these three texts, so they must not change.
+        name = str(scaled_job.key)
+        if reason == Reason.BACK_OFF:
+            log.warning("backoff", scaled_job=name, why=message)
+        elif reason == Reason.SETTING_IGNORED:
+            log.warning("ignoring a setting", scaled_job=name, why=message)
         else:
-            log.warning("a lasting cause", scaled_job=key, reason=reason, why=message)
+            log.warning("a lasting cause", scaled_job=name, reason=reason, why=message)
+
         try:
             await actions.post_warning(kube, scaled_job, reason, printable(message), clock.now())
         except Failure as failure:
             log.warning("cannot post an event", why=failure.message)
-
-
-async def tell_lasting_causes(clock: Clock, groups: Groups, calls: Calls) -> None:
-    """Each once for a ScaledJob, however many pods or builds it has. Every lost build is told."""
-    first_seen: dict[Hashable, float] = {}
-    told: dict[Hashable, float] = {}
-    while True:
-        await clock.sleep(_CHECK_SECONDS)
-        now, before, first_seen = clock.now(), first_seen, {}
-        told = {cause: at for cause, at in told.items() if now - at < FORGOTTEN_SECONDS}
-        ours = [known for known in groups.registry.scaled_jobs.values() if known.has_called]
-        alone = (call for call in calls if not call.in_cluster)
-        pools = pools_with_triggers(groups.registry, alone, now)
-        refused = dict(causes.unmatched_builds(pools))
-        found = ((known.spec, list(_causes(groups, known, refused))) for known in ours)
-        for spec, own in found:
-            for reason, message in own:
-                is_loss = reason == Reason.LOST
-                cause = (spec.uid, message if is_loss else reason)
-                since = first_seen[cause] = before.get(cause, now)
-                if cause not in told and (is_loss or now - since >= LASTING_SECONDS):
-                    groups.news.events.put_nowait(Event(spec, reason, message))
-                    told[cause] = now
-                elif cause in told:
-                    told[cause] = now
-
-
-def _causes(
-    groups: Groups,
-    known: KnownScaledJob,
-    unmatched: dict[SourceId, list[Unmatched]],
-) -> Iterator[tuple[str, str]]:
-    for incident in causes.incidents(groups, known.spec.key):
-        if incident.reason:
-            yield incident.reason, f"{incident.pod}: {incident.sentence}"
-    reasons = set()
-    for build, why in causes.why_waiting(groups, known.spec.key):
-        if why.reason and why.reason not in reasons:
-            reasons.add(why.reason)
-            yield why.reason, f"{build_label(build)} waits: {why.text}"
-    for trigger in known.triggers:
-        if trigger.reading and unmatched.get(trigger.reading.id):
-            entry = unmatched[trigger.reading.id][0]
-            yield Reason.UNMATCHED, f"{entry.label} matches no ScaledJob of its pool: {entry.why}"

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from scaler.clock import Clock
 from scaler.cluster.histories import Histories
-from scaler.control.groups import Groups
+from scaler.control.planner import Planner
 from scaler.plan.warm.history import History
 
 SAVE_SECONDS = 600
@@ -24,47 +24,47 @@ class HistoryKeeper:
         self._last_saved: Mapping[str, History] = {}
         self._save_at = clock.now() + SAVE_SECONDS
 
-    def carry_over_from(self, groups: Groups) -> None:
+    def carry_over_from(self, planner: Planner) -> None:
         """Call this when the Lease is lost."""
-        self._carried_over = groups.histories()
+        self._carried_over = planner.histories()
 
-    def carry_over_to(self, groups: Groups) -> None:
+    def carry_over_to(self, planner: Planner) -> None:
         """Call this when the Lease is taken."""
-        groups.adopt(self._carried_over)
+        planner.merge_histories(self._carried_over)
         self._carried_over = {}
 
-    async def run(self, groups: Groups) -> None:
+    async def run(self, planner: Planner) -> None:
         # Where nothing learns, the ConfigMap is neither read nor created.
-        while not groups.histories() and not _any_learns(groups):
-            await groups.plan_after(groups.plans, at_most=SAVE_SECONDS)
+        while not planner.histories() and not _any_learns(planner):
+            await planner.wait_for_plan_after(planner.plans_made, at_most=SAVE_SECONDS)
             await self._clock.sleep(1)
 
-        while not await self._merge_stored(groups):
+        while not await self._merge_stored(planner):
             await self._clock.sleep(RETRY_SECONDS)
 
         while True:
             await self._clock.sleep(self._save_at - self._clock.now())
-            is_saved = await self.save(groups)
+            is_saved = await self.save(planner)
             self._save_at = self._clock.now() + (SAVE_SECONDS if is_saved else RETRY_SECONDS)
 
-    async def save(self, groups: Groups) -> bool:
+    async def save(self, planner: Planner) -> bool:
         """Return whether the stored histories are now up to date."""
-        if groups.histories() == self._last_saved:
+        if planner.histories() == self._last_saved:
             return True
-        if not await self._merge_stored(groups):
+        if not await self._merge_stored(planner):
             return False
-        histories = groups.histories()
+        histories = planner.histories()
         if not await self._stored.write(histories):
             return False
         self._last_saved = histories
         return True
 
-    async def _merge_stored(self, groups: Groups) -> bool:
+    async def _merge_stored(self, planner: Planner) -> bool:
         changes = await self._stored.read_changes()
         if changes:
-            groups.adopt(changes)
+            planner.merge_histories(changes)
         return changes is not None
 
 
-def _any_learns(groups: Groups) -> bool:
-    return any(scaled_job.learns for scaled_job in groups.registry.scaled_jobs.values())
+def _any_learns(planner: Planner) -> bool:
+    return any(record.learns for record in planner.records.values())

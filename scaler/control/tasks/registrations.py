@@ -1,8 +1,13 @@
-"""Keeps the placeholders of triggers with `manageAgents`, and deletes their dead registrations."""
+"""Looks after the agent registrations in the pools of triggers that have `manageAgents`.
+
+Azure fails a build at once if its pool has no agent that could run it, so a ScaledJob at zero Jobs
+needs a placeholder. And a pod that is killed leaves its registration behind for ever. This task adds
+the placeholders and deletes the dead registrations. `plan/registrations.py` says which those are.
+"""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +16,12 @@ from msgspec.structs import replace
 
 from scaler.clock import Clock
 from scaler.cluster.watched import Watched
+from scaler.config.keys import Signature
 from scaler.config.trigger import Trigger
 from scaler.control.calls import Calls
-from scaler.control.groups import Groups
+from scaler.control.planner import Planner
 from scaler.control.reader import Reader, TriggerId
-from scaler.control.registry import KnownScaledJob
+from scaler.control.record import ScaledJobRecord
 from scaler.failure import ErrorKind, Failure
 from scaler.plan import registrations
 from scaler.plan.reading import Agent, PoolId
@@ -27,167 +33,230 @@ from scaler.text import quoted
 
 CHECK_SECONDS = 30
 DELETIONS_AT_ONCE = 20
-"""For one ScaledJob in one check. Azure throttles the token that the scaling needs."""
+"""The limit for one ScaledJob in one check. Azure throttles the token, which the scaling needs too."""
 _RIGHTS = "; this needs Agent Pools: Read & manage, and the role Administrator on the pool"
 
 log = structlog.get_logger()
 
 
 class _Managed(NamedTuple):
-    known: KnownScaledJob
-    caller: TriggerId
+    """One ScaledJob's use of `manageAgents` in one pool."""
+
+    record: ScaledJobRecord
+    pool: PoolId
+    needs: PlaceholderNeeds
+    trigger_id: TriggerId
     trigger: Trigger
-    """The one whose credential is used."""
-    upkeep: PlaceholderNeeds
+    """The trigger whose credential is used."""
+
+
+class _Check(NamedTuple):
+    """The latest check of one pool."""
+
+    task: asyncio.Task[None]
+    started_at: float
+    needs: list[PlaceholderNeeds]
 
 
 class Registrations:
     def __init__(
         self,
         clock: Clock,
-        groups: Groups,
+        planner: Planner,
         reader: Reader,
         watched: Watched,
         calls: Calls,
         installation: str,
-        problem: Callable[[], str | None],
+        why_not_leading: Callable[[], str | None],
     ) -> None:
+        """`installation` tells our placeholders from those of a scaler in another cluster."""
         self._clock = clock
-        self._groups = groups
+        self._planner = planner
         self._reader = reader
         self._watched = watched
         self._calls = calls
         self._installation = installation
-        self._problem = problem
-        self._checks: dict[PoolId, tuple[asyncio.Task[None], float, list[PlaceholderNeeds]]] = {}
+        self._why_not_leading = why_not_leading
+        self._checks: dict[PoolId, _Check] = {}
         self._offline_since: dict[PoolId, dict[int, float]] = {}
+        """When we first saw each agent offline, for agents of which Azure does not say."""
 
     async def run(self) -> None:
-        """Each pool is checked in a task of its own, so that a slow one holds up no other."""
+        """Each pool is checked in a task of its own, so that a slow pool holds up no other."""
         async with asyncio.TaskGroup() as tasks:
             while True:
-                plans, now = self._groups.plans, self._clock.now()
-                pools: dict[PoolId, list[_Managed]] = defaultdict(list)
-                for known in self._groups.registry.scaled_jobs.values():
-                    for pool, managed in self._managed(known) if known.manages_agents else ():
-                        pools[pool].append(managed)
-                for pool, own in pools.items():
-                    upkeeps = [each.upkeep for each in own]
-                    task, due, before = self._checks.get(pool, (None, now, []))
-                    if (task is None or task.done()) and (now >= due or upkeeps != before):
-                        check = supervise(self._clock, "upkeep", partial(self._check, pool, own))
-                        self._checks[pool] = tasks.create_task(check), now + CHECK_SECONDS, upkeeps
-                self._offline_since = {p: v for p, v in self._offline_since.items() if p in pools}
-                await self._groups.plan_after(plans, at_most=CHECK_SECONDS / 2)
+                plans_made = self._planner.plans_made
+                by_pool: dict[PoolId, list[_Managed]] = defaultdict(list)
+                for record in self._planner.records.values():
+                    for managed in self._managed_pools(record):
+                        by_pool[managed.pool].append(managed)
+
+                for pool, users in by_pool.items():
+                    needs = [managed.needs for managed in users]
+                    if self._is_check_due(pool, needs):
+                        check = partial(self._check_pool, pool, users)
+                        task = tasks.create_task(supervise(self._clock, "check a pool", check))
+                        self._checks[pool] = _Check(task, self._clock.now(), needs)
+
+                for pool in self._offline_since.keys() - by_pool.keys():
+                    del self._offline_since[pool]
+
+                # A new plan may follow an edit, which may need another placeholder at once.
+                await self._planner.wait_for_plan_after(plans_made, at_most=CHECK_SECONDS / 2)
                 await self._clock.sleep(1)
 
-    def _managed(self, known: KnownScaledJob) -> Iterator[tuple[PoolId, _Managed]]:
-        key, triggers = known.spec.key, defaultdict(list)
-        for each in known.triggers:
-            if each.parsed and each.parsed.source.settings.manage_agents and each.reading:
-                triggers[each.reading.id].append((each.declared.signature, each.parsed))
-        for pool, own in triggers.items():
-            matchers = [trigger.source.settings.matcher for _, trigger in own]
-            upkeep = registrations.placeholder_needs(
-                key, self._installation, matchers, windows=known.spec.windows
-            )
-            if isinstance(pool, PoolId):
-                yield pool, _Managed(known, TriggerId(key, own[0][0]), own[0][1], upkeep)
+    def _is_check_due(self, pool: PoolId, needs: list[PlaceholderNeeds]) -> bool:
+        last_check = self._checks.get(pool)
+        if last_check is None:
+            return True
+        if not last_check.task.done():
+            return False
+        is_old = self._clock.now() >= last_check.started_at + CHECK_SECONDS
+        return is_old or needs != last_check.needs
 
-    async def _check(self, pool: PoolId, managed: Sequence[_Managed]) -> None:
-        lists: dict[PoolsClient, dict[str, Agent]] = {}
-        for each in managed:
-            warning = None
+    def _managed_pools(self, record: ScaledJobRecord) -> Iterator[_Managed]:
+        by_pool: dict[PoolId, list[tuple[Signature, Trigger]]] = {}
+        for trigger in record.triggers:
+            if trigger.parsed is None or not trigger.parsed.source.settings.manage_agents:
+                continue
+            if trigger.reading and isinstance(trigger.reading.id, PoolId):
+                entry = (trigger.declared.signature, trigger.parsed)
+                by_pool.setdefault(trigger.reading.id, []).append(entry)
+
+        for pool, triggers in by_pool.items():
+            matchers = [parsed.source.settings.matcher for _, parsed in triggers]
+            needs = registrations.placeholder_needs(
+                record.key, self._installation, matchers, windows=record.spec.windows
+            )
+            signature, first = triggers[0]
+            yield _Managed(record, pool, needs, TriggerId(record.key, signature), first)
+
+    async def _check_pool(self, pool: PoolId, users: Sequence[_Managed]) -> None:
+        # ScaledJobs with the same credential share one list of the pool's agents.
+        agents_by_client: dict[PoolsClient, dict[str, Agent]] = {}
+        for managed in users:
             try:
-                azure = await self._reader.organization(each.caller, each.trigger, pool)
+                azure = await self._reader.organization(managed.trigger_id, managed.trigger, pool)
                 if azure is None:
                     continue
-                if azure.client not in lists:
-                    lists[azure.client] = await self._list(azure.client, pool)
-                warning = await self._look_after(each, azure.client, pool, lists[azure.client])
+                client = azure.client
+                if client not in agents_by_client:
+                    agents_by_client[client] = await self._list_agents(client, pool)
+                problem = await self._look_after(managed, client, agents_by_client[client])
             except Failure as failure:
                 if failure.kind.is_transient:
                     continue
-                is_refused = failure.kind in (ErrorKind.UNAUTHENTICATED, ErrorKind.FORBIDDEN)
-                warning = f"the pool cannot be looked after: {failure.message}"
-                warning = warning.partition("; ")[0] + _RIGHTS if is_refused else warning
-            self._groups.warn_of_upkeep(each.known, pool, warning and f"manageAgents: {warning}")
+                problem = _describe(failure)
+            warning = f"manageAgents: {problem}" if problem else None
+            self._planner.set_registration_warning(managed.record, pool, warning)
 
-    async def _list(self, client: PoolsClient, pool: PoolId) -> dict[str, Agent]:
-        """By name. Where Azure does not say since when one is offline, our own sight of it does."""
-        agents, now = await client.agents(pool.number, with_builds=True), self._clock.now()
-        before = self._offline_since.get(pool, {})
-        since = self._offline_since[pool] = {
-            a.id: before.get(a.id, now) for a in agents if not a.online and a.status_since is None
-        }
-        return {
-            a.name: replace(a, status_since=since[a.id]) if a.id in since else a for a in agents
-        }
+    async def _list_agents(self, client: PoolsClient, pool: PoolId) -> dict[str, Agent]:
+        """Return the pool's agents by name. Every offline one has a `status_since`."""
+        agents = await client.agents(pool.number, with_builds=True)
+        previous = self._offline_since.get(pool, {})
+        offline_since = {}
+        by_name = {}
+        for agent in agents:
+            by_name[agent.name] = agent
+            if not agent.online and agent.status_since is None:
+                offline_since[agent.id] = previous.get(agent.id, self._clock.now())
+                by_name[agent.name] = replace(agent, status_since=offline_since[agent.id])
+        self._offline_since[pool] = offline_since
+        return by_name
 
     async def _look_after(
-        self, managed: _Managed, client: PoolsClient, pool: PoolId, agents: dict[str, Agent]
+        self, managed: _Managed, client: PoolsClient, agents: Mapping[str, Agent]
     ) -> str | None:
-        """Returns a warning. Nothing is deleted until every placeholder is there."""
-        upkeep, known = managed.upkeep, managed.known
-        for placeholder in registrations.missing(upkeep, agents):
+        """Add placeholders, then delete what is not needed. Return a problem to warn of, if any."""
+        key = managed.record.key
+        for placeholder in registrations.missing(managed.needs, agents):
             self._check_may_write(managed)
-            await client.add_placeholder(pool.number, placeholder)
-            log.info("added a placeholder", scaled_job=str(upkeep.key), agent=placeholder.name)
-        if lacking := [name for name in upkeep.parents if name not in agents]:
-            return f"the pool has no agent {quoted(lacking[0])}, so at zero Jobs builds fail"
-        names = {key.name for key in self._watched.view.scaled_jobs}
-        namesake = self._namesake(upkeep.key, pool)
+            await client.add_placeholder(managed.pool.number, placeholder)
+            log.info("added a placeholder", scaled_job=str(key), agent=placeholder.name)
+
+        # Without its parent, an old registration may be all that keeps builds from failing.
+        for parent in managed.needs.parents:
+            if parent not in agents:
+                return f"the pool has no agent {quoted(parent)}, so at zero Jobs builds fail"
+
         unwanted = []
-        # While a namespace cannot be watched, it may hold a ScaledJob of the same name.
-        if namesake is None and not self._watched.problems:
-            unwanted = registrations.dead(
-                upkeep.key.name, agents.values(), names, self._clock.now()
-            )
-        # A trigger that is wrong, or has yet to read its pool, may need one of the old placeholders.
-        if all(
-            t.parsed and not t.parsed.optional_key_problems and t.reading for t in known.triggers
-        ):
-            unwanted = registrations.outdated(upkeep, agents.values()) + unwanted
-        parents, left = self._groups.registry.parents() if unwanted else (), DELETIONS_AT_ONCE
-        for agent in unwanted:
-            of_a_pod = self._watched.view.has_pod(agent.name)
-            if left and registrations.may_delete(replace(agent, of_a_pod=of_a_pod), parents):
-                self._check_may_write(managed)
-                await client.delete(pool.number, agent.id)
-                log.info("deleted a registration", scaled_job=str(upkeep.key), agent=agent.name)
-                left -= 1
-        if namesake:
+        # A trigger that has a mistake, or has not read yet, may need one of the old placeholders.
+        if _are_all_triggers_settled(managed.record):
+            unwanted += registrations.outdated(managed.needs, agents.values())
+
+        # Pods are named after their ScaledJob, so one of the same name may own the registrations.
+        # It may also be in a namespace that cannot be watched right now.
+        same_name = self._scaled_job_with_same_name(key, managed.pool)
+        if same_name is None and not self._watched.problems:
+            all_names = {other.name for other in self._watched.view.scaled_jobs}
+            unwanted += registrations.dead(key.name, agents.values(), all_names, self._clock.now())
+
+        if unwanted:
+            await self._delete(managed, client, unwanted)
+        if same_name:
             return (
-                f"dead registrations are kept, because {namesake} has the same name and they may be "
-                "its own; rename one of the two ScaledJobs"
+                f"dead registrations are kept, because {same_name} has the same name and they may "
+                "be its own; rename one of the two ScaledJobs"
             )
         return None
 
-    def _namesake(self, key: Key, pool: PoolId) -> Key | None:
+    async def _delete(self, managed: _Managed, client: PoolsClient, agents: list[Agent]) -> None:
+        parents = self._planner.registry.parent_agents()
+        deleted = 0
+        for agent in agents:
+            if deleted == DELETIONS_AT_ONCE:
+                return
+            has_pod = self._watched.view.has_pod(agent.name)
+            if registrations.may_delete(replace(agent, of_a_pod=has_pod), parents):
+                self._check_may_write(managed)
+                await client.delete(managed.pool.number, agent.id)
+                scaled_job = str(managed.record.key)
+                log.info("deleted a registration", scaled_job=scaled_job, agent=agent.name)
+                deleted += 1
+
+    def _scaled_job_with_same_name(self, key: Key, pool: PoolId) -> Key | None:
         """Return a ScaledJob of the same name in another namespace, unless it uses other pools."""
         # A namespace that is not watched shows only through its calls.
         for call in self._calls:
-            is_namesake = call.key.name == key.name and call.key != key and not call.in_cluster
-            if is_namesake and (call.alone is None or call.alone[1].id == pool):
+            has_same_name = call.key.name == key.name and call.key != key
+            may_use_pool = call.reading is None or call.reading.id == pool
+            if has_same_name and may_use_pool and not call.has_scaled_job:
                 return call.key
+
         for other, spec in self._watched.view.scaled_jobs.items():
             if other.name != key.name or other == key:
                 continue
-            known = self._groups.registry.scaled_jobs.get(other)
-            if known is None or spec.has_built_in_trigger:
+            record = self._planner.records.get(other)
+            if record is None or spec.has_built_in_trigger:
+                # We do not know which pools KEDA's built-in triggers read.
                 return other
-            if any(each.reading is None or each.reading.id == pool for each in known.triggers):
-                return other
+            for trigger in record.triggers:
+                if trigger.reading is None or trigger.reading.id == pool:
+                    return other
         return None
 
     def _check_may_write(self, managed: _Managed) -> None:
-        """Only as the holder of the Lease, with a current view, and for the present spec."""
-        key = managed.upkeep.key
-        known = self._groups.registry.scaled_jobs.get(key)
-        upkeeps = [each.upkeep for _, each in self._managed(known)] if known else []
-        if (
-            self._problem()
-            or key.namespace in self._watched.problems
-            or managed.upkeep not in upkeeps
-        ):
+        """Raise a `Failure` unless we still lead, see the namespace, and the spec is unchanged."""
+        key = managed.record.key
+        record = self._planner.records.get(key)
+        current_needs = [entry.needs for entry in self._managed_pools(record)] if record else []
+        can_see_cluster = (
+            not self._why_not_leading() and key.namespace not in self._watched.problems
+        )
+        if not can_see_cluster or managed.needs not in current_needs:
             raise Failure(ErrorKind.UNAVAILABLE, "the cluster has changed")
+
+
+def _are_all_triggers_settled(record: ScaledJobRecord) -> bool:
+    return all(
+        trigger.parsed and not trigger.parsed.optional_key_problems and trigger.reading
+        for trigger in record.triggers
+    )
+
+
+def _describe(failure: Failure) -> str:
+    problem = f"the pool cannot be looked after: {failure.message}"
+    if failure.kind in (ErrorKind.UNAUTHENTICATED, ErrorKind.FORBIDDEN):
+        # The advice after the semicolon is about reading a pool. Changing one takes more rights.
+        return problem.partition("; ")[0] + _RIGHTS
+    return problem

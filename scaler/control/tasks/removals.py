@@ -1,16 +1,23 @@
-"""Decides when the remover works on a pool, and with whose credential."""
+"""Decides when the remover works on a pool, and with whose credential.
+
+The plan says which Jobs may be removed, and `remover.py` removes them safely. This task sits between
+the two. It gives each namespace and pool a task of its own, so that a slow pool holds up no other,
+and it leaves a pause after an attempt that removed nothing.
+"""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 
 from scaler.clock import Clock
-from scaler.control.groups import Groups
+from scaler.control.planner import Planner
 from scaler.control.reader import Reader, TriggerId
+from scaler.control.record import ScaledJobRecord
 from scaler.control.tasks.remover import Remover
 from scaler.failure import Failure
 from scaler.plan.reading import PoolId
@@ -25,102 +32,135 @@ RETRY_SECONDS = 15
 log = structlog.get_logger()
 
 
+class _Scope(NamedTuple):
+    """What one removal task works on."""
+
+    namespace: str
+    pool: PoolId | None
+    """None for Jobs whose pods have not started, and which therefore have no agent."""
+
+
 class Removals:
     def __init__(
         self,
         clock: Clock,
-        groups: Groups,
+        planner: Planner,
         reader: Reader,
         remover: Remover,
-        problem: Callable[[], str | None],
+        why_not_leading: Callable[[], str | None],
     ) -> None:
         self._clock = clock
-        self._groups = groups
+        self._planner = planner
         self._reader = reader
         self._remover = remover
-        self._problem = problem
-        self._next_try: dict[tuple[str, PoolId | None], float] = {}
-        self._next_start: dict[tuple[str, PoolId | None], float] = {}
+        self._why_not_leading = why_not_leading
+        self._paused_until: dict[_Scope, float] = {}
+        self._no_new_removals_until: dict[_Scope, float] = {}
+        """Until then, only the removals that are already under way are finished or undone."""
 
     async def run(self) -> None:
-        """Each pool is worked on in a task of its own, so that a slow one holds up no other."""
-        running: dict[tuple[str, PoolId | None], asyncio.Task[None]] = {}
+        running: dict[_Scope, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                plans = self._groups.plans
-                running = {place: task for place, task in running.items() if not task.done()}
-                for place, keys in self._due().items():
-                    if place not in running:
-                        work = partial(self._work_on, *place, keys)
-                        running[place] = tasks.create_task(supervise(self._clock, "removal", work))
+                plans_made = self._planner.plans_made
+                running = {scope: task for scope, task in running.items() if not task.done()}
+                self._forget_ended_pauses()
+
+                for scope, keys in self._scopes_with_work().items():
+                    if scope not in running and scope not in self._paused_until:
+                        work = partial(self._work_on, scope, keys)
+                        running[scope] = tasks.create_task(supervise(self._clock, "removal", work))
+
                 with suppress(Failure):
-                    await self._remover.abandon_old()
-                await self._groups.plan_after(plans, at_most=RETRY_SECONDS)
+                    await self._remover.abandon_old_removals()
+                await self._planner.wait_for_plan_after(plans_made, at_most=RETRY_SECONDS)
                 await self._clock.sleep(0.5)
 
-    def _due(self) -> dict[tuple[str, PoolId | None], set[Key]]:
-        """By namespace and pool, the ScaledJobs with Jobs to remove. A stored intent is due too."""
+    def _forget_ended_pauses(self) -> None:
         now = self._clock.now()
-        self._next_try = {place: at for place, at in self._next_try.items() if at > now}
-        self._next_start = {place: at for place, at in self._next_start.items() if at > now}
-        due: dict[tuple[str, PoolId | None], set[Key]] = defaultdict(set)
-        due.update((place, set()) for place in self._remover.unsettled())
-        for key, outcome in self._groups.outcomes.items():
-            for entry in outcome.removable:
-                due[key.namespace, entry.pool].add(key)
-        return {place: keys for place, keys in due.items() if place not in self._next_try}
+        for pauses in (self._paused_until, self._no_new_removals_until):
+            for scope, until in list(pauses.items()):
+                if until <= now:
+                    del pauses[scope]
 
-    async def _work_on(self, namespace: str, pool: PoolId | None, keys: set[Key]) -> None:
-        place, removed = (namespace, pool), False
+    def _scopes_with_work(self) -> dict[_Scope, set[Key]]:
+        """Return the ScaledJobs that have Jobs to remove. A stored removal needs work too."""
+        scopes: dict[_Scope, set[Key]] = defaultdict(set)
+        for namespace, pool in self._remover.pools_with_stored_removals():
+            scopes[_Scope(namespace, pool)] = set()
+        for key, record in self._planner.records.items():
+            for removable in record.plan.removable if record.plan else ():
+                scopes[_Scope(key.namespace, removable.pool)].add(key)
+        return scopes
 
-        def removable() -> dict[str, Removable]:
-            """By the Job's uid, as the plan has it at this moment."""
-            known = keys & self._groups.registry.scaled_jobs.keys() if not self._problem() else ()
-            found = (
-                entry for key in sorted(known) for entry in self._groups.outcome(key).removable
-            )
-            return {entry.job.uid: entry for entry in found if entry.pool == pool}
-
-        if self._problem():
+    async def _work_on(self, scope: _Scope, keys: set[Key]) -> None:
+        if self._why_not_leading():
             return
+        removed_any = False
         try:
-            if pool is None:
-                removed = await self._remover.remove_pending(namespace, removable)
-            elif azure := await self._organization(namespace, pool, keys):
-                may_start = place not in self._next_start
-                removed = await self._remover.remove_agents(
-                    namespace, pool, azure, removable, may_start=may_start
-                )
+            removed_any = await self._remove(scope, keys)
         except Failure as failure:
-            log.warning(
-                "a removal failed",
-                scaled_job=str(min(keys, default=namespace)),
-                why=failure.message,
-            )
+            scaled_job = str(min(keys, default=scope.namespace))
+            log.warning("a removal failed", scaled_job=scaled_job, why=failure.message)
             if failure.kind.is_transient:
-                # A request to enable an agent may still be on its way, and must not meet a new removal.
-                self._next_start[place] = self._clock.now() + LANDING_SECONDS
-        if not removed:
-            self._next_try[place] = self._clock.now() + RETRY_SECONDS
+                # A request to enable an agent may still be on its way. If it arrived during a new
+                # removal, the agent could get a build just before its Job is deleted.
+                self._no_new_removals_until[scope] = self._clock.now() + LANDING_SECONDS
+        if not removed_any:
+            self._paused_until[scope] = self._clock.now() + RETRY_SECONDS
+
+    async def _remove(self, scope: _Scope, keys: set[Key]) -> bool:
+        """Return whether any Job was removed."""
+        removable_now = partial(self._removable_now, keys, scope.pool)
+        if scope.pool is None:
+            return await self._remover.remove_pending(scope.namespace, removable_now)
+
+        azure = await self._organization(scope.namespace, scope.pool, keys)
+        if azure is None:
+            return False
+        may_start = scope not in self._no_new_removals_until
+        return await self._remover.remove_agents(
+            scope.namespace, scope.pool, azure, removable_now, may_start=may_start
+        )
+
+    def _removable_now(self, keys: set[Key], pool: PoolId | None) -> dict[str, Removable]:
+        """Return the Jobs that a current plan would remove, by their uid."""
+        if self._why_not_leading():
+            return {}
+        by_uid = {}
+        for key in sorted(keys & self._planner.records.keys()):
+            plan = self._planner.current_plan(self._planner.records[key])
+            for removable in plan.removable:
+                if removable.pool == pool:
+                    by_uid[removable.job.uid] = removable
+        return by_uid
 
     async def _organization(
         self, namespace: str, pool: PoolId, keys: set[Key]
     ) -> Organization | None:
-        """With the credential of a trigger on this pool, if possible of one that removes agents."""
-        known = sorted(
-            self._groups.registry.scaled_jobs.values(),
-            key=lambda each: (
-                each.spec.key not in keys,
-                each.spec.key.namespace != namespace,
-                each.settings.idle_timeout_seconds is None,
-            ),
-        )
-        for each in known:
-            for trigger in each.triggers:
-                reading, is_own = trigger.reading, each.spec.key.namespace == namespace
-                if trigger.parsed and (reading.id == pool if reading else is_own):
-                    with suppress(Failure):
-                        caller = TriggerId(each.spec.key, trigger.declared.signature)
-                        if found := await self._reader.organization(caller, trigger.parsed, pool):
-                            return found
+        """Return a client with the credential of some trigger that reads this pool.
+
+        The ScaledJob of a stored removal may have been deleted, and its agent must still be enabled
+        again. So other ScaledJobs are tried too, first those that remove agents themselves.
+        """
+
+        def preference(record: ScaledJobRecord) -> tuple[bool, bool, bool]:
+            return (
+                record.key not in keys,
+                record.key.namespace != namespace,
+                record.settings.idle_timeout_seconds is None,
+            )
+
+        for record in sorted(self._planner.records.values(), key=preference):
+            for trigger in record.triggers:
+                if trigger.reading:
+                    may_read_pool = trigger.reading.id == pool
+                else:
+                    may_read_pool = record.key.namespace == namespace
+                if trigger.parsed is None or not may_read_pool:
+                    continue
+                trigger_id = TriggerId(record.key, trigger.declared.signature)
+                with suppress(Failure):
+                    if azure := await self._reader.organization(trigger_id, trigger.parsed, pool):
+                        return azure
         return None

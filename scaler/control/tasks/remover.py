@@ -1,8 +1,14 @@
 """Removes Jobs, and never one that has work.
 
-Azure can give an agent a build at any moment. So the agent is disabled first, and its Job is
-deleted only if a read after that shows no build. Each write is stored as an intent before it is
-sent, so that whoever holds the Lease next can finish or undo it.
+Azure can give an agent a build at any moment. So an idle agent is removed in steps:
+
+1. Disable the agent, so that Azure gives it no more builds.
+2. Wait a moment, and list the agents again.
+3. If the agent still has no build, delete its Job. Otherwise enable the agent again.
+4. Once the Job is gone, delete the agent's registration.
+
+Each step is written to the stored state, as a `Removal`, before its request is sent. If this replica
+dies halfway, the next leader finishes or undoes the removal, and no agent stays disabled.
 """
 
 from collections import defaultdict
@@ -26,219 +32,292 @@ from scaler.sources.pipelines import Organization
 from scaler.sources.recently_finished import COUNT
 
 SETTLE_SECONDS = 2
-"""For an assignment that Azure had begun before the agent was disabled."""
+"""Azure may have begun to assign a build before the agent was disabled. This lets that show."""
 ABANDON_SECONDS = 86_400
 
-Removables: TypeAlias = Callable[[], Mapping[str, Removable]]
-"""What the plan would remove now, by the Job's uid. It is asked again before each deletion."""
+RemovableNow: TypeAlias = Callable[[], Mapping[str, Removable]]
+"""Returns the Jobs that a current plan would remove, by uid. It is asked again before a deletion."""
 
 log = structlog.get_logger()
 
 
 class Remover:
-    """For each namespace and pool, its caller runs one operation at a time."""
+    """The caller must run only one operation at a time for each namespace and pool."""
 
     def __init__(self, clock: Clock, kube: Kube, store: Store, *, may_delete: bool) -> None:
         self._clock = clock
         self._kube = kube
         self._store = store
         self._may_delete = may_delete
-        self._never_seen: dict[tuple[str, PoolId], set[str]] = defaultdict(set)
+        self._unknown_to_azure: dict[tuple[str, PoolId], set[str]] = defaultdict(set)
         """The uids of Jobs of whose agents Azure has no record. They stay, so we ask only once."""
 
-    def unsettled(self) -> set[tuple[str, PoolId]]:
-        """The namespaces and pools that have stored intents."""
-        return {(r.namespace, PoolId(r.organization, r.pool)) for r in self._store.state.removals}
+    def pools_with_stored_removals(self) -> set[tuple[str, PoolId]]:
+        return {(removal.namespace, _pool_of(removal)) for removal in self._store.state.removals}
 
-    async def remove_pending(self, namespace: str, removables: Removables) -> bool:
-        """Returns whether any Job went."""
-        removed = False
-        for entry in removables().values():
-            job = Key(namespace, entry.job.name)
-            live = await self._if_unchanged(namespace, entry, removables)
+    async def remove_pending(self, namespace: str, removable_now: RemovableNow) -> bool:
+        """Delete Jobs whose pods have not started. Return whether any Job was deleted."""
+        removed_any = False
+        for removable in removable_now().values():
+            live = await self._read_if_unchanged(namespace, removable, removable_now)
+            if live is None:
+                continue
             # The pod may start while the request is on its way. Kubernetes then counts it as ready
             # in the Job's status, which changes the version and so refuses the deletion.
-            if live and await actions.delete_job(
-                self._kube, job, entry.job.uid, live.resource_version
-            ):
-                event = "removed a stuck Job" if entry.is_stuck else "removed a pending Job"
+            job = Key(namespace, removable.job.name)
+            if await actions.delete_job(self._kube, job, removable.job.uid, live.resource_version):
+                event = "removed a stuck Job" if removable.is_stuck else "removed a pending Job"
                 log.info(event, job=str(job))
-                removed = True
-        return removed
+                removed_any = True
+        return removed_any
 
     async def remove_agents(
         self,
         namespace: str,
         pool: PoolId,
         azure: Organization,
-        removables: Removables,
+        removable_now: RemovableNow,
         *,
         may_start: bool,
     ) -> bool:
-        """Returns whether any Job went."""
-        client = azure.client
-        ready = await self._disable(namespace, pool, azure, removables) if may_start else []
-        ready += await self._settle(namespace, pool, client, removables)
+        """Remove Jobs that run, in the four steps above. Return whether any Job was deleted.
+
+        Unless it `may_start`, this only goes on with the removals that are stored.
+        """
+        ready = []
+        if may_start:
+            ready += await self._disable_agents(namespace, pool, azure, removable_now)
+        ready += await self._continue_removals(namespace, pool, azure.client, removable_now)
         if not ready:
             return False
+
         await self._clock.sleep(SETTLE_SECONDS)
         agents = await azure.agents_now(pool)
-        removed = [await self._delete(namespace, entry, agents, removables) for entry in ready]
-        await self._settle(namespace, pool, client, dict)
-        return any(removed)
+        removed_any = False
+        for removable in ready:
+            if await self._delete_if_idle(namespace, removable, agents, removable_now):
+                removed_any = True
 
-    async def abandon_old(self) -> None:
-        """Drop old intents whose Job is gone, and whose pool no trigger reads any more."""
+        # No further Job may go in this round, so each agent is now deleted or enabled again.
+        await self._continue_removals(namespace, pool, azure.client, removable_now=dict)
+        return removed_any
+
+    async def abandon_old_removals(self) -> None:
+        """Drop old removals whose Job is gone. They stay when no trigger reads their pool any more."""
         for removal in self._store.state.removals:
             is_old = self._clock.now() - removal.since > ABANDON_SECONDS
             if is_old and not await self._job_exists(removal):
-                await self._replace([removal], [])
+                await self._store_removals(remove=[removal])
 
-    async def _disable(
-        self, namespace: str, pool: PoolId, azure: Organization, removables: Removables
+    async def _disable_agents(
+        self, namespace: str, pool: PoolId, azure: Organization, removable_now: RemovableNow
     ) -> list[Removable]:
-        """Begin new removals. Returns those that have no agent left to disable."""
-        candidates = removables()
-        never_seen = self._never_seen[namespace, pool] & candidates.keys()
-        self._never_seen[namespace, pool] = never_seen
-        entries = [
-            entry
-            for uid, entry in candidates.items()
-            if not self._intents_of(uid) and (entry.was_seen or uid not in never_seen)
+        """Begin new removals. Return the Jobs that have no agent left to disable."""
+        candidates = removable_now()
+        unknown_to_azure = self._unknown_to_azure[namespace, pool] & candidates.keys()
+        self._unknown_to_azure[namespace, pool] = unknown_to_azure
+        to_start = [
+            removable
+            for uid, removable in candidates.items()
+            if not self._stored_removals_of(uid)
+            and (removable.was_seen or uid not in unknown_to_azure)
         ]
-        agents = await azure.agents_now(pool) if entries else []
-        entries = await self._with_finished_builds(entries, agents, azure.client, pool, never_seen)
+        if not to_start:
+            return []
+
+        agents = await azure.agents_now(pool)
+        to_start = await self._look_in_finished_builds(
+            to_start, agents, azure.client, pool, unknown_to_azure
+        )
+
         without_agent = []
-        for entry in entries:
-            job, own, now = entry.job, own_agents(entry.job, agents), self._clock.now()
+        for removable in to_start:
+            agents_of_job = own_agents(removable.job, agents)
             # Somebody who disabled an agent by hand wants it kept.
-            if not has_no_work(entry, agents) or not all(agent.enabled for agent in own):
+            is_disabled_by_hand = not all(agent.enabled for agent in agents_of_job)
+            if is_disabled_by_hand or not has_no_work(removable, agents):
                 continue
-            if not own:
-                without_agent.append(entry)
-            for agent in own:
-                intent = Removal(namespace, job.name, job.uid, *pool, agent.id, now, Step.DISABLING)
-                await self._replace([], [intent])
-                try:
-                    await azure.client.set_enabled(pool.number, agent.id, enabled=False)
-                except Failure as failure:
-                    if not failure.kind.is_transient:
-                        await self._replace([intent], [])
-                    raise
+            if not agents_of_job:
+                without_agent.append(removable)
+            for agent in agents_of_job:
+                await self._disable(namespace, pool, azure.client, removable, agent)
         return without_agent
 
-    async def _with_finished_builds(
+    async def _disable(
+        self, namespace: str, pool: PoolId, client: PoolsClient, removable: Removable, agent: Agent
+    ) -> None:
+        removal = Removal(
+            namespace=namespace,
+            job=removable.job.name,
+            job_uid=removable.job.uid,
+            organization=pool.organization,
+            pool=pool.number,
+            agent=agent.id,
+            since=self._clock.now(),
+            step=Step.DISABLING,
+        )
+        await self._store_removals(add=[removal])
+        try:
+            await client.set_enabled(pool.number, agent.id, enabled=False)
+        except Failure as failure:
+            # After a timeout the request may still take effect, so the removal stays stored.
+            if not failure.kind.is_transient:
+                await self._store_removals(remove=[removal])
+            raise
+
+    async def _look_in_finished_builds(
         self,
-        entries: Sequence[Removable],
+        removables: Sequence[Removable],
         agents: Sequence[Agent],
         client: PoolsClient,
         pool: PoolId,
-        never_seen: set[str],
+        unknown_to_azure: set[str],
     ) -> list[Removable]:
-        """Look among the finished builds for the agents that no reading and no list has shown."""
-        unseen = [
-            entry.job
-            for entry in entries
-            if not entry.was_seen and not own_agents(entry.job, agents)
-        ]
-        if not unseen:
-            return list(entries)
-        try:
-            names = {build.agent for build in await client.finished_builds(pool.number, COUNT)}
-        except Failure as failure:
-            log.warning(
-                "cannot read the finished builds", pool=str(pool.number), why=failure.message
-            )
-            return list(entries)
-        never_seen.update(job.uid for job in unseen if names.isdisjoint(job.pods))
-        return [
-            entry if names.isdisjoint(entry.job.pods) else replace(entry, was_seen=True)
-            for entry in entries
-        ]
+        """Return the Jobs, with `was_seen` set for those whose agent has run a finished build.
 
-    async def _settle(
-        self, namespace: str, pool: PoolId, client: PoolsClient, removables: Removables
+        A Job whose agent was never seen in this pool may be working in another one, so it stays.
+        But its agent may also have come and gone between two readings, which a finished build
+        proves. The Jobs without such proof are added to `unknown_to_azure`.
+        """
+        never_seen = [
+            removable.job
+            for removable in removables
+            if not removable.was_seen and not own_agents(removable.job, agents)
+        ]
+        if not never_seen:
+            return list(removables)
+        try:
+            finished = await client.finished_builds(pool.number, COUNT)
+        except Failure as failure:
+            event = "cannot read the finished builds"
+            log.warning(event, pool=str(pool.number), why=failure.message)
+            return list(removables)
+
+        agent_names = {build.agent for build in finished}
+        unknown_to_azure.update(job.uid for job in never_seen if agent_names.isdisjoint(job.pods))
+        updated = []
+        for removable in removables:
+            has_run_build = not agent_names.isdisjoint(removable.job.pods)
+            updated.append(replace(removable, was_seen=True) if has_run_build else removable)
+        return updated
+
+    async def _continue_removals(
+        self, namespace: str, pool: PoolId, client: PoolsClient, removable_now: RemovableNow
     ) -> list[Removable]:
-        """Take each stored intent one step on. Returns the Jobs whose agents are all disabled."""
-        steps: dict[str, set[Next]] = {}
+        """Take each stored removal one step on. Return the Jobs whose agents are all disabled."""
+        steps_by_job: dict[str, set[Next]] = defaultdict(set)
         failures = []
-        for intent in self._store.state.removals:
-            if (intent.namespace, intent.organization, intent.pool) == (namespace, *pool):
-                step = Next.WAIT
-                try:
-                    step = await self._take_on(intent, client, removables)
-                except Failure as failure:
-                    failures.append(failure)
-                steps.setdefault(intent.job_uid, set()).add(step)
+        for removal in self._store.state.removals:
+            if removal.namespace != namespace or _pool_of(removal) != pool:
+                continue
+            try:
+                step = await self._take_next_step(removal, client, removable_now)
+            except Failure as failure:
+                # The other agents must not stay disabled because of this one.
+                failures.append(failure)
+            else:
+                steps_by_job[removal.job_uid].add(step)
         if failures:
             raise failures[0]
-        return [entry for uid, entry in removables().items() if steps.get(uid) == {Next.DELETE_JOB}]
+        return [
+            removable
+            for uid, removable in removable_now().items()
+            if steps_by_job.get(uid) == {Next.DELETE_JOB}
+        ]
 
-    async def _take_on(self, intent: Removal, client: PoolsClient, removables: Removables) -> Next:
-        age = self._clock.now() - intent.since
-        exists = not self._may_delete or await self._job_exists(intent)
-        agent = await client.agent(intent.pool, intent.agent)
-        removable = intent.job_uid in removables()
-        step = what_next(intent.step, age, agent, job_exists=exists, removable=removable)
+    async def _take_next_step(
+        self, removal: Removal, client: PoolsClient, removable_now: RemovableNow
+    ) -> Next:
+        age = self._clock.now() - removal.since
+        # A server that may not delete Jobs has no right to read one, and only undoes removals.
+        job_exists = not self._may_delete or await self._job_exists(removal)
+        agent = await client.agent(removal.pool, removal.agent)
+        is_removable = removal.job_uid in removable_now()
+        step = what_next(removal.step, age, agent, job_exists=job_exists, removable=is_removable)
+
         self._kube.check_may_write()
         if step is Next.ENABLE:
-            (intent,) = await self._advance([intent], Step.ENABLING)
-            await client.set_enabled(intent.pool, intent.agent, enabled=True)
+            (removal,) = await self._store_step([removal], Step.ENABLING)
+            await client.set_enabled(removal.pool, removal.agent, enabled=True)
         elif step is Next.DELETE_AGENT:
-            await client.delete(intent.pool, intent.agent)
-        if step not in (Next.WAIT, Next.DELETE_JOB):
-            await self._replace([intent], [])
+            await client.delete(removal.pool, removal.agent)
+
+        is_over = step not in (Next.WAIT, Next.DELETE_JOB)
+        if is_over:
+            await self._store_removals(remove=[removal])
         return step
 
-    async def _delete(
-        self, namespace: str, entry: Removable, agents: Sequence[Agent], removables: Removables
+    async def _delete_if_idle(
+        self,
+        namespace: str,
+        removable: Removable,
+        agents: Sequence[Agent],
+        removable_now: RemovableNow,
     ) -> bool:
-        """`agents` were read after the Job's own were disabled."""
-        job, intents = Key(namespace, entry.job.name), self._intents_of(entry.job.uid)
-        all_disabled = not any(agent.enabled for agent in own_agents(entry.job, agents))
-        if all_disabled and has_no_work(entry, agents):
-            intents = await self._advance(intents, Step.DELETING)
-            if await self._if_unchanged(namespace, entry, removables):
-                try:
-                    is_deleted = await actions.delete_job(self._kube, job, entry.job.uid)
-                except KubeError as error:
-                    if 400 <= error.status < 500:
-                        await self._advance(intents, Step.ENABLING)
-                    raise
-                if is_deleted:
-                    log.info("removed an idle Job", job=str(job))
-                return True
-        await self._advance(intents, Step.ENABLING)
-        return False
+        """Delete the Job, or mark its agents to be enabled again. Return whether the Job is gone.
 
-    async def _if_unchanged(
-        self, namespace: str, entry: Removable, removables: Removables
+        `agents` must have been listed after the Job's agents were disabled.
+        """
+        removals = self._stored_removals_of(removable.job.uid)
+        is_any_enabled = any(agent.enabled for agent in own_agents(removable.job, agents))
+        if is_any_enabled or not has_no_work(removable, agents):
+            await self._store_step(removals, Step.ENABLING)
+            return False
+
+        removals = await self._store_step(removals, Step.DELETING)
+        if await self._read_if_unchanged(namespace, removable, removable_now) is None:
+            await self._store_step(removals, Step.ENABLING)
+            return False
+
+        job = Key(namespace, removable.job.name)
+        try:
+            was_deleted = await actions.delete_job(self._kube, job, removable.job.uid)
+        except KubeError as error:
+            # Only a refusal proves that the Job stays. After a timeout it may still be deleted.
+            if 400 <= error.status < 500:
+                await self._store_step(removals, Step.ENABLING)
+            raise
+        if was_deleted:
+            log.info("removed an idle Job", job=str(job))
+        return True
+
+    async def _read_if_unchanged(
+        self, namespace: str, removable: Removable, removable_now: RemovableNow
     ) -> actions.LiveJob | None:
-        """Read the Job again, and return it if the plan would still remove it."""
-        job = Key(namespace, entry.job.name)
-        live = await actions.live_job(self._kube, job, entry.job.uid, self._clock.now())
-        if live is None or not is_unchanged(entry, live.job) or entry.job.uid not in removables():
+        """Read the Job from the API server, and return it if the plan would still remove it."""
+        job = Key(namespace, removable.job.name)
+        live = await actions.live_job(self._kube, job, removable.job.uid, self._clock.now())
+        if live is None or not is_unchanged(removable, live.job):
             return None
-        return live
+        return live if removable.job.uid in removable_now() else None
 
-    async def _job_exists(self, intent: Removal) -> bool:
-        job = Key(intent.namespace, intent.job)
-        return await actions.job_exists(self._kube, job, intent.job_uid)
+    async def _job_exists(self, removal: Removal) -> bool:
+        job = Key(removal.namespace, removal.job)
+        return await actions.job_exists(self._kube, job, removal.job_uid)
 
-    def _intents_of(self, uid: str) -> list[Removal]:
-        return [intent for intent in self._store.state.removals if intent.job_uid == uid]
+    def _stored_removals_of(self, job_uid: str) -> list[Removal]:
+        return [removal for removal in self._store.state.removals if removal.job_uid == job_uid]
 
-    async def _advance(self, intents: Sequence[Removal], step: Step) -> list[Removal]:
+    async def _store_step(self, removals: Sequence[Removal], step: Step) -> list[Removal]:
+        """Store that the removals have reached this step, and return them as they are now stored."""
         now = self._clock.now()
-        later = [
-            each if each.step is step else replace(each, step=step, since=now) for each in intents
+        updated = [
+            removal if removal.step is step else replace(removal, step=step, since=now)
+            for removal in removals
         ]
-        await self._replace(intents, later)
-        return later
+        await self._store_removals(remove=removals, add=updated)
+        return updated
 
-    async def _replace(self, old: Collection[Removal], new: Sequence[Removal]) -> None:
+    async def _store_removals(
+        self, *, remove: Collection[Removal] = (), add: Sequence[Removal] = ()
+    ) -> None:
         def change(state: StoredState) -> StoredState:
-            return replace(state, removals=(*(r for r in state.removals if r not in old), *new))
+            kept = [removal for removal in state.removals if removal not in remove]
+            return replace(state, removals=(*kept, *add))
 
-        if old or new:
+        if remove or add:
             await self._store.update(change)
+
+
+def _pool_of(removal: Removal) -> PoolId:
+    return PoolId(removal.organization, removal.pool)
