@@ -21,9 +21,9 @@ POOL, NOW, REPEATS = PoolId("acme", 1), 10_000, 31
 SIZE = {"cpu": ONE, "memory": 2**30 * ONE, JOBS: ONE}
 
 
-def scenario(scaled_jobs: int) -> Callable[[], int]:
+def scenario(count: int) -> Callable[[], int]:
     """For each ScaledJob 50 waiting jobs and room for 10 Jobs, of which 5 run. Gives the Jobs admitted."""
-    draw, teams = random.Random(1), scaled_jobs // 10
+    draw, teams = random.Random(1), count // 10
     shares = {
         f"team{team}": {
             "weight": str(team % 3 + 1),
@@ -32,15 +32,15 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
         for team in range(teams)
     }
     resources = {
-        "jobs": str(scaled_jobs * 10),
-        "cpu": str(scaled_jobs * 20),
-        "memory": f"{scaled_jobs * 20}Gi",
+        "jobs": str(count * 10),
+        "cpu": str(count * 20),
+        "memory": f"{count * 20}Gi",
     }
     policy = parse_config(
         {"budgets": {"root": {"resources": resources, "shares": shares}}, "backoff": None}
     ).policy
     scaled_jobs, running = [], []
-    for n in range(scaled_jobs):
+    for n in range(count):
         keys = {"demands": f"tool{n},team{n // 10},git", "share": f"root/team{n // 10}/s{n % 10}"}
         trigger = parse_trigger({"poolID": "1", **keys})
         jobs = tuple(
@@ -58,8 +58,8 @@ def scenario(scaled_jobs: int) -> Callable[[], int]:
             )
         )
     waiting = []
-    for number in range(scaled_jobs * 50):
-        n = draw.randrange(scaled_jobs)
+    for number in range(count * 50):
+        n = draw.randrange(count)
         demands = draw.choice([[f"tool{n}"], [f"tool{n}", "git"], [f"team{n // 10}"], ["git"], []])
         waiting.append((Needs(parse_demands(demands)), WaitingBuild(draw.uniform(0, NOW), number)))
 

@@ -131,9 +131,7 @@ async def add_running_job(api: Api, owner: str, name: str) -> str:
     parent = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
     meta = {"name": f"{name}-bcdfg", "labels": labels, "ownerReferences": [parent]}
     await api.create("Pod", NAMESPACE, {"metadata": meta, "spec": POD_SPEC})
-    await api.patch(
-        "Pod", NAMESPACE, f"{meta['name']}/status", {"status": {"phase": "RunningBuild"}}
-    )
+    await api.patch("Pod", NAMESPACE, f"{meta['name']}/status", {"status": {"phase": "Running"}})
     return meta["name"]
 
 

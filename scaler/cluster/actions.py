@@ -74,7 +74,7 @@ async def post_warning(
         "metadata": {"generateName": f"{name}-"},
         "involvedObject": {
             "apiVersion": "keda.sh/v1alpha1",
-            "kind": "ScaledJobSpec",
+            "kind": "ScaledJob",
             "namespace": namespace,
             "name": name,
             "uid": scaled_job.uid,

@@ -145,7 +145,10 @@ def test_an_agent_that_lacks_what_its_trigger_claims(simulate):
     sim.queue("go", **NIGHTLY)
     for seconds in (71 + TWO_POLLS, 300):
         line = line_with(
-            sim.run(seconds).explain("1"), BUILD, 'it demands "go"', "check that the image really has"
+            sim.run(seconds).explain("1"),
+            BUILD,
+            'it demands "go"',
+            "check that the image really has",
         )
         assert first_pod(sim).name in line
     assert len(sim.run(600).events("AgentUnable")) == 1
@@ -302,4 +305,6 @@ def test_a_build_that_is_not_found_may_be_behind_a_refused_token(simulate):
     sim.queue("a", **NIGHTLY)
     status = explain._only_scaled_job(sim.run(40).status("nightly"), "ci/b")
     assert (status.builds, status.builds_found) == ((), 0)
-    assert line_with(explain._build_not_found("nightly", status), "ci/b is failing", "may have expired")
+    assert line_with(
+        explain._build_not_found("nightly", status), "ci/b is failing", "may have expired"
+    )

@@ -19,7 +19,7 @@ from tests.simulation.stand_ins.stand_in import Fault
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.commands import run
 from tests.support.scaled_objects import ScaledObject
-from tests.support.simulations import ObservedJob
+from tests.support.simulations import Observed
 from tests.support.waiting import until
 
 MONITORING = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True}}
@@ -146,7 +146,7 @@ def scraped_each_minute(story):
     """`story` sets the trouble up, and returns a function that lets 15 s pass."""
     workers = ScaledJob("workers", {}, Program(fault="hang"), queue="invoices")
     values_by_series = {}
-    with ObservedJob([workers], Settings(cluster_view=True)) as sim:
+    with Observed([workers], Settings(cluster_view=True)) as sim:
         step = story(sim)
         for _ in range(25):
             for _ in range(4):

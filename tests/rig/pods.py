@@ -136,7 +136,7 @@ class PodPlayer:
         if "sidecar" in pod.marks:
             running = {"running": {"startedAt": _stamp(pod.started_at or time.time())}}
             sidecar = container | {"name": "sidecar", "state": running}
-            status = {"phase": "RunningBuild", "containerStatuses": [container, sidecar]}
+            status = {"phase": "Running", "containerStatuses": [container, sidecar]}
         elif "init" in pod.marks:
             main = {"waiting": {"reason": "PodInitializing"}} if phase == "Running" else state
             status = {

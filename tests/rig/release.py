@@ -125,7 +125,7 @@ class Release:
         replica.ready = await self.is_ready(replica, probe["httpGet"]["path"])
         conditions = [{"type": "Ready", "status": str(replica.ready)}]
         if [c["status"] for c in pod["status"].get("conditions", [])] != [str(replica.ready)]:
-            change = {"status": {"phase": "RunningBuild", "conditions": conditions}}
+            change = {"status": {"phase": "Running", "conditions": conditions}}
             await self._api.patch(
                 "Pod", self.namespace, f"{pod['metadata']['name']}/status", change
             )

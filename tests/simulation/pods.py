@@ -82,16 +82,21 @@ class Pod:
         if self._program.fault == "node":
             self._report(conditions=[_UNSCHEDULABLE])
             await _for_ever()
-        if not _has_free_node(owner):
-            self._report(conditions=[_UNSCHEDULABLE])
-            while not _has_free_node(owner):
-                await self._world.clock.sleep(_SCHEDULER_RETRY_SECONDS)
-            self._report()
-        owner.nodes_in_use += 1
+        owner.pods_wanting_node.append(self)
         try:
+            if not self._has_node():
+                self._report(conditions=[_UNSCHEDULABLE])
+                while not self._has_node():
+                    await self._world.clock.sleep(_SCHEDULER_RETRY_SECONDS)
+                self._report()
             return await self._run_containers()
         finally:
-            owner.nodes_in_use -= 1
+            owner.pods_wanting_node.remove(self)
+
+    def _has_node(self) -> bool:
+        """The oldest pods get the nodes, so that the order of equal timers decides nothing."""
+        owner = self._owner
+        return owner.nodes is None or owner.pods_wanting_node.index(self) < owner.nodes
 
     async def _run_containers(self) -> bool:
         program, world = self._program, self._world
@@ -213,10 +218,6 @@ class Pod:
         if job and phase == "Running":
             job["status"] = {"ready": 1}
             api.put("jobs", job)
-
-
-def _has_free_node(owner: ScaledJob) -> bool:
-    return owner.nodes is None or owner.nodes_in_use < owner.nodes
 
 
 async def _for_ever() -> None:

@@ -74,7 +74,8 @@ class ScaledJob:
     """How long KEDA needs for each Job, as behind a slow webhook."""
     nodes: int | None = None
     """How many of its pods can have a node at a time. The others are unschedulable meanwhile."""
-    nodes_in_use: int = 0
+    pods_wanting_node: list[object] = field(default_factory=list, repr=False)
+    """The pods that have a node or wait for one, oldest first."""
 
     @property
     def key(self) -> Key:
