@@ -35,7 +35,7 @@ def count_jobs(
 
     # When nodes are scarce, a pod starts whenever another pod ends, and each start ends the backoff.
     # So pods that have timed out without a node are replaced only once the newest pod has a node.
-    newest = max(observation.jobs + observation.finished, key=_created_at, default=None)
+    newest = max(observation.jobs + observation.finished, key=_newness, default=None)
     is_newest_pending = newest is not None and newest.cause is Cause.PENDING
     is_newest_on_its_way = is_newest_pending or capacity.expected_jobs > 0
     has_newest_timed_out = not is_newest_on_its_way and newest in stuck
@@ -74,5 +74,6 @@ def _spent_or_stuck(observation: Observation) -> list[ObservedJob]:
     return jobs
 
 
-def _created_at(observed: ObservedJob) -> float:
-    return observed.job.created_at
+def _newness(observed: ObservedJob) -> tuple[float, bool]:
+    """A burst of Jobs is created within one second. If any of them has no node, that one counts."""
+    return observed.job.created_at, observed.job.is_unschedulable

@@ -157,9 +157,10 @@ def test_a_retry_that_waits_for_a_node_is_followed_by_one_an_hour(simulate):
     assert [round(at / 60) for at in sim.created(agents)] == [0, 15, 75, 135]
 
 
-def test_pods_that_take_turns_on_few_nodes_are_not_replaced_when_they_time_out(simulate):
+@pytest.mark.parametrize("seed", range(3))  # The seed decides the order of the Jobs' names.
+def test_pods_that_take_turns_on_few_nodes_are_not_replaced_when_they_time_out(simulate, seed):
     agents = ScaledJob("agents", {}, AGENT, nodes=3)
-    sim = simulate(agents)
+    sim = simulate(agents, seed=seed)
     builds = sim.queue(count=30, seconds=600)
 
     sim.run(3 * HOUR)
