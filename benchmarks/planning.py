@@ -13,7 +13,7 @@ from scaler.plan.cycle import plan
 from scaler.plan.job import Job
 from scaler.plan.memory import Memory
 from scaler.plan.policy import JOBS, ONE
-from scaler.plan.reading import PoolId, Reading, RunningBuild, WaitingBuild, classify
+from scaler.plan.reading import PoolId, Reading, RunningBuild, WaitingBuild, group_by_needs
 from scaler.plan.scaled_job import Key, ScaledJob
 from scaler.plan.snapshot import Snapshot
 
@@ -64,7 +64,7 @@ def scenario(count: int) -> Callable[[], int]:
         waiting.append((Needs(parse_demands(demands)), WaitingBuild(draw.uniform(0, NOW), number)))
 
     def run() -> int:
-        pool = Reading(POOL, NOW, classify(waiting), tuple(running))
+        pool = Reading(POOL, NOW, group_by_needs(waiting), tuple(running))
         outcomes, _ = plan(Snapshot(NOW, tuple(scaled_jobs), {POOL: pool}, policy), Memory())
         return sum(max(5, outcome.decision.level) for outcome in outcomes.scaled_jobs.values())
 

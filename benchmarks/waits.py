@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from benchmarks.figures import markdown
 from scaler.replay.builds import Build, read_builds
 from scaler.replay.page import BLUE, GREY, ORANGE, svg
-from scaler.replay.rows import Row, run_all
-from scaler.replay.setups import Assumed, Kind, Setup
+from scaler.replay.rows import Row, replay_setups
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 
 TRACES = Path(os.environ.get("BUILD_TRACES", Path(__file__).parents[2] / "shared/traces"))
-ASSUMED, INTERVAL = Assumed(start_seconds=90, learn_days=14), 10
-KIND = Kind(
+ASSUMED, INTERVAL = Assumptions(start_seconds=90, learn_days=14), 10
+KIND = ReplayedScaledJob(
     "agents", ({"poolID": "1", "idleTimeoutSeconds": "300"},), maximum=1000, interval=INTERVAL
 )
 FIXED = {"office": 3, "bursts": 14}
@@ -49,13 +49,13 @@ def idle_at(curve: list[tuple[float, float]], wait: float) -> float | None:
     return None
 
 
-def _rows(builds: list[Build], setups: list[Setup], assumed: Assumed = ASSUMED) -> list[Row]:
-    return [result.row for result in run_all(builds, setups, assumed, lambda _: None)]
+def _rows(builds: list[Build], setups: list[Setup], assumed: Assumptions = ASSUMED) -> list[Row]:
+    return [result.row for result in replay_setups(builds, setups, assumed, lambda _: None)]
 
 
 def _ours(**keys: int) -> Setup:
     name = ", ".join(f"`{key}: {value}`" for key, value in keys.items()) or "no warm Jobs"
-    return Setup(name, (KIND.trying({key: str(value) for key, value in keys.items()}),))
+    return Setup(name, (KIND.with_keys({key: str(value) for key, value in keys.items()}),))
 
 
 def _built_in(builds: list[Build]) -> dict[str, list[Row]]:

@@ -11,7 +11,7 @@ from enum import Enum, auto
 class ErrorKind(Enum):
     INVALID = auto()
     """The trigger's metadata is wrong."""
-    UNFIT = auto()
+    MISCONFIGURED = auto()
     """The metadata is valid, but the ScaledJob or the server is not set up to use it."""
     UNAUTHENTICATED = auto()
     FORBIDDEN = auto()

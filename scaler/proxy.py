@@ -30,7 +30,7 @@ def proxy_for(url: str) -> str | None:
     if proxy_url is None:
         # The message leaves out the variable's value, which can contain a password.
         raise Failure(
-            ErrorKind.UNFIT,
+            ErrorKind.MISCONFIGURED,
             f"the server's {variable_prefix.upper()}_PROXY is no http or https URL; "
             "percent-encode any # or / in its password",
         )

@@ -22,13 +22,13 @@ from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
 from scaler.api.tls import ClientCertificates, rotating_credentials
 from scaler.clock import Clock
-from scaler.cluster.kube import Kube
+from scaler.cluster.kube import KubeClient
 from scaler.control.answer import Scaler
 from scaler.control.settings import Settings
 from scaler.control.status.gather import unmatched_builds
 from scaler.failure import ErrorKind, Failure
-from scaler.sources.clients import Network
-from scaler.sources.upstream import Traffic
+from scaler.sources.clients import AzureClients
+from scaler.sources.upstream import RequestMetrics
 from scaler.supervise import supervise
 
 MAX_MESSAGE_BYTES = 2**20
@@ -58,8 +58,8 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
     metrics = CollectorRegistry()
     ProcessCollector(registry=metrics)
     async with AsyncExitStack() as on_exit:
-        kube = Kube(settings.kubeconfig) if settings.cluster_view else None
-        scaler = Scaler(settings, clock, Network(clock, Traffic(metrics)), kube)
+        kube = KubeClient(settings.kubeconfig) if settings.cluster_view else None
+        scaler = Scaler(settings, clock, AzureClients(clock, RequestMetrics(metrics)), kube)
         on_exit.push_async_callback(scaler.close)
 
         http_runner = web.AppRunner(
@@ -121,7 +121,7 @@ def _listen_grpc(server: grpc.aio.Server, settings: Settings) -> str:
             port = server.add_insecure_port(settings.listen)
     except RuntimeError:
         message = f"cannot listen on {settings.listen}; is it in use?"
-        raise Failure(ErrorKind.UNFIT, message) from None
+        raise Failure(ErrorKind.MISCONFIGURED, message) from None
     host = settings.listen.rpartition(":")[0]
     return f"{host}:{port}"
 
@@ -142,7 +142,9 @@ async def _listen_http(runner: web.AppRunner, listen: str) -> str:
     try:
         await web.TCPSite(runner, bind_to, int(port)).start()
     except OSError as error:
-        raise Failure(ErrorKind.UNFIT, f"cannot listen on {listen}: {error.strerror}") from None
+        raise Failure(
+            ErrorKind.MISCONFIGURED, f"cannot listen on {listen}: {error.strerror}"
+        ) from None
     real_port = runner.addresses[0][1]
     return f"{host}:{real_port}"
 

@@ -30,7 +30,7 @@ _METRIC_SPEC = pb.GetMetricSpecResponse(
 )
 _STATUS_CODES = {
     ErrorKind.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
-    ErrorKind.UNFIT: grpc.StatusCode.FAILED_PRECONDITION,
+    ErrorKind.MISCONFIGURED: grpc.StatusCode.FAILED_PRECONDITION,
     ErrorKind.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
     ErrorKind.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
     ErrorKind.NOT_FOUND: grpc.StatusCode.NOT_FOUND,

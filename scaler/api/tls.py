@@ -16,8 +16,8 @@ from cryptography import x509
 from prometheus_client import CollectorRegistry, Gauge
 
 from scaler.clock import Clock
+from scaler.expiring_cache import ExpiringCache
 from scaler.failure import ErrorKind, Failure
-from scaler.recent import Recent
 
 log = structlog.get_logger()
 
@@ -57,7 +57,7 @@ def rotating_credentials(cert: Path, key: Path, client_ca: Path | None) -> grpc.
         message = (
             f"the TLS files must be readable PEM, with a key that fits the certificate: {error}"
         )
-        raise Failure(ErrorKind.UNFIT, message) from None
+        raise Failure(ErrorKind.MISCONFIGURED, message) from None
     return grpc.dynamic_ssl_server_credentials(
         first,  # type: ignore[arg-type]  # The first load always finds a change.
         reload,  # type: ignore[arg-type]  # The stubs leave out None, which means "unchanged".
@@ -69,7 +69,7 @@ class ClientCertificates:
     """Exports the earliest expiry among the certificates of recent callers."""
 
     def __init__(self, clock: Clock, metrics: CollectorRegistry) -> None:
-        self._expiry_times: Recent[bytes, float] = Recent(clock)
+        self._expiry_times: ExpiringCache[bytes, float] = ExpiringCache(clock)
         self._earliest = math.nan
         gauge = Gauge(
             "keda_azure_scaler_client_certificate_end_timestamp_seconds",
@@ -80,12 +80,12 @@ class ClientCertificates:
 
     def note(self, certificates: Iterable[bytes]) -> None:
         for pem in certificates:
-            self._expiry_times.use(pem, _expiry_of)
+            self._expiry_times.get_or_create(pem, _expiry_of)
 
     def _earliest_expiry(self) -> float:
         # Once a certificate has expired, its calls stop. The metric keeps its value, to show why.
         self._earliest = min(self._expiry_times, default=self._earliest)
-        self._expiry_times.sweep()
+        self._expiry_times.remove_unused()
         return self._earliest
 
 

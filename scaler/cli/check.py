@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     installation, ambiguity_warnings = choose_installation(installation_files)
     findings += _check_files(files)
 
-    objects = [scaled for file in files for scaled in file.scaled]
+    objects = [scaled for file in files for scaled in file.scaled_jobs_and_objects]
     if objects:
         findings += ambiguity_warnings
         findings += report_kustomizations(files)

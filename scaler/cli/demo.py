@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # These are imported here so that the other commands start quickly.
-    from scaler.demo.fortnight import demo_lines
+    from scaler.demo.fortnight import replay_table_lines
     from scaler.demo.tour import tour
 
     async def run_tour() -> None:
@@ -29,6 +29,6 @@ def run(arguments: argparse.Namespace) -> int:
         await tour(stop)
 
     logs.configure("error")
-    print("\n".join(demo_lines()), end="\n\n\n", flush=True)
+    print("\n".join(replay_table_lines()), end="\n\n\n", flush=True)
     asyncio.run(run_tour())
     return 0

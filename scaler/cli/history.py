@@ -19,7 +19,7 @@ from scaler.api import logs
 from scaler.cli.signals import stop_event
 from scaler.clock import Clock
 from scaler.config.access import PipelinesAccess, organization_url, token
-from scaler.config.fields import whole
+from scaler.config.fields import parse_whole_number
 from scaler.failure import ErrorKind, Failure
 from scaler.replay.builds import COLUMNS, Build, as_row
 from scaler.text import counted
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise Failure(ErrorKind.INVALID, f"missing: {', '.join(missing)}")
 
     with _parsing("--count"):
-        count = whole(arguments.count.strip(), 1)
+        count = parse_whole_number(arguments.count.strip(), 1)
     with _parsing("the organization's URL"):
         organization = organization_url(url)
     with _parsing("AZP_TOKEN"):
@@ -79,11 +79,11 @@ async def write_history(
 ) -> None:
     """Print the pool's last `count` builds. If `stop` is given, follow the pool until it is set."""
     # These are imported here so that the other commands start quickly.
-    from scaler.sources.clients import Network
-    from scaler.sources.finished import Follower
-    from scaler.sources.upstream import Traffic
+    from scaler.sources.build_history import Follower
+    from scaler.sources.clients import AzureClients
+    from scaler.sources.upstream import RequestMetrics
 
-    pools = Network(clock, Traffic(CollectorRegistry())).pools(access)
+    pools = AzureClients(clock, RequestMetrics(CollectorRegistry())).pools(access)
     follower = Follower()
     try:
         is_id = pool.isascii() and pool.isdecimal()

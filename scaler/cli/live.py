@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry
 from matchers import Capability, Matcher, Mode
 from scaler.clock import Clock
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.config.credentials import Grant, credential_parameter
+from scaler.config.credentials import AuthenticationValues, credential_parameter
 from scaler.config.file import Config
 from scaler.control.reader import Reader, TriggerId
 from scaler.failure import Failure
@@ -24,9 +24,9 @@ from scaler.manifests.objects import child, text_at
 from scaler.plan.reading import PoolId
 from scaler.plan.scaled_job import Key
 from scaler.sources.azure import Azure
-from scaler.sources.clients import Network
+from scaler.sources.clients import AzureClients
 from scaler.sources.shared import Freshness
-from scaler.sources.upstream import Traffic
+from scaler.sources.upstream import RequestMetrics
 from scaler.text import counted, listed, quoted
 
 # The names are fixed, because a manifest must not choose which of the user's variables is sent out.
@@ -45,13 +45,15 @@ async def check_live(parsed_triggers: Sequence[ParsedTrigger], config: Config) -
     """Read the source of each trigger, and return what was confirmed and what went wrong."""
     parameters = _parameters_from_environment()
 
-    async def grant(_: TriggerId) -> Grant:
+    async def grant(_: TriggerId) -> AuthenticationValues:
         """Give every trigger the environment's credentials, in place of a TriggerAuthentication."""
-        return Grant(parameters)
+        return AuthenticationValues(parameters)
 
     clock = Clock()
-    network = Network(clock, Traffic(CollectorRegistry()))
-    azure = Azure(clock, Freshness(refresh=60, retry=60, max_stale=0), network, None)
+    network = AzureClients(clock, RequestMetrics(CollectorRegistry()))
+    azure = Azure(
+        clock, Freshness(refresh_seconds=60, retry_seconds=60, max_stale_seconds=0), network, None
+    )
     reader = Reader(clock, config, azure, grant)
 
     findings = []
@@ -96,7 +98,9 @@ def _reason_to_skip(
     return None
 
 
-async def _check_source(parsed: ParsedTrigger, reader: Reader, network: Network) -> list[Finding]:
+async def _check_source(
+    parsed: ParsedTrigger, reader: Reader, network: AzureClients
+) -> list[Finding]:
     """Read the trigger's pool or queue. Raise a Failure if the source cannot be read."""
     owner_key = Key(parsed.owner.namespace or "", parsed.owner.name)
     trigger_id = TriggerId(owner_key, frozenset())
@@ -149,7 +153,7 @@ def _check_placeholder(parsed: ParsedTrigger, agents: _Agents) -> Finding:
 
     if closest_agent is not None and not missing_by_agent[closest_agent]:
         return Finding.ok(where, f"the offline agent {quoted(closest_agent)} is its placeholder")
-    if settings.manage_agents and parsed.owner.is_job:
+    if settings.manage_agents and parsed.owner.is_scaled_job:
         message = (
             "manageAgents will add its placeholder if the token allows it, which was not tested"
         )
@@ -162,7 +166,7 @@ def _check_placeholder(parsed: ParsedTrigger, agents: _Agents) -> Finding:
         detail = f"the closest, {quoted(closest_agent)}, lacks {missing}"
     else:
         detail = "no agent is offline"
-    advice = "register one, or set manageAgents" if parsed.owner.is_job else "register one"
+    advice = "register one, or set manageAgents" if parsed.owner.is_scaled_job else "register one"
     return Finding.error(
         where,
         "no offline placeholder agent matches, so at zero Jobs builds fail instead of waiting: "

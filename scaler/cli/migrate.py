@@ -18,7 +18,7 @@ from scaler.failure import ErrorKind, Failure
 from scaler.manifests.check_values import values_that_meet
 from scaler.manifests.files import STDIN, File, read_files
 from scaler.manifests.migration import migrate, prepare, unprepared_scaled_jobs
-from scaler.manifests.objects import SCALER_ADDRESS, is_ours
+from scaler.manifests.objects import SCALER_ADDRESS, is_for_this_scaler
 from scaler.manifests.review import check_file, report_kustomizations, review_objects
 from scaler.manifests.values import Installation
 from scaler.text import printable, quoted
@@ -131,7 +131,7 @@ def _overwrite(result: _FileResult) -> None:
         Path(original.name).write_bytes(_byte_order_mark(original) + result.edited.data)
     except OSError as error:
         message = f"{original.label}: cannot be written: {error.strerror}"
-        raise Failure(ErrorKind.UNFIT, message) from None
+        raise Failure(ErrorKind.MISCONFIGURED, message) from None
 
 
 def _byte_order_mark(file: File) -> bytes:
@@ -148,8 +148,8 @@ def _nothing_to_do_message(arguments: argparse.Namespace) -> str:
 def _next_steps(results: Sequence[_FileResult]) -> Iterator[str]:
     """Yield what `check` would find in the migrated files, and the chart values that they need."""
     files = [result.edited for result in results]
-    all_objects = [scaled for file in files for scaled in file.scaled]
-    objects = [scaled for scaled in all_objects if any(map(is_ours, scaled.triggers))]
+    all_objects = [scaled for file in files for scaled in file.scaled_jobs_and_objects]
+    objects = [scaled for scaled in all_objects if any(map(is_for_this_scaler, scaled.triggers))]
     review = review_objects(objects, files, Installation())
     requirements = review.unchecked_requirements
 

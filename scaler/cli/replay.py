@@ -20,10 +20,9 @@ from scaler.cli.replay_tries import parse_try
 from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
 from scaler.replay import report
-from scaler.replay.builds import MAX_BYTES, Build, days_spanned, read_builds
-from scaler.replay.engine import needs_of
-from scaler.replay.rows import Result, Row, recorded_result, run_all
-from scaler.replay.setups import Assumed, Kind, Setup, default_tries
+from scaler.replay.builds import MAX_BYTES, Build, days_spanned, needs_of, read_builds
+from scaler.replay.rows import Result, Row, recorded_result, replay_setups
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup, default_tries
 from scaler.text import printable, quoted
 
 
@@ -69,29 +68,33 @@ def run(arguments: argparse.Namespace) -> int:
     # A replay can take minutes, so this is checked first.
     if arguments.html and not find_spec("matplotlib"):
         raise Failure(
-            ErrorKind.UNFIT, '--html needs matplotlib; install it with: pip install ".[html]"'
+            ErrorKind.MISCONFIGURED,
+            '--html needs matplotlib; install it with: pip install ".[html]"',
         )
 
-    assumed = Assumed(arguments.start_seconds, arguments.learn_days, arguments.reuse_agents)
-    kinds, manifest_notes = read_scaled_jobs(arguments.manifests)
+    assumptions = Assumptions(arguments.start_seconds, arguments.learn_days, arguments.reuse_agents)
+    scaled_jobs, manifest_notes = read_scaled_jobs(arguments.manifests)
     all_builds = _read_builds_file(arguments.builds)
-    builds = _matching_builds(all_builds, kinds)
-    _require_builds_to_count(builds, assumed)
+    builds = _matching_builds(all_builds, scaled_jobs)
+    _require_builds_to_count(builds, assumptions)
 
-    results = _replay_all_setups(builds, kinds, arguments.tries, assumed)
+    results = _replay_all_setups(builds, scaled_jobs, arguments.tries, assumptions)
     rows = [result.row for result in results]
     unmatched_count = len(all_builds) - len(builds)
-    assumptions = [*report.assumptions(builds, unmatched_count, kinds, assumed), *manifest_notes]
+    sentences = [
+        *report.describe_assumptions(builds, unmatched_count, scaled_jobs, assumptions),
+        *manifest_notes,
+    ]
 
     if arguments.json:
-        print(msgspec.json.encode({"rows": rows, "assumed": assumptions}).decode())
+        print(msgspec.json.encode({"rows": rows, "assumed": sentences}).decode())
     else:
-        _print_table(rows, assumptions)
+        _print_table(rows, sentences)
     if arguments.html:
         # This imports matplotlib, which is optional.
         from scaler.replay.page import render_page
 
-        _write_page(arguments.html, render_page(results, builds, assumed, assumptions))
+        _write_page(arguments.html, render_page(results, builds, assumptions, sentences))
     return 0
 
 
@@ -108,12 +111,14 @@ def _read_builds_file(path: str) -> list[Build]:
         raise Failure(ErrorKind.INVALID, f"{printable(path)}: {error}") from None
 
 
-def _matching_builds(builds: Sequence[Build], kinds: Sequence[Kind]) -> list[Build]:
+def _matching_builds(
+    builds: Sequence[Build], scaled_jobs: Sequence[ReplayedScaledJob]
+) -> list[Build]:
     """Return the builds that some trigger matches. The others ran on agents outside the manifests."""
     matchers = [
         parse_trigger(metadata, resolved=False).source.settings.matcher
-        for kind in kinds
-        for metadata in kind.triggers
+        for scaled_job in scaled_jobs
+        for metadata in scaled_job.triggers
     ]
 
     @cache
@@ -123,7 +128,7 @@ def _matching_builds(builds: Sequence[Build], kinds: Sequence[Kind]) -> list[Bui
     return [build for build in builds if is_matched(build.demands)]
 
 
-def _require_builds_to_count(builds: Sequence[Build], assumed: Assumed) -> None:
+def _require_builds_to_count(builds: Sequence[Build], assumptions: Assumptions) -> None:
     """Raise Failure if no build would be left for the figures."""
     if not builds:
         raise Failure(
@@ -132,7 +137,7 @@ def _require_builds_to_count(builds: Sequence[Build], assumed: Assumed) -> None:
             "compare the file's column demands with the triggers",
         )
     days = days_spanned(builds)
-    if days < assumed.learn_days:
+    if days < assumptions.learn_days:
         raise Failure(
             ErrorKind.INVALID,
             f"--learn-days: the builds span only {days:.1f} days; choose a lower number",
@@ -140,25 +145,30 @@ def _require_builds_to_count(builds: Sequence[Build], assumed: Assumed) -> None:
 
 
 def _replay_all_setups(
-    builds: Sequence[Build], kinds: tuple[Kind, ...], tries: Sequence[str], assumed: Assumed
+    builds: Sequence[Build],
+    scaled_jobs: tuple[ReplayedScaledJob, ...],
+    tries: Sequence[str],
+    assumptions: Assumptions,
 ) -> list[Result]:
     """Return the rows in order: `recorded` if the file has waits, `built-in`, `ours` and the tries."""
-    setups = [Setup("built-in", kinds, trigger="built-in"), Setup("ours", kinds)]
-    setups += [parse_try(text, kinds) for text in tries or default_tries(kinds, assumed)]
-    results = run_all(builds, setups, assumed, _ProgressPrinter().show)
+    setups = [Setup("built-in", scaled_jobs, trigger="built-in"), Setup("ours", scaled_jobs)]
+    setups += [
+        parse_try(text, scaled_jobs) for text in tries or default_tries(scaled_jobs, assumptions)
+    ]
+    results = replay_setups(builds, setups, assumptions, _ProgressPrinter().show)
 
-    recorded = recorded_result(builds, assumed)
+    recorded = recorded_result(builds, assumptions)
     if recorded is not None:
         results.insert(0, recorded)
     return results
 
 
-def _print_table(rows: Sequence[Row], assumptions: Sequence[str]) -> None:
+def _print_table(rows: Sequence[Row], sentences: Sequence[str]) -> None:
     for line in report.lines(rows):
         print(line)
     print("\nAssumed:")
-    for assumption in assumptions:
-        print(f"  {printable(assumption)}")
+    for sentence in sentences:
+        print(f"  {printable(sentence)}")
 
 
 def _write_page(path: Path, html: str) -> None:
@@ -166,7 +176,7 @@ def _write_page(path: Path, html: str) -> None:
         path.write_text(html, "utf-8")
     except OSError as error:
         raise Failure(
-            ErrorKind.UNFIT, f"--html: the file cannot be written: {error.strerror}"
+            ErrorKind.MISCONFIGURED, f"--html: the file cannot be written: {error.strerror}"
         ) from None
 
 

@@ -13,8 +13,8 @@ from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.files import read_files
-from scaler.manifests.objects import Object, is_ours, text_at, trigger_metadata
-from scaler.replay.setups import SPEC_FIELDS, Kind
+from scaler.manifests.objects import KedaObject, is_for_this_scaler, text_at, trigger_metadata
+from scaler.replay.setups import SPEC_FIELDS, ReplayedScaledJob
 from scaler.text import printable
 
 
@@ -25,45 +25,45 @@ class _PoolTrigger(NamedTuple):
     ignored_keys: list[str]
 
 
-def read_scaled_jobs(paths: Sequence[str]) -> tuple[tuple[Kind, ...], list[str]]:
+def read_scaled_jobs(paths: Sequence[str]) -> tuple[tuple[ReplayedScaledJob, ...], list[str]]:
     """Return the ScaledJobs to replay, and notes on what the replay leaves out.
 
     Raise Failure if the manifests are invalid, have no such ScaledJob, or read several pools.
     """
-    kinds_by_name: dict[str, Kind] = {}
+    by_name: dict[str, ReplayedScaledJob] = {}
     notes: list[str] = []
     pools: set[str | int] = set()
     for file in read_files(paths):
         try:
-            if file.problem and file.matters:
+            if file.problem and file.must_be_valid:
                 raise Failure(ErrorKind.INVALID, file.problem)
-            for manifest in file.scaled:
+            for manifest in file.scaled_jobs_and_objects:
                 triggers = _pool_triggers(manifest)
                 notes.extend(_notes_on_what_is_left_out(manifest, triggers))
                 pools.update(trigger.pool for trigger in triggers)
                 if triggers:
-                    _add_scaled_job(kinds_by_name, manifest, triggers)
+                    _add_scaled_job(by_name, manifest, triggers)
         except Failure as error:
             raise Failure(ErrorKind.INVALID, f"{file.label}: {error}") from None
 
-    if not kinds_by_name:
+    if not by_name:
         raise Failure(
             ErrorKind.INVALID, "the manifests have no ScaledJob with an Azure Pipelines trigger"
         )
     _require_one_pool(pools)
 
     unique_notes = list(dict.fromkeys(notes))
-    return tuple(kinds_by_name.values()), unique_notes
+    return tuple(by_name.values()), unique_notes
 
 
-def _pool_triggers(manifest: Object) -> list[_PoolTrigger]:
+def _pool_triggers(manifest: KedaObject) -> list[_PoolTrigger]:
     """Return the triggers of a ScaledJob that read an agent pool. A ScaledObject gives none."""
-    if not manifest.is_job:
+    if not manifest.is_scaled_job:
         return []
 
     triggers = []
     for node in manifest.triggers:
-        if not is_ours(node) and text_at(node, "type") != "azure-pipelines":
+        if not is_for_this_scaler(node) and text_at(node, "type") != "azure-pipelines":
             continue
         metadata = trigger_metadata(node)
         trigger = parse_trigger(metadata, resolved=False)
@@ -73,7 +73,9 @@ def _pool_triggers(manifest: Object) -> list[_PoolTrigger]:
     return triggers
 
 
-def _notes_on_what_is_left_out(manifest: Object, triggers: Sequence[_PoolTrigger]) -> Iterator[str]:
+def _notes_on_what_is_left_out(
+    manifest: KedaObject, triggers: Sequence[_PoolTrigger]
+) -> Iterator[str]:
     if not triggers:
         yield f"{manifest} is left out, as it is not a ScaledJob with an Azure Pipelines trigger."
         return
@@ -90,19 +92,21 @@ def _notes_on_what_is_left_out(manifest: Object, triggers: Sequence[_PoolTrigger
 
 
 def _add_scaled_job(
-    kinds_by_name: dict[str, Kind], manifest: Object, triggers: Sequence[_PoolTrigger]
+    by_name: dict[str, ReplayedScaledJob],
+    manifest: KedaObject,
+    triggers: Sequence[_PoolTrigger],
 ) -> None:
     """Add a ScaledJob. The same ScaledJob may appear twice, but only with the same settings."""
-    kind = _parse_scaled_job(manifest, triggers)
-    if kind.name in kinds_by_name and kinds_by_name[kind.name] != kind:
+    scaled_job = _parse_scaled_job(manifest, triggers)
+    if scaled_job.name in by_name and by_name[scaled_job.name] != scaled_job:
         raise Failure(
             ErrorKind.INVALID,
             f"{manifest} appears twice, with different settings; pass only one of the two",
         )
-    kinds_by_name.setdefault(kind.name, kind)
+    by_name.setdefault(scaled_job.name, scaled_job)
 
 
-def _parse_scaled_job(manifest: Object, triggers: Sequence[_PoolTrigger]) -> Kind:
+def _parse_scaled_job(manifest: KedaObject, triggers: Sequence[_PoolTrigger]) -> ReplayedScaledJob:
     spec_values = {}
     for name in SPEC_FIELDS:
         text = text_at(manifest.node, "spec", name)
@@ -110,17 +114,17 @@ def _parse_scaled_job(manifest: Object, triggers: Sequence[_PoolTrigger]) -> Kin
             spec_values[name] = text
 
     spec = Fields(spec_values, [])
-    kind = Kind(
+    scaled_job = ReplayedScaledJob(
         name=f"{manifest.name} {manifest.namespace or ''}",
         triggers=tuple(trigger.metadata for trigger in triggers),
-        minimum=spec.whole("minReplicaCount", 0),
-        maximum=spec.optional_whole("maxReplicaCount"),
-        interval=spec.whole("pollingInterval", 30, least=1),
+        minimum=spec.whole_number("minReplicaCount", 0),
+        maximum=spec.optional_whole_number("maxReplicaCount"),
+        interval=spec.whole_number("pollingInterval", 30, least=1),
         strategy=manifest.strategy or "default",
     )
     if spec.problems:
         raise Failure(ErrorKind.INVALID, f"{manifest}: {spec.problems[0]}")
-    return kind
+    return scaled_job
 
 
 def _require_one_pool(pools: set[str | int]) -> None:

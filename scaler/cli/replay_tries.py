@@ -9,10 +9,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from scaler.config.fields import nearest
-from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, proper_key
+from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, canonical_key
 from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
-from scaler.replay.setups import SPEC_FIELDS, Kind, Setup
+from scaler.replay.setups import SPEC_FIELDS, ReplayedScaledJob, Setup
 from scaler.text import quoted
 
 _BUDGET_AND_CLUSTER_KEYS = {"share", "priorityClass", "clusters", "takeoverSeconds"}
@@ -24,23 +24,23 @@ _MIN_LENGTH_OF_A_TYPO = 5
 """A shorter name, such as `os`, is more likely a demand than a misspelt key."""
 
 
-def parse_try(text: str, kinds: Sequence[Kind]) -> Setup:
+def parse_try(text: str, scaled_jobs: Sequence[ReplayedScaledJob]) -> Setup:
     """Return the ScaledJobs with the changes of one `--try`. Raise Failure if these are invalid."""
     try:
         changes = _parse_pairs(text)
-        changed_kinds = tuple(kind.trying(changes) for kind in kinds)
-        _check_changes(changes, changed_kinds)
+        changed = tuple(scaled_job.with_keys(changes) for scaled_job in scaled_jobs)
+        _check_changes(changes, changed)
     except (Failure, ValueError) as error:
         raise Failure(ErrorKind.INVALID, f"--try {quoted(text)}: {error}") from None
-    return Setup(text, changed_kinds)
+    return Setup(text, changed)
 
 
-def _check_changes(changes: Mapping[str, str], changed_kinds: Sequence[Kind]) -> None:
+def _check_changes(changes: Mapping[str, str], changed: Sequence[ReplayedScaledJob]) -> None:
     """Raise an error if a changed trigger is invalid, or if a change would have no effect."""
     triggers = [
         parse_trigger(metadata, resolved=False)
-        for kind in changed_kinds
-        for metadata in kind.triggers
+        for scaled_job in changed
+        for metadata in scaled_job.triggers
     ]
 
     unsupported_keys = sorted(changes.keys() & _BUDGET_AND_CLUSTER_KEYS)
@@ -80,7 +80,7 @@ def _known_key(name: str) -> str | None:
     for field in SPEC_FIELDS:
         if field.casefold() == name.strip().casefold():
             return field
-    return proper_key(name)
+    return canonical_key(name)
 
 
 def _reject_misspelt_key(name: str) -> None:

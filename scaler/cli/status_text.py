@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict
 
 from scaler.control.status.report import BuildReport, PodReport, Report, Status, Unmatched
-from scaler.plan.budget.allot import ShareUse, amount_text
+from scaler.plan.budget.shares import ShareUsage, amount_text
 from scaler.plan.conditions.condition import POD_WITHOUT_AGENT
 from scaler.plan.decision import Decision
 from scaler.plan.reading import WaitingBuild, build_label
@@ -173,7 +173,7 @@ def _and_more(count: int, noun: str) -> str:
     return f"  [and {counted(count, f'more {noun}')}]" if count else ""
 
 
-def _share_row(share: ShareUse) -> tuple[object, ...]:
+def _share_row(share: ShareUsage) -> tuple[object, ...]:
     # The shares form a tree, so `root/dev` is shown as an indented `dev`.
     depth = share.path.count("/")
     name = "  " * depth + share.path.rpartition("/")[2]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from scaler.cluster import wire
 from scaler.cluster.job_records import job_record, job_with_pods
-from scaler.cluster.kube import EVENTS, JOBS, PODS, Kube, KubeError
+from scaler.cluster.kube import EVENTS, JOBS, PODS, KubeClient, KubeError
 from scaler.cluster.pod_records import pod_record
-from scaler.cluster.records import ScaledJobSpec
+from scaler.cluster.scaled_jobs import ScaledJobSpec
 from scaler.plan.job import Job
 from scaler.plan.scaled_job import Key
 
@@ -27,7 +27,9 @@ class LiveJob(NamedTuple):
     resource_version: str
 
 
-async def delete_job(kube: Kube, job: Key, uid: str, resource_version: str | None = None) -> bool:
+async def delete_job(
+    kube: KubeClient, job: Key, uid: str, resource_version: str | None = None
+) -> bool:
     """Delete the Job with this uid, and its pods.
 
     Return False if the Job is already gone, or if it has changed since `resource_version`.
@@ -43,7 +45,7 @@ async def delete_job(kube: Kube, job: Key, uid: str, resource_version: str | Non
     return True
 
 
-async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
+async def job_exists(kube: KubeClient, job: Key, uid: str) -> bool:
     """Return whether the Job with this uid exists and is not being deleted."""
     current = await kube.get(JOBS.path(*job), wire.Object)
     if current is None or current.metadata.uid != uid:
@@ -51,7 +53,7 @@ async def job_exists(kube: Kube, job: Key, uid: str) -> bool:
     return current.metadata.deletion_timestamp is None
 
 
-async def live_job(kube: Kube, job: Key, uid: str, now: float) -> LiveJob | None:
+async def live_job(kube: KubeClient, job: Key, uid: str, now: float) -> LiveJob | None:
     """Read the Job with this uid and its pods from the API server. Return None if it is gone."""
     current = await kube.get(JOBS.path(*job), wire.Job)
     if current is None or current.metadata.uid != uid:
@@ -65,7 +67,7 @@ async def live_job(kube: Kube, job: Key, uid: str, now: float) -> LiveJob | None
 
 
 async def post_warning(
-    kube: Kube, scaled_job: ScaledJobSpec, reason: str, message: str, now: float
+    kube: KubeClient, scaled_job: ScaledJobSpec, reason: str, message: str, now: float
 ) -> None:
     """Create a Kubernetes event of type Warning about the ScaledJob."""
     namespace, name = scaled_job.key
@@ -90,7 +92,7 @@ async def post_warning(
     await kube.send("POST", EVENTS.path(namespace), wire.Wire, event)
 
 
-async def label_leader(kube: Kube, pod: Key, lease: str) -> None:
+async def label_leader(kube: KubeClient, pod: Key, lease: str) -> None:
     """Put the leader's label on this pod, and take it off every other pod.
 
     A leader that has died cannot remove its own label, so the next leader removes it.
@@ -105,7 +107,7 @@ async def label_leader(kube: Kube, pod: Key, lease: str) -> None:
         await _set_leader_label(kube, Key(pod.namespace, name), None)
 
 
-async def _set_leader_label(kube: Kube, pod: Key, value: str | None) -> None:
+async def _set_leader_label(kube: KubeClient, pod: Key, value: str | None) -> None:
     """Set the label on the pod, or remove the label if the value is None."""
     body = {"metadata": {"labels": {LEADER_LABEL: value}}}
     await kube.send("PATCH", PODS.path(*pod), wire.Wire, body)

@@ -6,10 +6,16 @@ ConfigMaps that it names.
 """
 
 from scaler.cluster import wire
-from scaler.cluster.kube import AUTHENTICATIONS, CLUSTER_AUTHENTICATIONS, CONFIG_MAPS, SECRETS, Kube
+from scaler.cluster.kube import (
+    AUTHENTICATIONS,
+    CLUSTER_AUTHENTICATIONS,
+    CONFIG_MAPS,
+    SECRETS,
+    KubeClient,
+)
 from scaler.config.access import Secret
 from scaler.config.authentication import CLUSTER_WIDE, ValueRef, read_authentication
-from scaler.config.credentials import PARAMETERS, Grant
+from scaler.config.credentials import PARAMETERS, AuthenticationValues
 from scaler.failure import ErrorKind, Failure
 from scaler.text import quoted
 
@@ -23,8 +29,8 @@ class _Secret(wire.Object, frozen=True):
 
 
 async def resolve(
-    kube: Kube, ref: wire.AuthenticationRef, namespace: str, keda_namespace: str
-) -> Grant:
+    kube: KubeClient, ref: wire.AuthenticationRef, namespace: str, keda_namespace: str
+) -> AuthenticationValues:
     """Return the credentials that the TriggerAuthentication provides.
 
     Raise a Failure if the TriggerAuthentication does not exist or cannot be used at all, or if the
@@ -46,11 +52,11 @@ async def resolve(
     try:
         authentication = read_authentication(manifest.spec)
     except ValueError as error:
-        raise Failure(ErrorKind.UNFIT, f"{display_name}: {error}") from None
+        raise Failure(ErrorKind.MISCONFIGURED, f"{display_name}: {error}") from None
 
     problem = None
     if authentication.unsupported:
-        problem = Failure(ErrorKind.UNFIT, f"{display_name} {authentication.unsupported}")
+        problem = Failure(ErrorKind.MISCONFIGURED, f"{display_name} {authentication.unsupported}")
 
     parameters = {}
     for name in PARAMETERS:
@@ -65,10 +71,10 @@ async def resolve(
             if failure.kind.is_transient:
                 raise
             problem = Failure(failure.kind, f"{display_name}: {failure.message}")
-    return Grant(parameters, authentication.identity, problem)
+    return AuthenticationValues(parameters, authentication.identity, problem)
 
 
-async def _read_secret(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
+async def _read_secret(kube: KubeClient, namespace: str, ref: ValueRef) -> Secret:
     display_name = f"the Secret {namespace}/{ref.name}"
     secret = await kube.get(SECRETS.path(namespace, ref.name), _Secret)
     if secret is None:
@@ -79,7 +85,7 @@ async def _read_secret(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
     return Secret(secret.data[ref.key].decode("utf-8-sig", "replace"))
 
 
-async def _read_config_map(kube: Kube, namespace: str, ref: ValueRef) -> Secret:
+async def _read_config_map(kube: KubeClient, namespace: str, ref: ValueRef) -> Secret:
     display_name = f"the ConfigMap {namespace}/{ref.name}"
     config_map = await kube.get(CONFIG_MAPS.path(namespace, ref.name), wire.ConfigMap)
     if config_map is None:

@@ -13,7 +13,7 @@ import structlog
 
 from scaler.cluster import wire
 from scaler.cluster.history_format import UnreadableFileError, decode, encode
-from scaler.cluster.kube import CONFIG_MAPS, Kube, KubeError
+from scaler.cluster.kube import CONFIG_MAPS, KubeClient, KubeError
 from scaler.failure import Failure
 from scaler.plan.scaled_job import Key
 from scaler.plan.warm.history import History
@@ -26,10 +26,10 @@ _ENCODE_IN_THREAD_BYTES = 256 * 1024
 log = structlog.get_logger()
 
 
-class Histories:
+class HistoryStore:
     """The ConfigMap that holds `history.json`. Problems with it are logged and not raised."""
 
-    def __init__(self, kube: Kube, key: Key) -> None:
+    def __init__(self, kube: KubeClient, key: Key) -> None:
         self._kube = kube
         self._key = key
         self._resource_version: str | None = None

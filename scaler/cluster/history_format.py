@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from scaler.plan.warm.history import MOST_ARRIVALS, MOST_STARTS, History, pack
+from scaler.plan.warm.history import MAX_ARRIVALS, MAX_START_TIMES, History, pack
 
 FORMAT = 1
 MAX_BYTES = 900_000
@@ -22,7 +22,7 @@ MAX_BYTES = 900_000
 _ENVELOPE_BYTES = 100
 """Reserved for the JSON around the entries."""
 _KEY_PUNCTUATION_BYTES = len('"":,')
-_MAX_DECOMPRESSED_BYTES = 12 * MOST_ARRIVALS
+_MAX_DECOMPRESSED_BYTES = 12 * MAX_ARRIVALS
 """A time has at most ten digits and a comma, so only a damaged entry expands to more than this."""
 
 _Timestamp = Annotated[float, Meta(ge=0, lt=2**32)]
@@ -34,7 +34,7 @@ class _Entry(Struct, array_like=True):
 
     since: _Timestamp
     newest: _Timestamp
-    starts: Annotated[tuple[_Seconds, ...], Meta(max_length=MOST_STARTS)]
+    starts: Annotated[tuple[_Seconds, ...], Meta(max_length=MAX_START_TIMES)]
     arrivals: bytes
     # Release 0.1.0 writes only the fields above.
     last_read_at: _Timestamp | None = None
@@ -110,7 +110,7 @@ def _encode_to_fit(history: History, max_bytes: int) -> bytes | None:
     # once, because compressing them would take long.
     max_builds = 2 * max_bytes
     if 0 < max_builds < len(history.arrivals):
-        history = history.from_time(history.arrivals[-max_builds])
+        history = history.without_builds_before(history.arrivals[-max_builds])
 
     entry = _encode_entry(history)
     while len(entry) > max_bytes:
@@ -122,7 +122,7 @@ def _encode_to_fit(history: History, max_bytes: int) -> bytes | None:
             last_dropped_at: float = history.arrivals[-builds_to_keep]
         else:
             last_dropped_at = history.newest
-        history = history.from_time(last_dropped_at + 1)
+        history = history.without_builds_before(last_dropped_at + 1)
         entry = _encode_entry(history)
     return entry
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from scaler.cluster import wire
 from scaler.cluster.pod_records import PodRecord
-from scaler.cluster.requests import job_size, pod_requests, pods_at_once
+from scaler.cluster.resource_requests import job_size, pod_requests, pods_at_once
 from scaler.cluster.wire import timestamp
 from scaler.plan.job import Crash, Deadline, Job, PodEnd
 from scaler.plan.policy import Resources

@@ -70,7 +70,7 @@ class KubeError(Failure):
 
     def __init__(self, status: int, request: str) -> None:
         if status == HTTPStatus.FORBIDDEN:
-            kind = ErrorKind.UNFIT
+            kind = ErrorKind.MISCONFIGURED
             outcome = "got HTTP 403; the scaler's service account lacks that right"
         elif status == NO_RESPONSE:
             kind = ErrorKind.UNAVAILABLE
@@ -82,7 +82,7 @@ class KubeError(Failure):
         self.status = status
 
 
-class Kube:
+class KubeClient:
     """A client for the API server. A request that fails raises KubeError."""
 
     _holds_lease: Callable[[], bool] | None = None
@@ -99,12 +99,12 @@ class Kube:
             # A parser's message can quote the file with its tokens, so only its type is shown.
             reason = str(error) if isinstance(error, ConfigError) else type(error).__name__
             source = kubeconfig or "the pod's service account"
-            raise Failure(ErrorKind.UNFIT, f"cannot use {source}: {reason}") from None
+            raise Failure(ErrorKind.MISCONFIGURED, f"cannot use {source}: {reason}") from None
         self.namespace: str = config.namespace
         self._http_clients = [self._http]
         """Every copy of this client shares the list, so that `close` closes them all."""
 
-    def apart(self) -> Self:
+    def with_own_connections(self) -> Self:
         """Return a copy of this client that has a connection pool of its own.
 
         Each watch occupies a connection. In a shared pool, hundreds of watches would leave no
@@ -115,7 +115,7 @@ class Kube:
         self._http_clients.append(client._http)
         return client
 
-    def only_while(self, holds_lease: Callable[[], bool]) -> Self:
+    def writing_only_while(self, holds_lease: Callable[[], bool]) -> Self:
         """Return a copy of this client that refuses to write while `holds_lease()` is false."""
         client = copy.copy(self)
         client._holds_lease = holds_lease

@@ -14,7 +14,7 @@ import structlog
 
 from scaler.clock import Clock
 from scaler.cluster import wire
-from scaler.cluster.kube import LEASES, Kube, KubeError
+from scaler.cluster.kube import LEASES, KubeClient, KubeError
 from scaler.plan.scaled_job import Key
 
 _LEASE_DURATION_SECONDS = 10
@@ -38,7 +38,7 @@ class _LeaseObject(wire.Object, frozen=True):
 class Lease:
     """One replica's part in the election. `identity` must differ between the replicas."""
 
-    def __init__(self, kube: Kube, clock: Clock, key: Key, identity: str) -> None:
+    def __init__(self, kube: KubeClient, clock: Clock, key: Key, identity: str) -> None:
         self._kube = kube
         self._clock = clock
         self._key = key
@@ -53,7 +53,7 @@ class Lease:
         """Whether the Lease already existed, so that another leader may have answered KEDA."""
 
     @property
-    def held(self) -> bool:
+    def is_held(self) -> bool:
         """Whether this replica is the leader right now."""
         return self._clock.now() < self._leader_until
 
@@ -67,12 +67,12 @@ class Lease:
         while not await self._try_to_hold(read_first=True):
             await self._clock.sleep(_RETRY_SECONDS)
 
-    async def keep(self) -> None:
+    async def renew_until_lost(self) -> None:
         """Keep renewing the Lease, and return once it is lost."""
         renewed = True
-        while self.held:
+        while self.is_held:
             await self._clock.sleep(self._seconds_until_renewal() if renewed else _RETRY_SECONDS)
-            if not self.held:
+            if not self.is_held:
                 return
             renewed = await self._try_to_hold(read_first=not renewed)
 
@@ -113,7 +113,7 @@ class Lease:
             return False
         self._leader_until = sent_at + _RENEW_DEADLINE_SECONDS
         self._last_error = None
-        return self.held
+        return self.is_held
 
     async def _read(self) -> _LeaseObject | None:
         lease = await self._kube.get(LEASES.path(*self._key), _LeaseObject)

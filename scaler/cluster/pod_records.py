@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from scaler.cluster import pod_reports, wire
-from scaler.cluster.requests import pod_requests
+from scaler.cluster.resource_requests import pod_requests
 from scaler.cluster.wire import timestamp
 from scaler.plan.job import Crash, Obstacle, PodEnd
 from scaler.plan.policy import Resources

@@ -18,7 +18,7 @@ import structlog
 from msgspec import Meta, Struct
 
 from scaler.cluster import wire
-from scaler.cluster.kube import CONFIG_MAPS, NO_RESPONSE, Kube, KubeError
+from scaler.cluster.kube import CONFIG_MAPS, NO_RESPONSE, KubeClient, KubeError
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.backoff import Strikes
 from scaler.plan.removal.steps import Step
@@ -87,10 +87,10 @@ def decode_state(text: str) -> StoredState:
         raise ValueError(f"is damaged ({error})") from None
 
 
-class Store:
+class StateStore:
     """The ConfigMap that holds `state.json`."""
 
-    def __init__(self, kube: Kube, key: Key) -> None:
+    def __init__(self, kube: KubeClient, key: Key) -> None:
         self._kube = kube
         self._key = key
         self._resource_version: str | None = None
@@ -99,7 +99,7 @@ class Store:
         self._must_read_before_writing = True
         self.state = StoredState(FORMAT)
         """The state as it was last read or written."""
-        self.reads = 0
+        self.read_count = 0
         """How often `state` was read. Each read can bring changes that somebody else made."""
         self.problem: str | None = None
         """Why the last read or write failed, or None if it worked."""
@@ -128,7 +128,7 @@ class Store:
         self._resource_version = config_map.metadata.resource_version if config_map else None
         self._must_read_before_writing = False
         self.problem = None
-        self.reads += 1
+        self.read_count += 1
         return True
 
     async def update(self, change: Callable[[StoredState], StoredState]) -> None:
@@ -141,7 +141,7 @@ class Store:
             if self._must_read_before_writing:
                 is_loaded = await self.load()
                 if not is_loaded:
-                    raise Failure(ErrorKind.UNFIT, self.problem or "")
+                    raise Failure(ErrorKind.MISCONFIGURED, self.problem or "")
             new_state = change(self.state)
             if new_state != self.state:
                 await self._write(new_state)

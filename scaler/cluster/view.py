@@ -15,7 +15,7 @@ from scaler.clock import Clock
 from scaler.cluster import wire
 from scaler.cluster.job_records import JobRecord, job_record, job_with_pods
 from scaler.cluster.pod_records import PodRecord, pod_record
-from scaler.cluster.records import ScaledJobSpec, scaled_job_spec
+from scaler.cluster.scaled_jobs import ScaledJobSpec, scaled_job_spec
 from scaler.plan.job import Job, PodEnd
 from scaler.plan.scaled_job import Key
 
@@ -36,11 +36,11 @@ class _KnownJob(NamedTuple):
     record: JobRecord
 
 
-class View:
+class ClusterView:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.scaled_jobs: dict[Key, ScaledJobSpec] = {}
-        self.created: Counter[Key] = Counter()
+        self.created_job_counts: Counter[Key] = Counter()
         """How many Jobs of each ScaledJob have appeared so far."""
         self.on_change: Callable[[Key], None] = lambda _: None
         """Called with the key of a ScaledJob whenever its settings or its Jobs change."""
@@ -83,7 +83,7 @@ class View:
         return jobs
 
     def put_scaled_job(
-        self, key: Key, scaled_job: wire.Scaled | None, *, from_list: bool = False
+        self, key: Key, scaled_job: wire.ScaledResource | None, *, from_list: bool = False
     ) -> None:
         """Add or update the ScaledJob, or remove it if `scaled_job` is None."""
         spec = scaled_job_spec(scaled_job) if scaled_job else None
@@ -122,7 +122,7 @@ class View:
             self._forget_job(key)
         elif record != previous:
             if previous is None:
-                self.created[owner] += 1
+                self.created_job_counts[owner] += 1
             self._known_jobs[key] = _KnownJob(owner, record)
             self._rebuild_job(key)
 
@@ -148,8 +148,8 @@ class View:
             if all(pod.has_ended and pod.created_at < cutoff for pod in pods):
                 self._forget_job(job_key)
 
-        for deleted_scaled_job in self.created.keys() - self.scaled_jobs.keys():
-            del self.created[deleted_scaled_job]
+        for deleted_scaled_job in self.created_job_counts.keys() - self.scaled_jobs.keys():
+            del self.created_job_counts[deleted_scaled_job]
 
     def _finished_long_ago(self, owner: Key, record: JobRecord) -> bool:
         if record.finished_at is None:

@@ -13,7 +13,7 @@ import structlog
 
 from scaler.clock import Clock
 from scaler.cluster import wire
-from scaler.cluster.kube import LIST_SECONDS, NO_RESPONSE, Kube, KubeError
+from scaler.cluster.kube import LIST_SECONDS, NO_RESPONSE, KubeClient, KubeError
 from scaler.plan.scaled_job import Key
 
 _PAGE_SIZE = 200
@@ -64,7 +64,7 @@ class Watch(Generic[T]):
 
     def __init__(
         self,
-        kube: Kube,
+        kube: KubeClient,
         path: str,
         params: Mapping[str, str],
         shape: type[T],

@@ -220,7 +220,7 @@ class ScaledSpec(Wire, frozen=True):
     triggers: tuple[Trigger, ...] = ()
 
 
-class Scaled(Object, frozen=True):
+class ScaledResource(Object, frozen=True):
     """A ScaledJob or a ScaledObject."""
 
     spec: ScaledSpec = ScaledSpec()

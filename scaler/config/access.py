@@ -58,7 +58,7 @@ class Identity(Struct, frozen=True):
 
     client_id: str | None = None
     tenant_id: str | None = None
-    authority: str | None = None
+    login_host: str | None = None
     """The Microsoft Entra host that issues tokens, such as login.microsoftonline.com."""
 
 
@@ -141,7 +141,7 @@ def organization_url(text: str) -> str:
     return f"{url.scheme}://{host}{port}{path}"
 
 
-def organization_of(url: str) -> str:
+def canonical_organization_url(url: str) -> str:
     """Return the URL that identifies an organization, whichever of its two addresses is given.
 
     `https://acme.visualstudio.com` is the older address of `https://dev.azure.com/acme`, so both

@@ -65,8 +65,8 @@ def read_bus(fields: Fields, *, resolved: bool) -> BusSource:
     _check_entity_keys(fields)
     name_key = "queueName" if "queueName" in fields else "subscriptionName"
     use_regex = fields.flag("useRegex")
-    messages_per_job = fields.whole("messageCount", 5, least=1)
-    sessions_per_job = fields.optional_whole("sessionCount", least=1)
+    messages_per_job = fields.whole_number("messageCount", 5, least=1)
+    sessions_per_job = fields.optional_whole_number("sessionCount", least=1)
     by_session = sessions_per_job is not None
     if use_regex and by_session:
         fields.reject(
@@ -81,10 +81,10 @@ def read_bus(fields: Fields, *, resolved: bool) -> BusSource:
     entities = Entities(topic, name)
     operation = fields.choice("operation", ("sum", "max", "avg")) or "sum"
 
-    threshold = fields.whole("activationMessageCount", 0, least=NO_MINIMUM)
+    threshold = fields.whole_number("activationMessageCount", 0, least=NO_MINIMUM)
     settings = TriggerSettings(
         load=Load(sessions_per_job or messages_per_job, threshold),
-        cost=fields.whole("cost", 0),
+        cost=fields.whole_number("cost", 0),
         workers=True,
         receive_and_delete=receive_mode == "receiveAndDelete",
         shares_queue="cost" in fields,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from typing import TypeAlias
 
-from scaler.config.access import organization_of, organization_url
+from scaler.config.access import canonical_organization_url, organization_url
 from scaler.config.fields import NO_MINIMUM
 from scaler.config.quantity import quantity
 from scaler.config.section import Section
@@ -112,7 +112,7 @@ def _read_share(
         namespaces_by_share[path] = namespaces
 
     entry.require_single_values("weight")
-    weight = entry.whole("weight", 1, least=1)
+    weight = entry.whole_number("weight", 1, least=1)
     return Share(path, weight, limit, tuple(children))
 
 
@@ -156,12 +156,12 @@ def read_priority_classes(
     known_keys = (*_PRIORITY_NUMBER_KEYS, "namespaces")
     for name, entry in root.named_sections("priorityClasses", known_keys):
         entry.require_single_values(*_PRIORITY_NUMBER_KEYS)
-        base = entry.whole("base", 0, least=NO_MINIMUM)
+        base = entry.whole_number("base", 0, least=NO_MINIMUM)
         classes[name] = PriorityClass(
             base=base,
-            step=entry.whole("step", 0),
-            every_seconds=entry.whole("everySeconds", 3600, least=1),
-            maximum=entry.optional_whole("max", least=base),
+            step=entry.whole_number("step", 0),
+            every_seconds=entry.whole_number("everySeconds", 3600, least=1),
+            maximum=entry.optional_whole_number("max", least=base),
         )
         namespaces_by_class[name] = read_namespaces(entry)
     return classes, namespaces_by_class
@@ -175,13 +175,13 @@ def read_backoff(root: Section) -> BackoffSettings | None:
     section.require_single_values(*_BACKOFF_KEYS)
 
     defaults = BackoffSettings()
-    base_seconds = section.whole("baseSeconds", defaults.base_seconds, least=1)
-    pods_ready_timeout_seconds = section.whole(
+    base_seconds = section.whole_number("baseSeconds", defaults.base_seconds, least=1)
+    pods_ready_timeout_seconds = section.whole_number(
         "podsReadyTimeoutSeconds", defaults.pods_ready_timeout_seconds, least=1
     )
     default_max_seconds = max(defaults.max_seconds, base_seconds)
-    max_seconds = section.whole("maxSeconds", default_max_seconds, least=base_seconds)
-    limit_count = section.optional_whole("limitCount", least=1)
+    max_seconds = section.whole_number("maxSeconds", default_max_seconds, least=base_seconds)
+    limit_count = section.optional_whole_number("limitCount", least=1)
     requeuing_timestamp = section.choice("requeuingTimestamp", ("Eviction", "Creation"))
     return BackoffSettings(
         pods_ready_timeout_seconds=pods_ready_timeout_seconds,
@@ -198,7 +198,7 @@ def read_organizations(root: Section) -> dict[str, ParallelJobs]:
     limits: dict[str, ParallelJobs] = {}
     for position, (typed_url, raw_entry) in enumerate(section.raw_values.items(), start=1):
         try:
-            url = organization_of(organization_url(typed_url))
+            url = canonical_organization_url(organization_url(typed_url))
         except ValueError as error:
             # The message gives the key's position, because the URL itself may contain a token.
             root.reject("organizations", f"key {position} {error}")
@@ -213,6 +213,6 @@ def read_organizations(root: Section) -> dict[str, ParallelJobs]:
             )
         if url in limits:
             section.reject(url, "is given twice, in two spellings; remove one of them")
-        count = entry.whole("parallelJobs", 1, least=1)
-        limits[url] = ParallelJobs(count, entry.optional_whole("startAhead"))
+        count = entry.whole_number("parallelJobs", 1, least=1)
+        limits[url] = ParallelJobs(count, entry.optional_whole_number("startAhead"))
     return limits

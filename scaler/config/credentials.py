@@ -37,16 +37,18 @@ PARAMETERS = ("connection", "organizationURL", "personalAccessToken")
 """The parameters of a TriggerAuthentication that the scaler uses."""
 
 
-class Grant(Struct, frozen=True):
+class AuthenticationValues(Struct, frozen=True):
     """The values that were read from a trigger's TriggerAuthentication, if it has one."""
 
     parameters: Mapping[str, Secret] = {}
     identity: Identity | None = None
-    gap: Failure | None = None
+    read_error: Failure | None = None
     """The reason why some values could not be read, such as a Secret that does not exist."""
 
 
-def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> list[Failure]:
+def config_reference_errors(
+    trigger: Trigger, namespace: str | None, config: Config
+) -> list[Failure]:
     """Return an error for each connection, share or priority class that the trigger may not use."""
     names_by_key = {
         "connectionRef": trigger.connection,
@@ -57,7 +59,7 @@ def entry_refusals(trigger: Trigger, namespace: str | None, config: Config) -> l
     for key, name in names_by_key.items():
         if not name:
             continue
-        failure = config.refusal(key, name, namespace)
+        failure = config.reference_error(key, name, namespace)
         if failure is not None:
             failures.append(failure)
     return failures
@@ -111,7 +113,7 @@ def check_address(url: str, allowed_hosts: tuple[str, ...] | None, *, granted: b
         )
 
 
-def stated_url(source: BusSource | PipelinesSource) -> str | None:
+def url_in_trigger(source: BusSource | PipelinesSource) -> str | None:
     """Return the URL that the trigger's own keys give, or None if they give no address."""
     if isinstance(source, PipelinesSource):
         return source.url
@@ -120,7 +122,7 @@ def stated_url(source: BusSource | PipelinesSource) -> str | None:
     return f"https://{source.host}"
 
 
-def connection_access(
+def access_from_connection(
     source: BusSource | PipelinesSource, connection: Connection, content: Secret | None
 ) -> BusAccess | PipelinesAccess:
     """Return the address and the credential for a trigger with a `connectionRef`.
@@ -149,8 +151,10 @@ def connection_access(
     return access
 
 
-def granted_access(
-    source: BusSource | PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+def access_from_authentication(
+    source: BusSource | PipelinesSource,
+    grant: AuthenticationValues,
+    allowed_hosts: tuple[str, ...] | None,
 ) -> BusAccess | PipelinesAccess | None:
     """Return the address with the TriggerAuthentication's credential, or None if none applies."""
     if isinstance(source, BusSource):
@@ -159,7 +163,7 @@ def granted_access(
 
 
 def _granted_bus_access(
-    source: BusSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+    source: BusSource, grant: AuthenticationValues, allowed_hosts: tuple[str, ...] | None
 ) -> BusAccess | None:
     # As in KEDA, a workload identity wins over a connection string.
     if grant.identity:
@@ -176,7 +180,7 @@ def _granted_bus_access(
 
 
 def _granted_pipelines_access(
-    source: PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+    source: PipelinesSource, grant: AuthenticationValues, allowed_hosts: tuple[str, ...] | None
 ) -> PipelinesAccess | None:
     # As in KEDA, a token wins over a workload identity, even a token from a FromEnv key.
     credential: Secret | Identity
@@ -191,8 +195,10 @@ def _granted_pipelines_access(
     return PipelinesAccess(url, credential)
 
 
-def own_access(
-    source: BusSource | PipelinesSource, grant: Grant, allowed_hosts: tuple[str, ...] | None
+def access_from_env(
+    source: BusSource | PipelinesSource,
+    grant: AuthenticationValues,
+    allowed_hosts: tuple[str, ...] | None,
 ) -> BusAccess | PipelinesAccess | None:
     """Return the address with the credential of a `FromEnv` key, or None if KEDA sent none."""
     if isinstance(source, PipelinesSource):
@@ -225,7 +231,7 @@ def no_credential(source: BusSource | PipelinesSource) -> Failure:
     )
 
 
-def _choose_organization_url(source: PipelinesSource, grant: Grant) -> str:
+def _choose_organization_url(source: PipelinesSource, grant: AuthenticationValues) -> str:
     """Return the organization's URL from the first place that has one, in KEDA's order."""
     if source.url and source.url_is_from_env:
         return source.url
@@ -235,8 +241,8 @@ def _choose_organization_url(source: PipelinesSource, grant: Grant) -> str:
         return source.url
 
     # The URL may be in the part of the TriggerAuthentication that could not be read.
-    if grant.gap:
-        raise grant.gap.copy()
+    if grant.read_error:
+        raise grant.read_error.copy()
     raise Failure(
         ErrorKind.INVALID,
         "organizationURL: missing; give it, or organizationURLFromEnv with a variable that the "
@@ -261,7 +267,9 @@ def _check_entity_path(access: BusAccess, entities: Entities) -> None:
         )
 
 
-def _parse_parameter(grant: Grant, parameter: str, parse: Callable[[str], Parsed]) -> Parsed:
+def _parse_parameter(
+    grant: AuthenticationValues, parameter: str, parse: Callable[[str], Parsed]
+) -> Parsed:
     label = f"the TriggerAuthentication's {parameter}"
     return _parse_secret(label, parse, grant.parameters[parameter])
 
@@ -271,7 +279,7 @@ def _parse_secret(label: str, parse: Callable[[str], Parsed], secret: Secret | N
     try:
         return parse(secret.value if secret else "")
     except ValueError as error:
-        raise Failure(ErrorKind.UNFIT, f"{label} {error}") from None
+        raise Failure(ErrorKind.MISCONFIGURED, f"{label} {error}") from None
 
 
 def _address_mismatch(key: str) -> Failure:

@@ -67,13 +67,13 @@ class Fields:
             self.reject(key, str(error))
             return None
 
-    def optional_whole(self, key: str, least: int = 0) -> int | None:
+    def optional_whole_number(self, key: str, least: int = 0) -> int | None:
         """Return a whole number that is `least` or more, or None if the key is not set."""
-        return self.parsed(key, lambda text: whole(text, least))
+        return self.parsed(key, lambda text: parse_whole_number(text, least))
 
-    def whole(self, key: str, default: int, least: int = 0) -> int:
+    def whole_number(self, key: str, default: int, least: int = 0) -> int:
         """Return a whole number that is `least` or more, or `default` if the key is not set."""
-        number = self.optional_whole(key, least)
+        number = self.optional_whole_number(key, least)
         return default if number is None else number
 
     def flag(self, key: str) -> bool:
@@ -92,7 +92,7 @@ class Fields:
         return self.parsed(key, parse_choice)
 
 
-def whole(text: str, least: int) -> int:
+def parse_whole_number(text: str, least: int) -> int:
     """Parse a whole number such as "2" or "2.0". Raise ValueError if it is malformed or too small."""
     match = _WHOLE_NUMBER.fullmatch(text)
     if match:

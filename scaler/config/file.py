@@ -73,19 +73,19 @@ class Config(Struct, frozen=True):
     allowed_hosts: tuple[str, ...] | None = None
     """The patterns of `allowedHosts`, or None if that key is not set."""
     policy: Policy = Policy()
-    users: Mapping[str, Mapping[str, AllowedNamespaces]] = {}
+    allowed_namespaces: Mapping[str, Mapping[str, AllowedNamespaces]] = {}
     """The namespaces that may use each entry, by trigger key and then by the entry's name.
 
-    For example, `users["share"]["root/dev"]` holds the namespaces that may set `share: root/dev`.
+    For example, `allowed_namespaces["share"]["root/dev"]` says who may set `share: root/dev`.
     """
 
-    def refusal(self, key: str, name: str, namespace: str | None) -> Failure | None:
+    def reference_error(self, key: str, name: str, namespace: str | None) -> Failure | None:
         """Return the error for a trigger that sets `key: name`, or None if the trigger may do so.
 
         `key` is connectionRef, share or priorityClass. If the trigger's namespace is unknown (None),
         every entry that exists is allowed.
         """
-        namespaces_by_name = self.users.get(key, {})
+        namespaces_by_name = self.allowed_namespaces.get(key, {})
         usable_names = [
             entry_name
             for entry_name, allowed in namespaces_by_name.items()
@@ -172,7 +172,7 @@ def parse_config(tree: yaml_text.Tree) -> Config:
         priority_classes=priority_classes,
         backoff=read_backoff(root),
         organizations=read_organizations(root),
-        start_deadline_seconds=root.optional_whole("startDeadlineSeconds", least=1),
+        start_deadline_seconds=root.optional_whole_number("startDeadlineSeconds", least=1),
     )
     allowed_hosts = _read_allowed_hosts(root)
 

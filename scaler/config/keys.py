@@ -125,7 +125,7 @@ def signature(metadata: Mapping[str, str]) -> Signature:
     return frozenset((key, value) for key, value in metadata.items() if not key.endswith(FROM_ENV))
 
 
-def proper_key(typed: str) -> str | None:
+def canonical_key(typed: str) -> str | None:
     """Return the documented spelling of a key, such as `poolID` for "poolid", or None if unknown."""
     return _KEYS_BY_FOLDED_NAME.get(typed.strip().casefold())
 
@@ -147,7 +147,7 @@ def read_keys(metadata: Mapping[str, str]) -> tuple[Fields, tuple[str, ...]]:
     fields = Fields({}, [])
     unknown_keys = []
     for typed_key, typed_value in sorted(metadata.items()):
-        key = proper_key(typed_key)
+        key = canonical_key(typed_key)
         value = typed_value.strip()
         if _is_empty(key, value):
             continue

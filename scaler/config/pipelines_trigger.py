@@ -56,7 +56,7 @@ def read_pipelines(fields: Fields, *, resolved: bool) -> PipelinesSource:
     if url_is_from_env:
         url = fields.parsed("organizationURLFromEnv", organization_url) if resolved else None
     pool_name = fields.text("poolName")
-    pool_as_typed = pool_name or fields.whole("poolID", 0, least=1)
+    pool_as_typed = pool_name or fields.whole_number("poolID", 0, least=1)
 
     return PipelinesSource(
         settings=settings,
@@ -70,18 +70,18 @@ def read_pipelines(fields: Fields, *, resolved: bool) -> PipelinesSource:
 
 def _read_settings(fields: Fields) -> TriggerSettings:
     matcher = _matcher(fields)
-    builds_per_job = fields.whole("targetPipelinesQueueLength", 1, least=1)
-    threshold = fields.whole("activationTargetPipelinesQueueLength", 0, least=NO_MINIMUM)
+    builds_per_job = fields.whole_number("targetPipelinesQueueLength", 1, least=1)
+    threshold = fields.whole_number("activationTargetPipelinesQueueLength", 0, least=NO_MINIMUM)
     # By default an agent with more capabilities costs more, so a build goes to the simplest agent.
     default_cost = len(matcher.demands | matcher.capabilities)
     cluster_names = entries(fields.values.get("clusters", "").casefold())
     return TriggerSettings(
         load=Load(builds_per_job, threshold),
         matcher=matcher,
-        cost=fields.whole("cost", default_cost),
+        cost=fields.whole_number("cost", default_cost),
         is_our_agent=fields.parsed("agentNamePattern", compile_name_pattern),
         clusters=tuple(sorted(set(cluster_names))),
-        takeover_seconds=fields.whole("takeoverSeconds", 120, least=1),
+        takeover_seconds=fields.whole_number("takeoverSeconds", 120, least=1),
         manage_agents=fields.flag("manageAgents"),
     )
 

@@ -13,7 +13,7 @@ from typing import Any
 from scaler.config.keys import MAX_TRIGGERS, Signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
-from scaler.plan.settings import ScaledJobSettings, joint_load
+from scaler.plan.settings import ScaledJobSettings, combined_load
 from scaler.text import quoted
 
 CLUSTER_KEYS = ("share", "clusters")
@@ -88,7 +88,7 @@ def conflicts(
     return problems
 
 
-def cluster_refusal(trigger: Trigger, cluster_name: str | None) -> str | None:
+def cluster_name_error(trigger: Trigger, cluster_name: str | None) -> str | None:
     """Return an error message if the trigger has `clusters` and this server's cluster is not in it."""
     clusters = trigger.source.settings.clusters
     if not clusters or cluster_name in clusters:
@@ -97,7 +97,7 @@ def cluster_refusal(trigger: Trigger, cluster_name: str | None) -> str | None:
     return f"clusters: must list the server's --cluster-name, which is {shown_name}"
 
 
-def stated_source(trigger: Trigger) -> Hashable:
+def source_key(trigger: Trigger) -> Hashable:
     """Return a value that is equal for triggers whose keys name the same pool or shared queue."""
     source = trigger.source
     if isinstance(source, PipelinesSource):
@@ -133,7 +133,7 @@ def removal_warning(
     return f"idleTimeoutSeconds: has no effect, as {reason}"
 
 
-def pool_warnings(triggers: Sequence[Trigger], readings: Sequence[Hashable]) -> list[str]:
+def shared_source_warnings(triggers: Sequence[Trigger], readings: Sequence[Hashable]) -> list[str]:
     """Return a warning for each key on which triggers of the same pool or queue differ.
 
     A build in progress does not show which trigger it was started for. A ScaledJob's triggers on the
@@ -164,7 +164,7 @@ def _warnings_for_one_source(triggers: Sequence[Trigger]) -> list[str]:
 
     # For each key on which the triggers differ, this describes the value that is used.
     used_values = {}
-    load = joint_load(all_settings)
+    load = combined_load(all_settings)
     if len({settings.load.threshold for settings in all_settings}) > 1:
         used_values[threshold_key] = f"the lowest, {load.threshold},"
     if len({settings.load.items_per_job for settings in all_settings}) > 1:

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from scaler.config.fields import nearest, whole
+from scaler.config.fields import nearest, parse_whole_number
 from scaler.plan.warm.schedule import DAY, UTC, Window, Zone
 from scaler.text import quoted
 
@@ -63,7 +63,7 @@ def _parse_entry(entry: str) -> list[Window]:
         raise ValueError("ends when it starts (a whole day is 00:00-24:00)")
 
     days = _parse_days(match["days"])
-    jobs = whole(match["jobs"], least=0)
+    jobs = parse_whole_number(match["jobs"], least=0)
     return [Window(day * DAY + start, length, jobs) for day in sorted(days)]
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from scaler.config.bus_trigger import BusSource, read_bus
 from scaler.config.fields import Fields, Problem
 from scaler.config.file import Config
-from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, check_size, proper_key, read_keys
+from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, canonical_key, check_size, read_keys
 from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
 from scaler.config.schedule import parse_time_zone, parse_warm_schedule
 from scaler.failure import ErrorKind, Failure
@@ -70,7 +70,7 @@ def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trig
     fields, unknown_keys = read_keys(metadata)
     source = _source(fields, resolved=resolved)
     scaled_job_settings = _read_scaled_job_settings(fields)
-    minimum = fields.whole("minReplicaCount", 0)
+    minimum = fields.whole_number("minReplicaCount", 0)
     if source is None or fields.problems:
         raise InvalidTrigger(fields.problems)
     return Trigger(
@@ -98,7 +98,7 @@ def parse_ignoring_bad_optional_keys(metadata: Mapping[str, str], *, resolved: b
         for key in error.wrong_keys:
             ignored_keys.update(_OPTIONAL_KEYS[key])
         remaining_metadata = {
-            key: value for key, value in metadata.items() if proper_key(key) not in ignored_keys
+            key: value for key, value in metadata.items() if canonical_key(key) not in ignored_keys
         }
         trigger = parse_trigger(remaining_metadata, resolved=resolved)
         messages = tuple(str(problem) for problem in error.problems)
@@ -111,11 +111,11 @@ def charged_share(metadata: Mapping[str, str], namespace: str, config: Config) -
     Only the `share` key is read. Jobs keep using resources while their trigger has a mistake in
     another key, so they must keep counting against the budget.
     """
-    typed_key = next((key for key in metadata if proper_key(key) == "share"), None)
+    typed_key = next((key for key in metadata if canonical_key(key) == "share"), None)
     if typed_key is None:
         return None
     share = _normalize_share_path(metadata[typed_key])
-    if share is None or config.refusal("share", share, namespace) is not None:
+    if share is None or config.reference_error("share", share, namespace) is not None:
         return None
     return share
 
@@ -155,14 +155,14 @@ def _read_scaled_job_settings(fields: Fields) -> ScaledJobSettings:
     strategy = fields.choice("warmStrategy", tuple(WarmStrategy))
     return ScaledJobSettings(
         warm_strategy=WarmStrategy(strategy or WarmStrategy.BUFFER),
-        warm_jobs=fields.whole("warmJobs", 0),
+        warm_jobs=fields.whole_number("warmJobs", 0),
         schedule=fields.parsed("warmSchedule", parse_warm_schedule) or (),
         zone=fields.parsed("timeZone", parse_time_zone) or UTC,
-        target_wait_seconds=fields.optional_whole("targetWaitSeconds", least=1),
-        max_warm_jobs=fields.optional_whole("maxWarmJobs"),
-        startup_seconds=fields.whole("startupSeconds", 20),
-        agent_timeout_seconds=fields.optional_whole("agentTimeoutSeconds", least=1),
-        idle_timeout_seconds=fields.optional_whole("idleTimeoutSeconds", least=1),
+        target_wait_seconds=fields.optional_whole_number("targetWaitSeconds", least=1),
+        max_warm_jobs=fields.optional_whole_number("maxWarmJobs"),
+        startup_seconds=fields.whole_number("startupSeconds", 20),
+        agent_timeout_seconds=fields.optional_whole_number("agentTimeoutSeconds", least=1),
+        idle_timeout_seconds=fields.optional_whole_number("idleTimeoutSeconds", least=1),
         share=fields.parsed("share", _normalize_share_path),
         priority_class=fields.text("priorityClass"),
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import structlog
 
-from scaler.cluster.records import ScaledJobSpec
+from scaler.cluster.scaled_jobs import ScaledJobSpec
 from scaler.control.decision_log import log_decision
 from scaler.control.record import ScaledJobRecord
 from scaler.plan import backoff
@@ -61,7 +61,7 @@ def after_plan(group: Sequence[ScaledJobRecord], snapshot: Snapshot) -> list[Pen
 def conditions_of_scaled_job(record: ScaledJobRecord, policy: Policy) -> Iterator[Condition]:
     """Yield the conditions that are about the ScaledJob itself, and not about a pod or a build."""
     if strikes := record.memory.strikes:
-        yield Condition(Reason.BACK_OFF, backoff.announcement(strikes, policy), strikes.struck_at)
+        yield Condition(Reason.BACK_OFF, backoff.event_message(strikes, policy), strikes.struck_at)
     for warning in record.warnings:
         yield Condition(Reason.SETTING_IGNORED, warning, record.first_seen_at)
 

@@ -14,8 +14,8 @@ import asyncio
 import structlog
 
 from scaler.clock import Clock
-from scaler.cluster.kube import Kube
-from scaler.config.scaled_job import cluster_refusal
+from scaler.cluster.kube import KubeClient
+from scaler.config.scaled_job import cluster_name_error
 from scaler.control.calls import Answer, Call, Calls
 from scaler.control.leader import CallingTrigger, Leader
 from scaler.control.planner import Planner
@@ -41,7 +41,7 @@ log = structlog.get_logger()
 
 class Scaler:
     def __init__(
-        self, settings: Settings, clock: Clock, clients: Clients, kube: Kube | None
+        self, settings: Settings, clock: Clock, clients: Clients, kube: KubeClient | None
     ) -> None:
         """`kube` is None if the server has no access to a cluster. It then has no leader either."""
         self.clock = clock
@@ -50,9 +50,9 @@ class Scaler:
         self.leader = Leader(clock, settings, kube) if kube else None
 
         freshness = Freshness(
-            refresh=settings.refresh_seconds,
-            retry=settings.refresh_seconds,
-            max_stale=settings.max_stale_seconds,
+            refresh_seconds=settings.refresh_seconds,
+            retry_seconds=settings.refresh_seconds,
+            max_stale_seconds=settings.max_stale_seconds,
         )
         azure = Azure(clock, freshness, clients, self.leader)
         resolve_authentication = None
@@ -153,10 +153,10 @@ class Scaler:
         call.has_scaled_job = True
         try:
             problems = list(record.conflicts)
-            if refusal := cluster_refusal(call.trigger, self.settings.cluster_name):
+            if refusal := cluster_name_error(call.trigger, self.settings.cluster_name):
                 problems.append(refusal)
             if problems:
-                raise Failure(ErrorKind.UNFIT, "\n".join(problems))
+                raise Failure(ErrorKind.MISCONFIGURED, "\n".join(problems))
             reading = await self.reader.read(call.id, call.trigger, call.caller)
         except Failure as failure:
             planner.note_failure(record, trigger, failure.copy())
@@ -178,7 +178,7 @@ class Scaler:
 
         plan = planner.current_plan(record, asked_at)
         if plan.error:
-            raise Failure(ErrorKind.UNFIT, plan.error)
+            raise Failure(ErrorKind.MISCONFIGURED, plan.error)
 
         # While Azure is unavailable, only a call that can start a missing warm Job is answered.
         # All others fail, so that KEDA goes on reporting the outage.
@@ -209,7 +209,7 @@ class Scaler:
 
     def why_not_ready(self) -> str | None:
         """A replica that only waits for the Lease is ready. A rolling update depends on that."""
-        return self.leader.watched.problem if self.leader else None
+        return self.leader.watcher.problem if self.leader else None
 
     def why_not_answering(self) -> str | None:
         return self.leader.why_not_leading() if self.leader else None

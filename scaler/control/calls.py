@@ -13,17 +13,17 @@ from typing import NamedTuple
 import structlog
 
 from scaler.clock import Clock
-from scaler.config.credentials import entry_refusals
+from scaler.config.credentials import config_reference_errors
 from scaler.config.file import Config
 from scaler.config.keys import Signature, check_size, signature
 from scaler.config.trigger import Trigger, parse_ignoring_bad_optional_keys
 from scaler.control.reader import TriggerId
+from scaler.expiring_cache import ExpiringCache
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.decision import Decision
 from scaler.plan.reading import Reading
 from scaler.plan.scaled_job import Key
 from scaler.plan.scaled_object_waits import BuildWaits
-from scaler.recent import Recent
 from scaler.sources.shared import LATE_REPLY_SECONDS, Caller
 
 _LONGEST_NAME = 253
@@ -87,7 +87,7 @@ def parse_and_authorize(
     except Failure as failure:
         return failure.copy()
 
-    refusals = entry_refusals(trigger, namespace, config)
+    refusals = config_reference_errors(trigger, namespace, config)
     if not refusals:
         return trigger
     is_forbidden = any(refusal.kind is ErrorKind.FORBIDDEN for refusal in refusals)
@@ -99,22 +99,22 @@ class Calls:
     def __init__(self, clock: Clock, config: Config) -> None:
         self._clock = clock
         self._config = config
-        self._calls: Recent[tuple[str, str, Signature], Call] = Recent(clock)
+        self._calls: ExpiringCache[tuple[str, str, Signature], Call] = ExpiringCache(clock)
 
     def of(self, namespace: str, name: str, metadata: Mapping[str, str]) -> Call:
         """Return the `Call` with this name and metadata, and create it if it is new."""
         # Protobuf's `items` is written in Python, and is slower than this.
         items = frozenset([(key, metadata[key]) for key in metadata])
-        return self._calls.use((namespace, name, items), self._create)
+        return self._calls.get_or_create((namespace, name, items), self._create)
 
     def sweep(self) -> None:
         """Forget unused calls, except those for whose next poll a late reply may be waiting."""
         oldest = self._clock.now() - LATE_REPLY_SECONDS
 
         def awaits_late_reply(call: Call) -> bool:
-            return call.has_scaled_job and (call.caller.gave_up_on or 0) > oldest
+            return call.has_scaled_job and (call.caller.abandoned_fetch_started_at or 0) > oldest
 
-        self._calls.sweep(keep=awaits_late_reply)
+        self._calls.remove_unused(keep=awaits_late_reply)
 
     def __iter__(self) -> Iterator[Call]:
         return iter(self._calls)

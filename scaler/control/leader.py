@@ -16,11 +16,11 @@ from typing import NamedTuple
 import structlog
 
 from scaler.clock import Clock
-from scaler.cluster.histories import Histories
-from scaler.cluster.kube import Kube
+from scaler.cluster.histories import HistoryStore
+from scaler.cluster.kube import KubeClient
 from scaler.cluster.lease import Lease
-from scaler.cluster.store import Store
-from scaler.cluster.watched import Watched
+from scaler.cluster.store import StateStore
+from scaler.cluster.watcher import ClusterWatcher
 from scaler.control.calls import Calls
 from scaler.control.lookups import Lookups
 from scaler.control.planner import Planner
@@ -52,7 +52,7 @@ class CallingTrigger(NamedTuple):
 
 
 class Leader:
-    def __init__(self, clock: Clock, settings: Settings, kube: Kube) -> None:
+    def __init__(self, clock: Clock, settings: Settings, kube: KubeClient) -> None:
         self._clock = clock
         self._settings = settings
         self._kube = kube
@@ -60,33 +60,33 @@ class Leader:
         # The Lease and the ConfigMap with the stored state have the same name.
         self._lease_key = Key(settings.state_namespace or kube.namespace, settings.state_name)
         identity = f"{settings.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
-        self._lease = Lease(kube.apart(), clock, self._lease_key, identity)
-        self._kube_while_leading = kube.only_while(lambda: self._lease.held)
+        self._lease = Lease(kube.with_own_connections(), clock, self._lease_key, identity)
+        self._kube_while_leading = kube.writing_only_while(lambda: self._lease.is_held)
 
-        self.watched = Watched(kube, clock, settings.namespaces)
-        self.lookups = Lookups(clock, kube, self.watched, settings.keda_namespace)
-        self.store = Store(self._kube_while_leading, self._lease_key)
+        self.watcher = ClusterWatcher(kube, clock, settings.namespaces)
+        self.lookups = Lookups(clock, kube, self.watcher, settings.keda_namespace)
+        self.store = StateStore(self._kube_while_leading, self._lease_key)
         self.planner: Planner | None = None
         """Made anew each time that this replica takes the Lease. None while it does not lead."""
 
         history_key = Key(self._lease_key.namespace, f"{self._lease_key.name}-history")
         self._history_keeper = HistoryKeeper(
-            clock, Histories(self._kube_while_leading, history_key)
+            clock, HistoryStore(self._kube_while_leading, history_key)
         )
 
     # Used while answering a call
 
     def why_not_leading(self) -> str | None:
         """Return why this replica may neither answer nor change anything now, or None if it may."""
-        if self.watched.problem:
-            return self.watched.problem
-        if self.planner is None or not self._lease.held:
+        if self.watcher.problem:
+            return self.watcher.problem
+        if self.planner is None or not self._lease.is_held:
             return f"this replica does not hold the Lease {self._lease_key}"
         return None
 
     def planner_for(self, key: Key) -> Planner:
         """Return the planner. Raise a `Failure` if this replica may not answer for the object."""
-        problem = self.why_not_leading() or self.watched.problems.get(key.namespace)
+        problem = self.why_not_leading() or self.watcher.problems.get(key.namespace)
         if problem or self.planner is None:
             raise Failure(ErrorKind.UNAVAILABLE, problem or "")
         return self.planner
@@ -111,13 +111,13 @@ class Leader:
 
     # Used by `scaler.sources`, which asks Azure for more only when some ScaledJob needs it
 
-    def oldest_without_build(self, pool: Reading) -> float | None:
+    def oldest_job_without_build(self, pool: Reading) -> float | None:
         """Return the creation time of the pool's oldest Job that runs without a build, if any."""
         busy_agents = {name for build in pool.running for name in (build.agent, build.host)}
         creation_times = []
         for record in self._readers_of(pool):
             # The Jobs come oldest first, so the first one that fits is enough.
-            for job in self.watched.view.jobs(record.key).unfinished:
+            for job in self.watcher.view.jobs(record.key).unfinished:
                 if job.any_started and not job.ending and busy_agents.isdisjoint(job.pods):
                     creation_times.append(job.created_at)
                     break
@@ -128,10 +128,10 @@ class Leader:
         return any(record.learns and not record.spec.paused for record in self._readers_of(pool))
 
     def has_pod(self, name: str) -> bool:
-        return self.watched.view.has_pod(name)
+        return self.watcher.view.has_pod(name)
 
     def runs_pod(self, name: str) -> bool:
-        return self.watched.view.runs_pod(name)
+        return self.watcher.view.runs_pod(name)
 
     def _readers_of(self, pool: Reading) -> list[ScaledJobRecord]:
         if self.planner is None:
@@ -144,17 +144,17 @@ class Leader:
     async def run(self, reader: Reader, calls: Calls) -> None:
         await self._adopt_cluster_clock()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.watched.run())
+            tasks.create_task(self.watcher.run())
             while True:
                 # A replica that cannot see the cluster leaves the Lease to one that can.
-                while self.watched.problem:
+                while self.watcher.problem:
                     await self._clock.sleep(0.1)
                 await self._lease.acquire()
                 log.info("holding the Lease", lease=str(self._lease_key))
                 leading = tasks.create_task(self._lead(reader, calls))
 
                 # This returns only when the Lease is lost.
-                await self._lease.keep()
+                await self._lease.renew_until_lost()
                 if self.planner:
                     self._history_keeper.carry_over_from(self.planner)
                 self.planner = None
@@ -163,8 +163,8 @@ class Leader:
 
     def sweep(self) -> None:
         self.lookups.sweep()
-        if not self.watched.problem:
-            self.watched.view.sweep()
+        if not self.watcher.problem:
+            self.watcher.view.sweep()
         if self.planner:
             self.planner.forget_unused_pools()
 
@@ -172,13 +172,13 @@ class Leader:
         """Stop answering, save what the next leader needs, and hand the Lease over."""
         planner = self.planner
         self.planner = None
-        if planner and self._lease.held:
+        if planner and self._lease.is_held:
             try:
                 await self.store.update(planner.state_to_store)
             except Failure as failure:
                 log.warning("the state was not saved at the stop", why=failure.message)
             await self._history_keeper.save(planner)
-        if self._lease.held:
+        if self._lease.is_held:
             await self._lease.release()
         await self.lookups.close()
         await self._kube.close()
@@ -193,11 +193,11 @@ class Leader:
 
     async def _lead(self, reader: Reader, calls: Calls) -> None:
         # If the state cannot be read, the scaling goes on, and every attempt to save tries again.
-        self.store = Store(self._kube_while_leading, self._lease_key)
+        self.store = StateStore(self._kube_while_leading, self._lease_key)
         await self.store.load()
 
         planner = Planner(
-            self._clock, self._settings, self.watched, self.store, took_over=self._lease.had_leader
+            self._clock, self._settings, self.watcher, self.store, took_over=self._lease.had_leader
         )
         self._history_keeper.carry_over_to(planner)
         self.planner = planner
@@ -214,7 +214,7 @@ class Leader:
         remover = Remover(clock, kube, self.store, may_delete=self._settings.allow_job_deletion)
         removals = Removals(clock, planner, reader, remover, self.why_not_leading)
         registrations = Registrations(
-            clock, planner, reader, self.watched, calls, self._lease.uid, self.why_not_leading
+            clock, planner, reader, self.watcher, calls, self._lease.uid, self.why_not_leading
         )
         tasks: dict[str, Callable[[], Awaitable[None]]] = {
             "refresh plans": partial(

@@ -13,8 +13,8 @@ import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.cluster.store import Store, StoredState
-from scaler.cluster.watched import Watched
+from scaler.cluster.store import StateStore, StoredState
+from scaler.cluster.watcher import ClusterWatcher
 from scaler.control import saved_state
 from scaler.control.after_plan import PendingEvent, after_plan
 from scaler.control.calls import Call
@@ -27,7 +27,7 @@ from scaler.control.settings import Settings
 from scaler.control.snapshots import Snapshots
 from scaler.control.trigger_record import TriggerRecord
 from scaler.failure import ErrorKind, Failure
-from scaler.plan.budget.allot import ShareUse
+from scaler.plan.budget.shares import ShareUsage
 from scaler.plan.cycle import ScaledJobPlan, plan
 from scaler.plan.decision import Decision
 from scaler.plan.memory import Memory, PoolMemory
@@ -48,10 +48,16 @@ log = structlog.get_logger()
 
 class Planner:
     def __init__(
-        self, clock: Clock, settings: Settings, watched: Watched, store: Store, *, took_over: bool
+        self,
+        clock: Clock,
+        settings: Settings,
+        watcher: ClusterWatcher,
+        store: StateStore,
+        *,
+        took_over: bool,
     ) -> None:
         self._clock = clock
-        self._watched = watched
+        self._watcher = watcher
         self._store = store
         self.config = settings.config
         self.registry = Registry(settings)
@@ -61,19 +67,19 @@ class Planner:
         self.plans_made = 0
 
         budgets_open_at = clock.now() + (HANDOVER_SECONDS if took_over else 0)
-        self._snapshots = Snapshots(settings, watched, store, budgets_open_at)
+        self._snapshots = Snapshots(settings, watcher, store, budgets_open_at)
         self._histories = LearntHistories(self.records)
         self._pool_memory: dict[SourceId, PoolMemory] = {}
-        self._share_uses: dict[str, ShareUse] = {}
+        self._share_usages: dict[str, ShareUsage] = {}
         self._planned_removals = store.state.removals
-        self._restored_store_reads = store.reads
+        self._restored_store_reads = store.read_count
         self._paused_until = 0.0
         self._plan_made = asyncio.Event()
 
-        for key in watched.view.scaled_jobs:
+        for key in watcher.view.scaled_jobs:
             self.note_cluster_change(key)
-        watched.view.on_change = self.note_cluster_change
-        watched.on_problem = lambda: self._outdate_plans(self.records)
+        watcher.view.on_change = self.note_cluster_change
+        watcher.on_problem_change = lambda: self._outdate_plans(self.records)
 
     # Getting a plan
 
@@ -107,10 +113,10 @@ class Planner:
 
         The current plan has allowed for these Jobs already, so it stays valid.
         """
-        view = self._watched.view
+        view = self._watcher.view
         existing = len(view.jobs(record.key).unfinished)
-        expectations = record.memory.expectations.after(
-            answer, existing, view.created[record.key], self._clock.now()
+        expectations = record.memory.expectations.after_answer(
+            answer, existing, view.created_job_counts[record.key], self._clock.now()
         )
         record.memory = replace(record.memory, expectations=expectations)
 
@@ -126,7 +132,7 @@ class Planner:
     def note_cluster_change(self, key: Key) -> None:
         """Take in a change to a ScaledJob, or to one of its Jobs or pods."""
         self._outdate_plans([key])
-        spec = self._watched.view.scaled_jobs.get(key)
+        spec = self._watcher.view.scaled_jobs.get(key)
         previous = self.records.get(key)
         if previous and previous.spec is spec:
             return
@@ -205,13 +211,13 @@ class Planner:
 
     def state_to_store(self, stored: StoredState) -> StoredState:
         """Return the stored state with the records' present waits and strikes."""
-        if self._restored_store_reads != self._store.reads:
+        if self._restored_store_reads != self._store.read_count:
             # The state was read late, or read again because somebody else had written to it.
-            self._restored_store_reads = self._store.reads
+            self._restored_store_reads = self._store.read_count
             for record in self.records.values():
                 saved_state.restore(record, stored)
             self._outdate_plans(self.records)
-        return saved_state.with_records(stored, self.records.values(), self._watched.problems)
+        return saved_state.with_records(stored, self.records.values(), self._watcher.problems)
 
     def histories(self) -> dict[str, History]:
         return self._histories.all(self._clock.now())
@@ -220,8 +226,8 @@ class Planner:
         self._histories.merge(histories)
         self._outdate_plans(self.records)
 
-    def share_uses(self) -> tuple[ShareUse, ...]:
-        uses = self._share_uses.values()
+    def share_usages(self) -> tuple[ShareUsage, ...]:
+        uses = self._share_usages.values()
         return tuple(use for use in uses if self.groups.is_budget_used(use.path))
 
     def forget_unused_pools(self) -> None:
@@ -278,7 +284,7 @@ class Planner:
             record.memory = memory.scaled_jobs[record.key]
         self._pool_memory.update(memory.pools)
         for use in group_plan.shares:
-            self._share_uses[use.path] = use
+            self._share_usages[use.path] = use
 
         for event in after_plan(group, snapshot):
             self.pending_events.put_nowait(event)

@@ -13,14 +13,14 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.config.access import BusAccess, PipelinesAccess, Secret, organization_of
+from scaler.config.access import BusAccess, PipelinesAccess, Secret, canonical_organization_url
 from scaler.config.bus_trigger import BusSource
 from scaler.config.credentials import (
-    Grant,
-    connection_access,
-    granted_access,
+    AuthenticationValues,
+    access_from_authentication,
+    access_from_connection,
+    access_from_env,
     no_credential,
-    own_access,
 )
 from scaler.config.file import Config
 from scaler.config.keys import Signature
@@ -31,10 +31,10 @@ from scaler.plan.reading import PoolId, Reading
 from scaler.plan.scaled_job import Key
 from scaler.sources.azure import Azure
 from scaler.sources.pipelines import Organization
-from scaler.sources.shared import Caller, Freshness, Shared
+from scaler.sources.shared import Caller, Freshness, SharedFetcher
 
-_SECRET_FILES = Freshness(refresh=1, retry=1, max_stale=30)
-_NO_GRANT = Grant()
+_SECRET_FILES = Freshness(refresh_seconds=1, retry_seconds=1, max_stale_seconds=30)
+_NO_GRANT = AuthenticationValues()
 
 Access: TypeAlias = BusAccess | PipelinesAccess
 """An address in Azure, together with the credential for it."""
@@ -53,12 +53,12 @@ class Reader:
         clock: Clock,
         config: Config,
         azure: Azure,
-        resolve_authentication: Callable[[TriggerId], Awaitable[Grant]] | None,
+        resolve_authentication: Callable[[TriggerId], Awaitable[AuthenticationValues]] | None,
     ) -> None:
         """`resolve_authentication` is None if the server may not follow an `authenticationRef`."""
         self._config = config
         self._resolve_authentication = resolve_authentication
-        self._secret_files = Shared(clock, _SECRET_FILES, "the file system", _read_secret)
+        self._secret_files = SharedFetcher(clock, _SECRET_FILES, "the file system", _read_secret)
         self.azure = azure
 
     async def read(
@@ -98,7 +98,10 @@ class Reader:
             if isinstance(access, Failure):
                 last_failure = access
                 continue
-            if isinstance(access, BusAccess) or organization_of(access.url) != pool.organization:
+            if (
+                isinstance(access, BusAccess)
+                or canonical_organization_url(access.url) != pool.organization
+            ):
                 continue
             organization = self.azure.organization(access)
             try:
@@ -123,22 +126,25 @@ class Reader:
             secret = None
             if isinstance(connection.credential, Path):
                 secret = (await self._secret_files.get(connection.credential)).value
-            return [connection_access(source, connection, secret)]
+            return [access_from_connection(source, connection, secret)]
 
         grant = await self._grant(trigger_id)
         hosts = self._config.allowed_hosts
-        from_reference = _or_failure(lambda: granted_access(source, grant, hosts)) or grant.gap
-        from_environment = _or_failure(lambda: own_access(source, grant, hosts))
+        from_reference = (
+            _or_failure(lambda: access_from_authentication(source, grant, hosts))
+            or grant.read_error
+        )
+        from_environment = _or_failure(lambda: access_from_env(source, grant, hosts))
         accesses = [access for access in (from_reference, from_environment) if access]
         return accesses or [no_credential(source)]
 
-    async def _grant(self, trigger_id: TriggerId) -> Grant:
+    async def _grant(self, trigger_id: TriggerId) -> AuthenticationValues:
         if self._resolve_authentication is None:
             return _NO_GRANT
         try:
             return await self._resolve_authentication(trigger_id)
         except Failure as failure:
-            return Grant(gap=failure.copy())
+            return AuthenticationValues(read_error=failure.copy())
 
     async def _read_with(
         self, access: Access, trigger_id: TriggerId, trigger: Trigger, caller: Caller | None

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from scaler.cluster.records import ScaledJobSpec
+from scaler.cluster.scaled_jobs import ScaledJobSpec
 from scaler.config.keys import FROM_ENV, MAX_TRIGGERS, Signature
 from scaler.config.scaled_job import (
     conflicts,
     merged_settings,
-    pool_warnings,
     removal_warning,
-    stated_source,
+    shared_source_warnings,
+    source_key,
 )
 from scaler.config.trigger import Trigger, charged_share
 from scaler.control.calls import Call, parse_and_authorize
@@ -31,7 +31,7 @@ from scaler.plan.cycle import ScaledJobPlan
 from scaler.plan.decision import Decision
 from scaler.plan.memory import ScaledJobMemory
 from scaler.plan.reading import PoolId, Reading
-from scaler.plan.scaled_job import Key, silent_after
+from scaler.plan.scaled_job import Key, polling_stopped_at
 from scaler.plan.settings import ScaledJobSettings
 
 _TRIGGERS_PARSED_IN_ADVANCE = 10
@@ -205,7 +205,7 @@ class ScaledJobRecord:
         """Work out the warnings again. They depend on which triggers have called and read."""
         valid = [(trigger.parsed, trigger.reading) for trigger in self.triggers if trigger.parsed]
         parsed_triggers = [parsed for parsed, _ in valid]
-        sources = [reading.id if reading else stated_source(parsed) for parsed, reading in valid]
+        sources = [reading.id if reading else source_key(parsed) for parsed, reading in valid]
 
         # A Job may have been started for another scaler's trigger, whose work we cannot see.
         our_addresses = {trigger.address for trigger in self.triggers if trigger.has_called}
@@ -223,7 +223,7 @@ class ScaledJobRecord:
             has_foreign_trigger=has_foreign_trigger,
         )
 
-        warnings = [about_removal, *pool_warnings(parsed_triggers, sources)]
+        warnings = [about_removal, *shared_source_warnings(parsed_triggers, sources)]
         for parsed in parsed_triggers:
             warnings += parsed.optional_key_problems
         warnings += self.registration_warnings.values()
@@ -260,4 +260,4 @@ class ScaledJobRecord:
         self.update_warnings()
 
     def _has_missed_polls(self, last_poll_at: float, now: float) -> bool:
-        return now > silent_after(last_poll_at, self.spec.polling_interval)
+        return now > polling_stopped_at(last_poll_at, self.spec.polling_interval)

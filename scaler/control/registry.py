@@ -7,8 +7,8 @@ updated and dropped. It also lists the triggers that still use KEDA's built-in s
 
 from functools import lru_cache
 
-from scaler.cluster.records import ScaledJobSpec
-from scaler.config.keys import proper_key
+from scaler.cluster.scaled_jobs import ScaledJobSpec
+from scaler.config.keys import canonical_key
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import parse_trigger
 from scaler.control.record import ScaledJobRecord
@@ -56,7 +56,7 @@ class Registry:
             for record in self.records.values()
             for trigger in record.spec.triggers
             for key, value in trigger.metadata.items()
-            if proper_key(key) == "parent"
+            if canonical_key(key) == "parent"
         }
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from scaler.cluster.store import Store
-from scaler.cluster.watched import Watched
+from scaler.cluster.store import StateStore
+from scaler.cluster.watcher import ClusterWatcher
 from scaler.control.record import ScaledJobRecord
 from scaler.control.settings import Settings
 from scaler.control.trigger_record import TriggerRecord
@@ -26,11 +26,11 @@ _SCALED_OBJECT_READING_SECONDS = 90
 
 class Snapshots:
     def __init__(
-        self, settings: Settings, watched: Watched, store: Store, budgets_open_at: float
+        self, settings: Settings, watcher: ClusterWatcher, store: StateStore, budgets_open_at: float
     ) -> None:
         self._config = settings.config
         self._policy = replace(settings.config.policy, cluster_name=settings.cluster_name)
-        self._watched = watched
+        self._watcher = watcher
         self._store = store
         self._budgets_open_at = budgets_open_at
         self.scaled_object_pools: dict[PoolId, Reading] = {}
@@ -61,11 +61,11 @@ class Snapshots:
         now: float,
     ) -> ScaledJob:
         spec = record.spec
-        view = self._watched.view
+        view = self._watcher.view
         jobs = view.jobs(spec.key)
 
         # While its namespace cannot be watched, its Jobs may be long gone, so it gets no work.
-        is_watched = spec.key.namespace not in self._watched.problems
+        is_watched = spec.key.namespace not in self._watcher.problems
         triggers = self._triggers_by_source(record, readings, now) if is_watched else {}
 
         # An agent is known to be idle only if its Job can get work from nowhere else. So idle Jobs
@@ -85,12 +85,12 @@ class Snapshots:
             settings=settings,
             size=spec.size,
             triggers=triggers,
-            workers=any(trigger.workers for trigger in valid),
+            has_workers=any(trigger.workers for trigger in valid),
             main_container=spec.main_container,
             shares_queue=any(trigger.shares_queue for trigger in valid),
             jobs=jobs.unfinished,
             finished=jobs.finished,
-            created=view.created[spec.key],
+            jobs_created=view.created_job_counts[spec.key],
             paused=spec.paused,
             in_error=not is_watched or record.all_triggers_fail,
             is_waiting_for_azure=is_watched and record.is_waiting_for_azure,
@@ -132,9 +132,11 @@ class Snapshots:
             return dict.fromkeys(self._policy.budgets, reason)
 
         closed: dict[str, str] = {}
-        for namespace in sorted(self._watched.problems):
+        for namespace in sorted(self._watcher.problems):
             reason = f"the namespace {namespace} may hold a part of it, and cannot be watched"
-            for share, allowed_namespaces in self._config.users.get("share", {}).items():
+            for share, allowed_namespaces in self._config.allowed_namespaces.get(
+                "share", {}
+            ).items():
                 if allowed_namespaces is None or namespace in allowed_namespaces:
                     closed.setdefault(budget_of(share), reason)
         return closed

@@ -6,8 +6,8 @@ the call, so that the plan can count the ScaledJob's Jobs right after a restart.
 
 from dataclasses import dataclass
 
-from scaler.cluster.records import DeclaredTrigger
-from scaler.config.access import organization_of
+from scaler.cluster.scaled_jobs import DeclaredTrigger
+from scaler.config.access import canonical_organization_url
 from scaler.config.file import Config
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
@@ -59,6 +59,6 @@ def names_pool(source: PipelinesSource, url: str | None, pool: Reading) -> bool:
     """Return whether a trigger's keys fit the pool. Without a URL, any organization fits."""
     if not isinstance(pool.id, PoolId):
         return False
-    if url is not None and organization_of(url) != pool.id.organization:
+    if url is not None and canonical_organization_url(url) != pool.id.organization:
         return False
     return source.pool in (pool.id.number, pool.name.casefold())

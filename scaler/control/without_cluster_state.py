@@ -14,6 +14,7 @@ from scaler.control.calls import Call
 from scaler.control.decision_log import log_decision
 from scaler.control.leader import Leader
 from scaler.control.reader import Reader
+from scaler.expiring_cache import ExpiringCache
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.decision import Decision
 from scaler.plan.reading import Reading, SourceId
@@ -21,7 +22,6 @@ from scaler.plan.scale_target import ScaleTarget
 from scaler.plan.scaled_job import Key
 from scaler.plan.scaled_object_waits import BuildWaits, count_new_builds
 from scaler.plan.without_cluster_state import decide_without_cluster_state
-from scaler.recent import Recent
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class WithoutClusterState:
         self._clock = clock
         self._reader = reader
         self._leader = leader
-        self._waits: Recent[Key, _ScaledObjectWaits] = Recent(clock)
+        self._waits: ExpiringCache[Key, _ScaledObjectWaits] = ExpiringCache(clock)
 
     async def decide(self, call: Call) -> Decision:
         trigger = call.trigger
@@ -68,7 +68,7 @@ class WithoutClusterState:
         return decision
 
     def sweep(self) -> None:
-        self._waits.sweep()
+        self._waits.remove_unused()
 
     def _check_keys(self, trigger: Trigger) -> None:
         if trigger.optional_key_problems:
@@ -84,14 +84,14 @@ class WithoutClusterState:
             problem = "needs a cluster view; run the server in a pod or with --kubeconfig"
         problems = [f"{key}: {problem}" for key in CLUSTER_KEYS if key in trigger.keys]
         if problems:
-            raise Failure(ErrorKind.UNFIT, "\n".join(problems))
+            raise Failure(ErrorKind.MISCONFIGURED, "\n".join(problems))
 
     async def _scale_target(self, call: Call) -> ScaleTarget | None:
         """Return the workload that the caller scales, or None if the caller may be a ScaledJob.
 
         In a watched namespace we see every ScaledJob, so any other caller is a ScaledObject.
         """
-        if self._leader is None or not self._leader.watched.covers(call.key.namespace):
+        if self._leader is None or not self._leader.watcher.covers(call.key.namespace):
             return None
         if call.trigger.source.settings.workers:
             # Service Bus does not say who has a message, so the names of the pods are of no use.
@@ -99,7 +99,7 @@ class WithoutClusterState:
         return await self._leader.lookups.scale_target(call.key)
 
     def _count_waits(self, call: Call, pool: Reading, target: ScaleTarget) -> BuildWaits:
-        waits = self._waits.use(call.key, lambda _: _ScaledObjectWaits())
+        waits = self._waits.get_or_create(call.key, lambda _: _ScaledObjectWaits())
         previous = waits.last_readings.get(pool.id, pool)
 
         # Triggers with different credentials read separately, so readings can come out of order.

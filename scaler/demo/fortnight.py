@@ -11,8 +11,8 @@ from random import Random
 from scaler.plan.warm.schedule import DAY
 from scaler.replay import report
 from scaler.replay.builds import Build
-from scaler.replay.rows import HOUR, run_all
-from scaler.replay.setups import Assumed, Kind, Setup
+from scaler.replay.rows import HOUR, replay_setups
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 
 MONDAY = 1_767_571_200
 """The start of the first day: 5 January 2026, 00:00 UTC."""
@@ -50,11 +50,11 @@ def office_builds(days: int, pushes_an_hour: float, seed: int = 1) -> list[Build
     return builds
 
 
-def demo_lines() -> list[str]:
+def replay_table_lines() -> list[str]:
     """Run the replay, and return the lines of its table with a title and a legend."""
     builds = office_builds(days=14, pushes_an_hour=5)
-    assumptions = Assumed(start_seconds=90, learn_days=7)
-    results = run_all(builds, _setups(), assumptions, lambda _progress: None)
+    assumptions = Assumptions(start_seconds=90, learn_days=7)
+    results = replay_setups(builds, _setups(), assumptions, lambda _progress: None)
     table = report.lines([result.row for result in results])
     title = (
         f"A replay of a made-up fortnight: {len(builds)} builds, 90 s starts, "
@@ -66,7 +66,7 @@ def demo_lines() -> list[str]:
 def _setups() -> list[Setup]:
     """Return one setup for each row of the table."""
     trigger = {"poolName": "demo", "idleTimeoutSeconds": "300"}
-    scaled_job = Kind("agents", (trigger,), interval=10)
+    scaled_job = ReplayedScaledJob("agents", (trigger,), interval=10)
     accurate_scaled_job = replace(scaled_job, strategy="accurate")
     setups = [
         Setup("built-in", (scaled_job,), "built-in"),
@@ -74,5 +74,5 @@ def _setups() -> list[Setup]:
         Setup("ours", (scaled_job,)),
     ]
     for key, value in _KEYS_TO_TRY.items():
-        setups.append(Setup(f"{key}={value}", (scaled_job.trying({key: value}),)))
+        setups.append(Setup(f"{key}={value}", (scaled_job.with_keys({key: value}),)))
     return setups

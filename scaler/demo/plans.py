@@ -14,7 +14,7 @@ from scaler.demo.calls import Row, built_in_metric, first_jobs
 from scaler.plan.cycle import plan
 from scaler.plan.memory import Memory
 from scaler.plan.policy import ONE
-from scaler.plan.reading import PoolId, QueueId, Reading, WaitingBuild, classify, queued
+from scaler.plan.reading import PoolId, QueueId, Reading, WaitingBuild, group_by_needs, queued
 from scaler.plan.scaled_job import Key, ScaledJob
 from scaler.plan.settings import ScaledJobSettings, TriggerSettings
 from scaler.plan.snapshot import Snapshot
@@ -51,7 +51,7 @@ def _builds_without_demands(build_count: int) -> Row:
         built_in_counts.append(keda.built_in_count(demands_of_builds, keys))
 
     builds = [(Needs(), WaitingBuild(_NOW, build_id)) for build_id in range(build_count)]
-    reading = Reading(_POOL, _NOW, classify(builds))
+    reading = Reading(_POOL, _NOW, group_by_needs(builds))
     return Row(
         f"{build_count} waiting without demands, over plain, go and gpu",
         built_in=_built_in_jobs(built_in_counts),
@@ -72,7 +72,7 @@ def shared_budget() -> list[Row]:
                 settings=ScaledJobSettings(share=share),
                 size={"cpu": ONE},
                 triggers={queue: (TriggerSettings(workers=True),)},
-                workers=True,
+                has_workers=True,
             )
         )
 

@@ -14,7 +14,7 @@ from scaler.config.authentication import CLUSTER_WIDE, KINDS, Authentication, re
 from scaler.config.yaml_text import Tree, plain
 from scaler.manifests.files import File
 from scaler.manifests.findings import ParsedTrigger
-from scaler.manifests.objects import Object, child, text_at
+from scaler.manifests.objects import KedaObject, child, text_at
 from scaler.manifests.template_variables import has_template_variable
 from scaler.text import quoted
 
@@ -33,7 +33,7 @@ class AuthenticationRef(NamedTuple):
     """This says why the server would refuse to use the object."""
 
 
-def authentications_by_name(files: Sequence[File]) -> dict[str, list[Object]]:
+def authentications_by_name(files: Sequence[File]) -> dict[str, list[KedaObject]]:
     """Return the TriggerAuthentications and ClusterTriggerAuthentications in the files."""
     objects_by_name = defaultdict(list)
     for file in files:
@@ -44,7 +44,7 @@ def authentications_by_name(files: Sequence[File]) -> dict[str, list[Object]]:
 
 
 def resolve_authentication_ref(
-    parsed: ParsedTrigger, authentications: Mapping[str, list[Object]]
+    parsed: ParsedTrigger, authentications: Mapping[str, list[KedaObject]]
 ) -> AuthenticationRef | None:
     """Look up the trigger's `authenticationRef`. Return None if the trigger has none."""
     node = child(parsed.node, "authenticationRef")
@@ -61,15 +61,17 @@ def resolve_authentication_ref(
     return unknown
 
 
-def _closest_candidates(owner: Object, kind: str, same_name: Sequence[Object]) -> list[Object]:
+def _closest_candidates(
+    owner: KedaObject, kind: str, same_name: Sequence[KedaObject]
+) -> list[KedaObject]:
     """Return the objects that the ScaledJob or ScaledObject is most likely to be applied with."""
     namespace = None if kind == CLUSTER_WIDE else owner.namespace
 
-    def is_possible(candidate: Object) -> bool:
+    def is_possible(candidate: KedaObject) -> bool:
         may_share_namespace = namespace is None or candidate.namespace in (None, namespace)
         return candidate.kind == kind and may_share_namespace
 
-    def closeness(candidate: Object) -> tuple[bool, int, bool]:
+    def closeness(candidate: KedaObject) -> tuple[bool, int, bool]:
         """Rank first by the namespace, then by the shared folders, and then by the file."""
         owner_folders = set(Path(owner.file_label).parents)
         candidate_folders = set(Path(candidate.file_label).parents)
@@ -84,7 +86,7 @@ def _closest_candidates(owner: Object, kind: str, same_name: Sequence[Object]) -
     return [candidate for candidate in candidates if closeness(candidate) == best]
 
 
-def _with_content(ref: AuthenticationRef, keda_object: Object) -> AuthenticationRef:
+def _with_content(ref: AuthenticationRef, keda_object: KedaObject) -> AuthenticationRef:
     """Return the reference together with what the server would make of the object."""
     spec_node = child(keda_object.node, "spec")
     spec = _without_empty_values(plain(spec_node) if spec_node else None)

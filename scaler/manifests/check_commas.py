@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from scaler.config.keys import proper_key
+from scaler.config.keys import canonical_key
 from scaler.config.pipelines_trigger import COMMA_ADVICE
 from scaler.text import quoted
 
@@ -22,7 +22,7 @@ _START_OF_VERSION_OPTION_OR_PATH = re.compile(r"\d+\.|[-/]")
 def comma_warnings(metadata: Mapping[str, str]) -> Iterator[str]:
     """Yield a warning for each entry that seems to have lost the rest of its value."""
     for typed_key, text in metadata.items():
-        key = proper_key(typed_key)
+        key = canonical_key(typed_key)
         if key not in ("demands", "capabilities"):
             continue
         # A line end separates entries too, but nobody means a line end as a part of a value.

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from matchers import Demand, Fit, Matcher, Needs
-from scaler.config.credentials import stated_url
+from scaler.config.credentials import url_in_trigger
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.manifests.check_object import job_requests
 from scaler.manifests.findings import Finding, ParsedTrigger
@@ -35,7 +35,7 @@ def check_costs(parsed_triggers: Sequence[ParsedTrigger]) -> Iterator[Finding]:
     """Yield a warning for each trigger that loses work to another ScaledJob by accident."""
     triggers_by_source: dict[Hashable, list[ParsedTrigger]] = defaultdict(list)
     for parsed in parsed_triggers:
-        if not parsed.owner.is_job or "cost" in parsed.templated_keys:
+        if not parsed.owner.is_scaled_job or "cost" in parsed.templated_keys:
             continue
         source = parsed.trigger.source
         if isinstance(source, PipelinesSource):
@@ -137,7 +137,7 @@ def _compete_for_work(left: ParsedTrigger, right: ParsedTrigger) -> bool:
         return False
     left_source = left.trigger.source
     right_source = right.trigger.source
-    if _known_to_differ(stated_url(left_source), stated_url(right_source)):
+    if _known_to_differ(url_in_trigger(left_source), url_in_trigger(right_source)):
         return False
     if _known_to_differ(left.trigger.connection, right.trigger.connection):
         return False

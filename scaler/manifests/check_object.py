@@ -11,9 +11,9 @@ import msgspec
 import yaml
 
 from scaler.cluster import wire
-from scaler.cluster.requests import job_size, pod_requests, pods_at_once
+from scaler.cluster.resource_requests import job_size, pod_requests, pods_at_once
 from scaler.config import yaml_text
-from scaler.config.credentials import check_connection, entry_refusals
+from scaler.config.credentials import check_connection, config_reference_errors
 from scaler.config.file import Config
 from scaler.config.keys import FROM_ENV, LABEL, signature
 from scaler.config.pipelines_trigger import PipelinesSource
@@ -21,9 +21,9 @@ from scaler.config.scaled_job import (
     CLUSTER_KEYS,
     conflicts,
     merged_settings,
-    pool_warnings,
     removal_warning,
-    stated_source,
+    shared_source_warnings,
+    source_key,
 )
 from scaler.config.trigger import Trigger
 from scaler.failure import Failure
@@ -33,10 +33,10 @@ from scaler.manifests.check_scaled_objects import check_unsafe_keys
 from scaler.manifests.findings import Finding, ParsedTrigger, skipped_template_variables
 from scaler.manifests.objects import (
     SCALER_ADDRESS,
-    Object,
+    KedaObject,
     child,
     is_built_in,
-    is_ours,
+    is_for_this_scaler,
     text_at,
     trigger_metadata,
 )
@@ -45,7 +45,7 @@ from scaler.manifests.template_variables import (
     keys_with_template_variables,
     parse_templated_trigger,
 )
-from scaler.plan.budget.allot import misfit
+from scaler.plan.budget.shares import why_job_never_fits
 from scaler.plan.policy import Resources, budget_of
 from scaler.text import quoted
 
@@ -53,30 +53,30 @@ _SCALED_JOB_ONLY_KEYS = (*CLUSTER_KEYS, "idleTimeoutSeconds", "targetWaitSeconds
 
 
 def check_object(
-    scaled: Object, config: Config | None
+    scaled: KedaObject, config: Config | None
 ) -> tuple[list[ParsedTrigger], list[Finding]]:
     """Return the object's valid triggers of this scaler, and all findings about the object."""
     findings = list(_report_unchecked_triggers(scaled))
-    if not any(is_ours(node) for node in scaled.triggers):
+    if not any(is_for_this_scaler(node) for node in scaled.triggers):
         return [], findings
 
     parsed_triggers = []
     for index, node in enumerate(scaled.triggers):
-        if not is_ours(node):
+        if not is_for_this_scaler(node):
             continue
         parsed, trigger_findings = _check_trigger(scaled, index, config)
         findings += trigger_findings
         if parsed is not None:
             parsed_triggers.append(parsed)
 
-    if scaled.is_job:
+    if scaled.is_scaled_job:
         findings += _check_scaled_job(scaled, parsed_triggers, config)
     else:
         findings += _check_triggers_can_be_told_apart(scaled, parsed_triggers)
     return parsed_triggers, findings
 
 
-def job_requests(scaled_job: Object) -> Resources:
+def job_requests(scaled_job: KedaObject) -> Resources:
     """Return the resources that one Job requests. Raise ValueError if `jobTargetRef` is malformed."""
     node = child(scaled_job.node, "spec", "jobTargetRef")
     tree = yaml_text.plain(node) if node else {}
@@ -84,7 +84,7 @@ def job_requests(scaled_job: Object) -> Resources:
     return job_size(pod_requests(job_spec.template.spec), pods_at_once(job_spec))
 
 
-def _report_unchecked_triggers(scaled: Object) -> Iterator[Finding]:
+def _report_unchecked_triggers(scaled: KedaObject) -> Iterator[Finding]:
     if not scaled.triggers:
         message = "has no list of triggers; if it is a patch, check the rendered result"
         yield Finding.skipped(scaled.where, message)
@@ -93,13 +93,13 @@ def _report_unchecked_triggers(scaled: Object) -> Iterator[Finding]:
 
     for index, node in enumerate(scaled.triggers):
         trigger_type = text_at(node, "type")
-        if trigger_type and not is_built_in(node) and not is_ours(node):
+        if trigger_type and not is_built_in(node) and not is_for_this_scaler(node):
             message = f"this {quoted(trigger_type)} trigger belongs to another scaler"
             yield Finding.skipped(f"{scaled.where}: triggers[{index}]", message)
 
 
 def _check_trigger(
-    scaled: Object, index: int, config: Config | None
+    scaled: KedaObject, index: int, config: Config | None
 ) -> tuple[ParsedTrigger | None, list[Finding]]:
     """Return the parsed trigger, or None if the trigger is invalid, and the findings about it."""
     where = f"{scaled.where}: triggers[{index}]"
@@ -130,7 +130,7 @@ def _key_of(finding: Finding) -> str:
     return finding.message.partition(":")[0]
 
 
-def _check_what_keda_needs(where: str, node: yaml.Node, scaled: Object) -> Iterator[Finding]:
+def _check_what_keda_needs(where: str, node: yaml.Node, scaled: KedaObject) -> Iterator[Finding]:
     """Yield the mistakes that would keep the trigger's metadata from ever reaching the server."""
     address = text_at(node, "metadata", "scalerAddress")
     if not address:
@@ -159,7 +159,7 @@ def _check_keys(parsed: ParsedTrigger) -> Iterator[Finding]:
     for message in comma_warnings(trigger_metadata(parsed.node)):
         yield Finding.warning(parsed.where, message)
 
-    if not parsed.owner.is_job:
+    if not parsed.owner.is_scaled_job:
         for key in _SCALED_JOB_ONLY_KEYS:
             if key in parsed.trigger.keys:
                 yield Finding.error(parsed.where, f"{key}: works only in a ScaledJob")
@@ -169,7 +169,7 @@ def _check_keys(parsed: ParsedTrigger) -> Iterator[Finding]:
 def _check_against_config(parsed: ParsedTrigger, config: Config) -> Iterator[Finding]:
     """Yield an error for each connection, share or priority class that the trigger cannot use."""
     trigger = parsed.trigger
-    for refusal in entry_refusals(trigger, parsed.owner.namespace, config):
+    for refusal in config_reference_errors(trigger, parsed.owner.namespace, config):
         yield Finding.error(parsed.where, refusal.message)
 
     connection = config.connections.get(trigger.connection or "")
@@ -182,7 +182,7 @@ def _check_against_config(parsed: ParsedTrigger, config: Config) -> Iterator[Fin
 
 
 def _check_triggers_can_be_told_apart(
-    scaled_object: Object, parsed_triggers: Sequence[ParsedTrigger]
+    scaled_object: KedaObject, parsed_triggers: Sequence[ParsedTrigger]
 ) -> Iterator[Finding]:
     """Yield an error if two triggers have the same metadata but different `authenticationRef`s.
 
@@ -202,7 +202,7 @@ def _check_triggers_can_be_told_apart(
 
 
 def _check_scaled_job(
-    scaled_job: Object, parsed_triggers: Sequence[ParsedTrigger], config: Config | None
+    scaled_job: KedaObject, parsed_triggers: Sequence[ParsedTrigger], config: Config | None
 ) -> Iterator[Finding]:
     """Yield the findings about the ScaledJob as a whole."""
     where = scaled_job.where
@@ -225,7 +225,7 @@ def _check_scaled_job(
         yield Finding.warning(where, message)
 
 
-def _incomplete_settings(scaled_job: Object, triggers: Sequence[Trigger]) -> Iterator[str]:
+def _incomplete_settings(scaled_job: KedaObject, triggers: Sequence[Trigger]) -> Iterator[str]:
     """Yield a warning for each setting that should come with another setting, but does not."""
     settings = merged_settings(triggers)
     has_minimum = text_at(scaled_job.node, "spec", "minReplicaCount") not in ("", "0")
@@ -244,11 +244,11 @@ def _incomplete_settings(scaled_job: Object, triggers: Sequence[Trigger]) -> Ite
 
 
 def _check_job_fits_budget(
-    scaled_job: Object, triggers: Sequence[Trigger], config: Config
+    scaled_job: KedaObject, triggers: Sequence[Trigger], config: Config
 ) -> Iterator[Finding]:
     share = merged_settings(triggers).share
     # A share that the config does not have is reported for the trigger that names it.
-    if not share or config.refusal("share", share, None):
+    if not share or config.reference_error("share", share, None):
         return
     try:
         requests = job_requests(scaled_job)
@@ -257,17 +257,19 @@ def _check_job_fits_budget(
         return
 
     budget = config.policy.budgets[budget_of(share)]
-    problem = misfit(requests, share, budget)
+    problem = why_job_never_fits(requests, share, budget)
     if problem:
         yield Finding.error(scaled_job.where, f"share: {problem}")
 
 
-def _trigger_combination_warnings(scaled_job: Object, triggers: Sequence[Trigger]) -> Iterator[str]:
+def _trigger_combination_warnings(
+    scaled_job: KedaObject, triggers: Sequence[Trigger]
+) -> Iterator[str]:
     """Yield a warning for each way in which the ScaledJob's triggers get in each other's way."""
-    sources = [stated_source(trigger) for trigger in triggers]
-    yield from pool_warnings(triggers, sources)
+    sources = [source_key(trigger) for trigger in triggers]
+    yield from shared_source_warnings(triggers, sources)
 
-    has_foreign_trigger = not all(is_ours(node) for node in scaled_job.triggers)
+    has_foreign_trigger = not all(is_for_this_scaler(node) for node in scaled_job.triggers)
     # Whether the server may delete Jobs depends on the chart's values, and is checked with those.
     idle_timeout_warning = removal_warning(
         merged_settings(triggers), sources, may_delete=True, has_foreign_trigger=has_foreign_trigger
@@ -278,7 +280,7 @@ def _trigger_combination_warnings(scaled_job: Object, triggers: Sequence[Trigger
         yield _foreign_trigger_warning(scaled_job)
 
 
-def _foreign_trigger_warning(scaled_job: Object) -> str:
+def _foreign_trigger_warning(scaled_job: KedaObject) -> str:
     message = "triggers: another scaler's trigger can override this scaler, and obeys no budget"
     cron_nodes = [node for node in scaled_job.triggers if text_at(node, "type") == "cron"]
     if not cron_nodes:

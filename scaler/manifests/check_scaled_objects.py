@@ -49,9 +49,11 @@ def check_unsafe_keys(parsed: ParsedTrigger) -> Iterator[Finding]:
 
 def check_name_clashes(parsed_triggers: Sequence[ParsedTrigger]) -> Iterator[Finding]:
     """Yield an error for each trigger of a ScaledObject that the server would take for a ScaledJob's."""
-    scaled_job_calls = {_call_identity(parsed) for parsed in parsed_triggers if parsed.owner.is_job}
+    scaled_job_calls = {
+        _call_identity(parsed) for parsed in parsed_triggers if parsed.owner.is_scaled_job
+    }
     for parsed in parsed_triggers:
-        if not parsed.owner.is_job and _call_identity(parsed) in scaled_job_calls:
+        if not parsed.owner.is_scaled_job and _call_identity(parsed) in scaled_job_calls:
             yield Finding.error(
                 parsed.where,
                 "a ScaledJob has the same name and trigger, so this ScaledObject would get the "
@@ -74,7 +76,7 @@ def check_agent_name_pattern(parsed: ParsedTrigger) -> Iterator[Finding]:
     """
     settings = parsed.trigger.source.settings
     counts_every_running_build = settings.matcher.mode in (Mode.ANY, Mode.PARENT)
-    if parsed.owner.is_job or counts_every_running_build or settings.is_our_agent:
+    if parsed.owner.is_scaled_job or counts_every_running_build or settings.is_our_agent:
         return
     yield Finding.warning(
         parsed.where,

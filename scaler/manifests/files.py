@@ -19,7 +19,7 @@ from scaler.config.yaml_nodes import YamlError
 from scaler.manifests.objects import (
     SCALED_KINDS,
     SCALER_NAME,
-    Object,
+    KedaObject,
     is_core_kubernetes_object,
     keda_objects,
 )
@@ -54,7 +54,7 @@ class File:
     data: bytes = b""
     text: str = ""
     documents: list[yaml.Node] = field(default_factory=list)
-    objects: list[Object] = field(default_factory=list)
+    objects: list[KedaObject] = field(default_factory=list)
     """These are the KEDA objects among the documents."""
     problem: str | None = None
     """This says why the file could not be read or parsed. Such a file has no documents."""
@@ -65,7 +65,7 @@ class File:
         return "standard input" if self.name == STDIN else printable(self.name)
 
     @property
-    def scaled(self) -> list[Object]:
+    def scaled_jobs_and_objects(self) -> list[KedaObject]:
         """Return the ScaledJobs and ScaledObjects in the file."""
         return [keda_object for keda_object in self.objects if keda_object.kind in SCALED_KINDS]
 
@@ -77,7 +77,7 @@ class File:
         return bool(_TEMPLATE_SYNTAX.search(self.text)) or self.name.endswith(_TEMPLATE_SUFFIXES)
 
     @property
-    def matters(self) -> bool:
+    def must_be_valid(self) -> bool:
         """Return whether a problem with this file must be reported.
 
         A folder also holds files that have nothing to do with KEDA, and those need not be valid.

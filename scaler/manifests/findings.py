@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import yaml
 
 from scaler.config.trigger import Trigger
-from scaler.manifests.objects import Object
+from scaler.manifests.objects import KedaObject
 from scaler.text import printable
 
 Level = Literal["error", "warning", "skipped", "ok"]
@@ -51,7 +51,7 @@ class ParsedTrigger(NamedTuple):
 
     where: str
     """This names the trigger in findings, as in "a.yaml: ScaledJob ci/linux: triggers[0]"."""
-    owner: Object
+    owner: KedaObject
     """This is the ScaledJob or ScaledObject that has the trigger."""
     node: yaml.Node
     trigger: Trigger

@@ -117,7 +117,7 @@ def _read_file(file: File) -> tuple[list[Installation], list[Finding]]:
         message = "this release also takes values from elsewhere, so its values are not used"
         return [], [Finding.skipped(file.label, message)]
     except YamlError as error:
-        if not file.matters:
+        if not file.must_be_valid:
             return [], []
         return [], [Finding.error(file.label, str(error))]
     except InvalidConfig as error:

@@ -16,10 +16,10 @@ from scaler.failure import ErrorKind, Failure
 from scaler.manifests.edits import Edits
 from scaler.manifests.files import File
 from scaler.manifests.objects import (
-    Object,
+    KedaObject,
     child,
     is_built_in,
-    is_ours,
+    is_for_this_scaler,
     metadata_identifies_this_scaler,
     text_at,
     trigger_metadata,
@@ -57,27 +57,29 @@ def migrate(file: File, scaler_address: str) -> tuple[File, list[str]]:
     return edits.result(), messages
 
 
-def unprepared_scaled_jobs(file: File) -> list[Object]:
+def unprepared_scaled_jobs(file: File) -> list[KedaObject]:
     """Return the ScaledJobs whose running Jobs would be deleted if the migration were reverted."""
     return [
         scaled
         for scaled in _objects_to_migrate(file)
-        if scaled.is_job and scaled.rollout_strategy != "gradual"
+        if scaled.is_scaled_job and scaled.rollout_strategy != "gradual"
     ]
 
 
-def _objects_to_migrate(file: File) -> list[Object]:
-    return [scaled for scaled in file.scaled if _needs_migration(scaled)]
+def _objects_to_migrate(file: File) -> list[KedaObject]:
+    return [scaled for scaled in file.scaled_jobs_and_objects if _needs_migration(scaled)]
 
 
-def _needs_migration(scaled: Object) -> bool:
+def _needs_migration(scaled: KedaObject) -> bool:
     if any(is_built_in(node) for node in scaled.triggers):
         return True
     # The trigger may have been changed by hand while the strategy was forgotten.
-    return scaled.strategy in ADDING_STRATEGIES and any(is_ours(node) for node in scaled.triggers)
+    return scaled.strategy in ADDING_STRATEGIES and any(
+        is_for_this_scaler(node) for node in scaled.triggers
+    )
 
 
-def _trigger_problems(scaled: Object) -> Iterator[str]:
+def _trigger_problems(scaled: KedaObject) -> Iterator[str]:
     """Yield the reasons for which this scaler would reject the object's built-in triggers."""
     triggers = []
     for index, node in enumerate(scaled.triggers):
@@ -89,7 +91,7 @@ def _trigger_problems(scaled: Object) -> Iterator[str]:
             for line in failure.message.splitlines():
                 yield f"triggers[{index}].metadata: {line}"
 
-    if scaled.is_job:
+    if scaled.is_scaled_job:
         # The migration itself fixes equal metadata and the strategy, so neither is passed on.
         yield from conflicts(triggers, [], strategy="")
 
@@ -110,7 +112,7 @@ def _set_gradual_rollouts(file: File, edits: Edits) -> list[str]:
     return messages
 
 
-def _make_triggers_external(scaled: Object, scaler_address: str, edits: Edits) -> list[str]:
+def _make_triggers_external(scaled: KedaObject, scaler_address: str, edits: Edits) -> list[str]:
     signature_counts = Counter(
         signature(_metadata_after_migration(node, scaler_address))
         for node in _azure_triggers(scaled)
@@ -135,9 +137,9 @@ def _make_triggers_external(scaled: Object, scaler_address: str, edits: Edits) -
     return messages
 
 
-def _azure_triggers(scaled: Object) -> list[yaml.Node]:
+def _azure_triggers(scaled: KedaObject) -> list[yaml.Node]:
     """Return the triggers that will call this scaler after the migration."""
-    return [node for node in scaled.triggers if is_built_in(node) or is_ours(node)]
+    return [node for node in scaled.triggers if is_built_in(node) or is_for_this_scaler(node)]
 
 
 def _metadata_after_migration(trigger: yaml.Node, scaler_address: str) -> dict[str, str]:
@@ -147,7 +149,7 @@ def _metadata_after_migration(trigger: yaml.Node, scaler_address: str) -> dict[s
     return metadata
 
 
-def _remove_adding_strategy(scaled: Object, edits: Edits) -> list[str]:
+def _remove_adding_strategy(scaled: KedaObject, edits: Edits) -> list[str]:
     """Remove a strategy that would add Jobs on every poll.
 
     The strategy is not set to `default`, because KEDA 2.20.0 and 2.20.1 refuse that value.
@@ -170,10 +172,10 @@ def _has_only_key(node: yaml.Node | None, key: str) -> bool:
     return [key_node.value for key_node, _ in node.value] == [key]
 
 
-def _behaviour_differences(scaled: Object) -> Iterator[str]:
+def _behaviour_differences(scaled: KedaObject) -> Iterator[str]:
     """Yield the ways in which the object will scale differently after the migration."""
     triggers = _azure_triggers(scaled)
-    if scaled.is_job:
+    if scaled.is_scaled_job:
         calculation = text_at(scaled.node, "spec", "scalingStrategy", "multipleScalersCalculation")
         if len(triggers) > 1 and calculation != "sum":
             yield (

@@ -74,7 +74,7 @@ def is_null(node: yaml.Node) -> bool:
 
 
 @dataclass(frozen=True)
-class Object:
+class KedaObject:
     """A KEDA object in a manifest. Most properties apply only to a ScaledJob or a ScaledObject."""
 
     node: yaml.Node
@@ -93,7 +93,7 @@ class Object:
         return self.stated_namespace
 
     @property
-    def is_job(self) -> bool:
+    def is_scaled_job(self) -> bool:
         return self.kind == "ScaledJob"
 
     @property
@@ -143,7 +143,7 @@ class Object:
         return None
 
 
-def keda_objects(documents: Sequence[yaml.Node], file_label: str) -> Iterator[Object]:
+def keda_objects(documents: Sequence[yaml.Node], file_label: str) -> Iterator[KedaObject]:
     """Yield the KEDA objects among the documents, including those whose kind is misspelt.
 
     Raise YamlError if such an object is malformed.
@@ -157,7 +157,7 @@ def keda_objects(documents: Sequence[yaml.Node], file_label: str) -> Iterator[Ob
         yaml_text.plain(node)
         namespace = text_at(node, "metadata", "namespace")
         name = text_at(node, "metadata", "name")
-        yield Object(node, file_label, location, kind, namespace, name)
+        yield KedaObject(node, file_label, location, kind, namespace, name)
 
 
 def _top_level_objects(documents: Sequence[yaml.Node]) -> Iterator[tuple[Location, yaml.Node]]:
@@ -181,7 +181,7 @@ def is_core_kubernetes_object(document: yaml.Node) -> bool:
     return text_at(document, "kind") in _CORE_KUBERNETES_KINDS
 
 
-def misspellings(keda_object: Object) -> Iterator[str]:
+def misspellings(keda_object: KedaObject) -> Iterator[str]:
     """Yield the mistakes in `kind` and `type` that would hide a trigger from `check` and `migrate`."""
     kind = keda_object.kind
     if not kind:
@@ -213,7 +213,7 @@ def is_built_in(trigger: yaml.Node) -> bool:
     return text_at(trigger, "type") in _BUILT_IN_TYPES
 
 
-def is_ours(trigger: yaml.Node) -> bool:
+def is_for_this_scaler(trigger: yaml.Node) -> bool:
     """Return whether the trigger is an external trigger that is meant for this scaler."""
     is_external = text_at(trigger, "type") in _EXTERNAL_TYPES
     return is_external and metadata_identifies_this_scaler(trigger_metadata(trigger))

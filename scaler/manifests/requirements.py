@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from scaler.config.access import AZURE_HOSTS, Identity, organization_url
 from scaler.config.authentication import Authentication
 from scaler.config.bus_trigger import BusSource
-from scaler.config.credentials import check_address, credential_parameter, stated_url
+from scaler.config.credentials import check_address, credential_parameter, url_in_trigger
 from scaler.config.file import Config, Connection
 from scaler.config.keys import FROM_ENV
 from scaler.failure import Failure
@@ -231,12 +231,12 @@ def _known_url(parsed: ParsedTrigger) -> str | None:
 
     variable = text_at(parsed.node, "metadata", "organizationURLFromEnv")
     if not variable:
-        return stated_url(parsed.trigger.source)
+        return url_in_trigger(parsed.trigger.source)
     environment = parsed.owner.environment or {}
     try:
         return organization_url(environment.get(variable, ""))
     except ValueError:
-        return stated_url(parsed.trigger.source)
+        return url_in_trigger(parsed.trigger.source)
 
 
 def _is_service_bus(parsed: ParsedTrigger) -> bool:

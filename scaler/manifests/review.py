@@ -17,7 +17,7 @@ from scaler.manifests.check_scaled_objects import check_agent_name_pattern, chec
 from scaler.manifests.check_values import check_requirement, check_trigger_against_values
 from scaler.manifests.files import File
 from scaler.manifests.findings import Finding, ParsedTrigger
-from scaler.manifests.objects import Object, misspellings
+from scaler.manifests.objects import KedaObject, misspellings
 from scaler.manifests.requirements import Requirement, trigger_requirements
 from scaler.manifests.text_search import RENDER_ADVICE, lines_to_migrate_by_hand
 from scaler.manifests.values import Installation
@@ -47,7 +47,7 @@ def check_file(file: File) -> list[Finding]:
     if not file.problem:
         return findings
 
-    if not file.matters and not findings:
+    if not file.must_be_valid and not findings:
         return []
     if not file.is_template:
         # A typo in a plain manifest hides its triggers too. The typo is then the thing to fix, so
@@ -77,7 +77,7 @@ def _is_kustomization_that_edits(file: File) -> bool:
 
 
 def review_objects(
-    objects: Sequence[Object], files: Sequence[File], installation: Installation
+    objects: Sequence[KedaObject], files: Sequence[File], installation: Installation
 ) -> Review:
     """Check ScaledJobs and ScaledObjects. Their TriggerAuthentications are looked up in `files`."""
     review = Review()
@@ -96,7 +96,7 @@ def review_objects(
 
 def _check_against_installation(
     parsed: ParsedTrigger,
-    authentications: Mapping[str, list[Object]],
+    authentications: Mapping[str, list[KedaObject]],
     installation: Installation,
     review: Review,
 ) -> None:

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Mapping
 
-from scaler.config.keys import proper_key
+from scaler.config.keys import canonical_key
 from scaler.config.trigger import InvalidTrigger, Trigger, parse_trigger
 
 _TEMPLATE_VARIABLE = re.compile(
@@ -49,7 +49,7 @@ def protect_hash_variables(text: str) -> str:
 
 def keys_with_template_variables(metadata: Mapping[str, str]) -> list[str]:
     return [
-        proper_key(key) or key for key, value in metadata.items() if has_template_variable(value)
+        canonical_key(key) or key for key, value in metadata.items() if has_template_variable(value)
     ]
 
 
@@ -66,7 +66,7 @@ def parse_templated_trigger(metadata: Mapping[str, str]) -> Trigger:
 
     substituted = dict(metadata)
     for typed_key, value in metadata.items():
-        key = proper_key(typed_key)
+        key = canonical_key(typed_key)
         if key in wrong_keys and has_template_variable(value):
             substituted[typed_key] = _substitute(key, value)
     return parse_trigger(substituted, resolved=False)

@@ -54,7 +54,7 @@ def next_strikes(
     # Jobs that were created before the retry was due belong to the round that already has a strike.
     round_started_at = strikes.retry_at if strikes else 0
     for observed in jobs:
-        result = observed.verdict
+        result = observed.start_result
         created_at = observed.job.created_at
         if result.failed_at is None or created_at < round_started_at:
             continue
@@ -92,7 +92,7 @@ def _other_workers_may_start(jobs: Sequence[ObservedJob], crashed_at: float) -> 
     for observed in jobs:
         job = observed.job
         is_active = job.finished_at is None and not job.suspended
-        if is_active and observed.verdict.is_undecided and job.created_at <= crashed_at:
+        if is_active and observed.start_result.is_undecided and job.created_at <= crashed_at:
             return True
     return False
 
@@ -112,7 +112,7 @@ def _add_strike(
         struck_at=now,
         retry_at=max(now, period_started_at + period),
         job_created_at=failed.job.created_at,
-        failure=failed.verdict.failure,
+        failure=failed.start_result.failure,
     )
 
 
@@ -131,7 +131,7 @@ def has_reached_limit(strikes: Strikes, settings: BackoffSettings) -> bool:
     return settings.limit_count is not None and strikes.count >= settings.limit_count
 
 
-def announcement(strikes: Strikes, policy: Policy) -> str:
+def event_message(strikes: Strikes, policy: Policy) -> str:
     """Return the message of the Kubernetes event with the reason `BackOff`."""
     if not holds_jobs_back(strikes, policy):
         return "Workers fail, so other ScaledJobs come first for this ScaledJob's queue"

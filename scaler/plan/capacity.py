@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from scaler.plan.backoff import Strikes, next_strikes
-from scaler.plan.budget.allot import misfit
+from scaler.plan.budget.shares import why_job_never_fits
 from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.expectations import Expectations
 from scaler.plan.job import Job
@@ -26,7 +26,7 @@ from scaler.plan.states import ObservedJob, State
 class Capacity(Struct, frozen=True, kw_only=True):
     """The free capacity of one ScaledJob, and the facts that limit it."""
 
-    jobs: int
+    free_jobs: int
     """How many more Jobs the ScaledJob could start."""
     unavailable_reason: str | None
     """Why KEDA will start no Job for the ScaledJob, whatever the level."""
@@ -46,7 +46,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     """What the ScaledJob may still start while it has strikes. None without strikes."""
 
     @property
-    def failing(self) -> bool:
+    def is_failing(self) -> bool:
         """Return whether the ScaledJob's Jobs fail, so that other ScaledJobs get work first."""
         return self.retries is not None
 
@@ -70,11 +70,11 @@ def find_capacity(
     now = snapshot.now
     newest_job_at = _newest_job_at(scaled_job, previous)
     expectations = previous.expectations.extended(newest_job_at)
-    expected_jobs = expectations.expected_jobs(scaled_job.created, now)
+    expected_jobs = expectations.expected_jobs(scaled_job.jobs_created, now)
 
     all_jobs = (*jobs, *finished)
     current_jobs = [observed for observed in all_jobs if scaled_job.is_current(observed.job)]
-    start_times = [observed.verdict.started_at or 0 for observed in current_jobs]
+    start_times = [observed.start_result.started_at or 0 for observed in current_jobs]
     last_start_at = max([previous.last_start_at, *start_times])
 
     # Until KEDA has called, the pool in which we look for the agents is only assumed. A Job may then
@@ -105,7 +105,7 @@ def find_capacity(
         free_jobs = min(free_jobs, retries.first_tries + retries.retry_jobs)
 
     return Capacity(
-        jobs=free_jobs,
+        free_jobs=free_jobs,
         unavailable_reason=unavailable_reason,
         never_fits_reason=never_fits_reason,
         size=size,
@@ -150,7 +150,7 @@ def _unavailable_reason(
         return "its triggers fail"
     if scaled_job.silent:
         return "KEDA has stopped polling it"
-    if expectations.is_creation_failing(scaled_job.created, now):
+    if expectations.is_creation_failing(scaled_job.jobs_created, now):
         return "KEDA does not create the Jobs that it is asked for; see the ScaledJob's events"
     return None
 
@@ -175,12 +175,12 @@ def _size_of_new_job(
         if newest_job.size != template_size:
             # The union of two Counters has the larger amount of each resource.
             size = dict(Counter(template_size) | Counter(newest_job.size))
-        return size, misfit(size, share, budget)
+        return size, why_job_never_fits(size, share, budget)
 
     # A remembered size that can never fit is dropped, because no pod would start to correct it.
-    if remembered_size is not None and not misfit(remembered_size, share, budget):
+    if remembered_size is not None and not why_job_never_fits(remembered_size, share, budget):
         return remembered_size, None
-    return template_size, misfit(template_size, share, budget)
+    return template_size, why_job_never_fits(template_size, share, budget)
 
 
 def _newest_job_with_pod(scaled_job: ScaledJob) -> Job | None:

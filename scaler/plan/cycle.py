@@ -16,21 +16,21 @@ from msgspec import Struct
 from scaler.plan.assign.assignments import Assignment, assign
 from scaler.plan.assign.overdue import add_overdue
 from scaler.plan.budget.admit import admit
-from scaler.plan.budget.allot import ShareUse
 from scaler.plan.budget.claims import Admission
+from scaler.plan.budget.shares import ShareUsage
 from scaler.plan.decide import decide
 from scaler.plan.decision import Decision
 from scaler.plan.job_counts import count_jobs
 from scaler.plan.memory import Memory, PoolMemory, ScaledJobMemory
 from scaler.plan.observe import Observation, observe
-from scaler.plan.parallel_jobs import Claimant, defer, measure_durations
+from scaler.plan.parallel_jobs import ScaledJobWork, defer, measure_durations
 from scaler.plan.removal.removable import Removable
 from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause
 from scaler.plan.want import Want, want
 from scaler.plan.warm.forecast_state import ForecastState
-from scaler.plan.warm.history import MOST_STARTS
+from scaler.plan.warm.history import MAX_START_TIMES
 from scaler.plan.warm.learn import learn, start_times
 
 _AssignmentsByKey: TypeAlias = Mapping[Key, tuple[Assignment, ...]]
@@ -67,7 +67,7 @@ class GroupPlan(Struct, frozen=True):
     """The plan for each ScaledJob of a group, and the use of each share of the group's budgets."""
 
     scaled_jobs: Mapping[Key, ScaledJobPlan]
-    shares: tuple[ShareUse, ...]
+    shares: tuple[ShareUsage, ...]
 
 
 def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
@@ -168,7 +168,7 @@ def _claimants(
     assignments: _AssignmentsByKey,
     wants: Mapping[Key, Want],
     admissions: Mapping[Key, Admission],
-) -> list[Claimant]:
+) -> list[ScaledJobWork]:
     """Return each ScaledJob with its items, and with the Jobs for items that its budget refuses."""
     claimants = []
     for observation in observations:
@@ -177,9 +177,9 @@ def _claimants(
         if admission is None:
             allowed_jobs = observation.scaled_job.maximum
         else:
-            allowed_jobs = max(admission.allowance.level, observation.count)
+            allowed_jobs = max(admission.allowance.level, observation.job_count)
         refused_jobs = max(0, wants[key].for_items - allowed_jobs)
-        claimants.append(Claimant(observation, assignments[key], refused_jobs))
+        claimants.append(ScaledJobWork(observation, assignments[key], refused_jobs))
     return claimants
 
 
@@ -211,7 +211,7 @@ def _remember(
     unable = dict(previous.unable)
     without_job_since = {}
     for assignment in scaled_job_plan.assignments:
-        unable[assignment.source] = assignment.unable
+        unable[assignment.source] = assignment.unmet_requirements
         if assignment.without_job_since:
             without_job_since[assignment.source] = assignment.without_job_since
 
@@ -236,6 +236,6 @@ def _remember(
         pending_unneeded_since=scaled_job_plan.pending_unneeded_since,
         expectations=capacity.expectations,
         forecast_state=forecast,
-        starts=starts[-MOST_STARTS:],
+        starts=starts[-MAX_START_TIMES:],
         first_seen_at=previous.first_seen_at or snapshot.now,
     )

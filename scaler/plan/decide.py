@@ -15,7 +15,7 @@ from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.job_counts import unable_jobs
 from scaler.plan.observe import Observation
 from scaler.plan.policy import budget_of
-from scaler.plan.removal.candidates import Keep, find_candidates
+from scaler.plan.removal.candidates import JobsToKeep, find_candidates
 from scaler.plan.removal.out_of_date import find_out_of_date
 from scaler.plan.removal.removable import Removable
 from scaler.plan.snapshot import Snapshot
@@ -39,7 +39,7 @@ def decide(
         level = max(scaled_job.minimum, min(level, admission.allowance.level))
         jobs_to_keep = min(jobs_to_keep, admission.allowance.target)
 
-    held_back = max(0, want.wanted - max(level, observation.count))
+    held_back = max(0, want.wanted - max(level, observation.job_count))
     in_progress, waiting = _count_items(observation, assignments)
     out_of_date = find_out_of_date(observation, snapshot.now)
     decision = Decision(
@@ -58,16 +58,16 @@ def decide(
         notes=tuple(reasons.notes(observation, assignments, want, spares, out_of_date, snapshot)),
         spares=spares,
         out_of_date=out_of_date.jobs,
-        estimated=scaled_job.workers,
+        estimated=scaled_job.has_workers,
     )
 
-    is_refused_a_job = want.missing > 0 and level <= observation.count
-    keep = Keep(
+    is_refused_a_job = want.missing > 0 and level <= observation.job_count
+    keep = JobsToKeep(
         goal=want.goal,
-        jobs=max(jobs_to_keep, scaled_job.minimum),
-        unable=unable_jobs(assignments),
+        must_stay=max(jobs_to_keep, scaled_job.minimum),
+        cannot_run_builds=unable_jobs(assignments),
         out_of_date=out_of_date.to_replace,
-        has_no_room=is_refused_a_job and _removal_would_free_capacity(observation, snapshot),
+        is_at_job_limit=is_refused_a_job and _removal_would_free_capacity(observation, snapshot),
     )
     removable, pending_unneeded_since = find_candidates(observation, keep, snapshot)
     return decision, removable, pending_unneeded_since
@@ -86,19 +86,23 @@ def _held_back_by(
 
 def _count_items(observation: Observation, assignments: Sequence[Assignment]) -> tuple[int, int]:
     """Return how many of the ScaledJob's items are in progress, and how many are waiting."""
-    in_progress = observation.workers.receivers
+    in_progress = observation.workers.with_deleted_message
     waiting = 0
     for assignment in assignments:
         in_progress += assignment.in_progress
         waiting += assignment.waiting + assignment.unrunnable
 
     # Service Bus still counts a message that a worker has locked, but that message is in progress.
-    locked = min(observation.workers.locking, waiting)
+    locked = min(observation.workers.with_locked_message, waiting)
     return in_progress + locked, waiting - locked
 
 
 def _oldest_queued_at(assignments: Sequence[Assignment]) -> float | None:
-    times = [assignment.oldest for assignment in assignments if assignment.oldest is not None]
+    times = [
+        assignment.oldest_queued_at
+        for assignment in assignments
+        if assignment.oldest_queued_at is not None
+    ]
     return min(times, default=None)
 
 

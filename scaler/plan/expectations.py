@@ -67,7 +67,7 @@ class Expectations(Struct, frozen=True, gc=False):
         )
         return replace(self, totals=totals)
 
-    def refill_to(self, now: float) -> int:
+    def recent_level(self, now: float) -> int:
         """Return the level up to which KEDA may still replace Jobs that have just ended, or 0."""
         return _highest(self.levels, now)
 
@@ -77,7 +77,9 @@ class Expectations(Struct, frozen=True, gc=False):
             return False
         return 0 <= now - self.creation_failed_at < CREATION_FAILURE_SECONDS
 
-    def after(self, answer: Decision, existing: int, created: int, now: float) -> "Expectations":
+    def after_answer(
+        self, answer: Decision, existing: int, created: int, now: float
+    ) -> "Expectations":
         """Return the expectations once KEDA has been given this answer."""
         level = answer.level
         if existing < answer.minimum:

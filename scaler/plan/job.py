@@ -17,7 +17,7 @@ class Crash(Struct, frozen=True, gc=False):
     """A failure of a container or a pod."""
 
     at: float
-    ran: float
+    ran_seconds: float
     """For how many seconds the container had been running."""
 
 

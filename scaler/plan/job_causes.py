@@ -5,11 +5,11 @@ the table of states in docs/sizing.md. An agent's state comes from its pod and f
 says nothing about its workers, so a worker's state comes from its pod only.
 """
 
-from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.departures import ExitEvidence
 from scaler.plan.job import Job
 from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.snapshot import Snapshot
-from scaler.plan.states import Cause, ObservedJob, trouble_of_pod
+from scaler.plan.states import Cause, ObservedJob, why_pod_is_not_running
 
 _CAUSES_FROM_AGENT_LIST = (
     Cause.DONE,
@@ -61,9 +61,9 @@ def cause_of_agent(
 
 def _was_online_since(observed: ObservedJob, moment: float) -> bool:
     """Return whether an agent was seen online in a pod that started at this moment or later."""
-    if observed.online is None:
+    if observed.last_online is None:
         return False
-    _, pod_started_at = observed.online
+    _, pod_started_at = observed.last_online
     return pod_started_at >= moment
 
 
@@ -71,19 +71,19 @@ def _trouble_of_agent_pod(observed: ObservedJob, snapshot: Snapshot) -> Cause | 
     """Return why the pod does not run. A crash is forgiven if the agent had started before it."""
     crash = observed.job.crash
     ran_well = False
-    if crash is not None and observed.verdict.has_started:
-        container_started_at = crash.at - crash.ran
+    if crash is not None and observed.start_result.has_started:
+        container_started_at = crash.at - crash.ran_seconds
         ran_well = _was_online_since(observed, container_started_at)
     timeout = snapshot.policy.backoff_or_default.pods_ready_timeout_seconds
-    return trouble_of_pod(observed.job, timeout, snapshot.now, ran_well=ran_well)
+    return why_pod_is_not_running(observed.job, timeout, snapshot.now, ran_well=ran_well)
 
 
 def _has_agent_exited(scaled_job: ScaledJob, observed: ObservedJob) -> bool:
     """Return whether the container that has exited can be taken for an agent that was online."""
     job = observed.job
-    if observed.worked or _was_online_since(observed, job.started_at or 0):
+    if observed.had_build or _was_online_since(observed, job.started_at or 0):
         return True
-    if observed.exit in (Exit.DEPARTURE, Exit.UNWATCHED):
+    if observed.exit in (ExitEvidence.DEPARTURE, ExitEvidence.UNWATCHED):
         # The agent may have come online and run a build without being seen.
         return True
     # Without Azure, only the container shows whether a warm agent is still there.
@@ -113,7 +113,7 @@ def _cause_of_unlisted_agent(
     job = observed.job
     started_at = job.started_at or 0
     if _was_online_since(observed, started_at):
-        return Cause.DONE if observed.worked else Cause.OFFLINE
+        return Cause.DONE if observed.had_build else Cause.OFFLINE
     if agents_listed_at - started_at < scaled_job.settings.agent_timeout:
         return Cause.WARMING_UP
     return Cause.NOT_REGISTERED if job.exited_at is None else Cause.EXITED_UNSEEN
@@ -132,10 +132,10 @@ def cause_of_worker(scaled_job: ScaledJob, job: Job, snapshot: Snapshot) -> Caus
     if is_past_startup and not job.suspended:
         return Cause.PAST_STARTUP
 
-    crashed_after_startup = job.crash is not None and job.crash.ran >= startup_seconds
+    crashed_after_startup = job.crash is not None and job.crash.ran_seconds >= startup_seconds
     ran_well = crashed_after_startup and job.exited_at is None
     timeout = snapshot.policy.backoff_or_default.pods_ready_timeout_seconds
-    pod_trouble = trouble_of_pod(job, timeout, now, ran_well=ran_well)
+    pod_trouble = why_pod_is_not_running(job, timeout, now, ran_well=ran_well)
     if pod_trouble is Cause.NOT_STARTED and job.in_init and not job.crash:
         # Some workers do their work in an init container, and they look the same as a slow start.
         return Cause.PAST_STARTUP

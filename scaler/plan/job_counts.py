@@ -28,9 +28,9 @@ def count_jobs(
     ]
 
     # Once an agent has been matched to its pod, we know that a pod without one is really stuck.
-    is_matching_proven = scaled_job.workers or observation.has_seen_agent
+    is_matching_proven = scaled_job.has_workers or observation.has_seen_agent
     stuck_maybe_healthy = 0
-    if capacity.failing or not is_matching_proven:
+    if capacity.is_failing or not is_matching_proven:
         stuck_maybe_healthy = len(stuck)
 
     # When nodes are scarce, a pod starts whenever another pod ends, and each start ends the backoff.
@@ -44,14 +44,14 @@ def count_jobs(
         waiting_for_node = sum(observed.job.is_unschedulable for observed in stuck)
 
     return ExistingJobs(
-        total=observation.count,
+        total=observation.job_count,
         spent_or_stuck=len(spent_or_stuck),
         unable=len(unable_jobs(assignments)),
         out_of_date=len(find_out_of_date(observation, now).to_replace),
         stuck_maybe_healthy=stuck_maybe_healthy,
         waiting_for_node=waiting_for_node,
         may_try_for_node=has_newest_timed_out,
-        busy_with_deleted_message=observation.workers.receivers,
+        busy_with_deleted_message=observation.workers.with_deleted_message,
         retries=capacity.retries,
         has_work_to_retry=any(assignment.has_work_to_retry for assignment in assignments),
     )
@@ -67,7 +67,7 @@ def _spent_or_stuck(observation: Observation) -> list[ObservedJob]:
     jobs = [
         observed for observed in observation.jobs if observed.state in (State.SPENT, State.STUCK)
     ]
-    if observation.scaled_job.workers and not observation.capacity.backoff:
+    if observation.scaled_job.has_workers and not observation.capacity.backoff:
         # Kubernetes restarts a worker that has crashed. With no backoff to limit them, replacements
         # on top of those restarts would soon fill the ScaledJob.
         return [observed for observed in jobs if observed.cause is not Cause.RESTARTING]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from scaler.plan.assign.ability import Unable
+from scaler.plan.assign.ability import UnmetRequirements
 from scaler.plan.assign.stopwatch import WaitTimes
 from scaler.plan.backoff import Strikes
 from scaler.plan.evidence.departures import Departures
@@ -40,7 +40,7 @@ class ScaledJobMemory(Struct, frozen=True, gc=False):
     newest_job_at: float = 0
     """When the newest Job was created."""
     messages: MessageCount | None = None
-    unable: Mapping[SourceId, Mapping[Requirements, Unable]] = {}
+    unable: Mapping[SourceId, Mapping[Requirements, UnmetRequirements]] = {}
     """For each pool, the kinds of build that the ScaledJob's agents were found unable to run."""
     size: Resources | None = None
     """The resources that the newest pod requested."""

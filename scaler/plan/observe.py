@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from scaler.plan.capacity import Capacity, find_capacity
 from scaler.plan.evidence.departures import Departures
-from scaler.plan.evidence.message_count import MessageCount, follow_count
-from scaler.plan.evidence.pools import PoolEvidence, gather, with_exit, with_ties
-from scaler.plan.evidence.workers import BusyWorkers, count_busy
+from scaler.plan.evidence.message_count import MessageCount, follow_message_count
+from scaler.plan.evidence.pools import PoolEvidence, gather, with_agents, with_exit
+from scaler.plan.evidence.workers import BusyWorkers, count_busy_workers
 from scaler.plan.job import Job
 from scaler.plan.job_causes import cause_of_agent, cause_of_worker
 from scaler.plan.memory import Memory, ScaledJobMemory
@@ -42,7 +42,7 @@ class Observation(Struct, frozen=True):
     capacity: Capacity
 
     @property
-    def count(self) -> int:
+    def job_count(self) -> int:
         """Return the number of unfinished Jobs, including those that are not visible yet."""
         return len(self.jobs) + self.capacity.expected_jobs
 
@@ -61,7 +61,7 @@ class Observation(Struct, frozen=True):
             if source_id in observed.in_pools
         )
 
-    def done_since(self, reading: Reading) -> int:
+    def jobs_ended_since(self, reading: Reading) -> int:
         """Count the Jobs that may have finished an item which this reading still shows as waiting."""
         trigger = self.scaled_job.triggers[reading.id][0]
         if trigger.receive_and_delete:
@@ -70,7 +70,7 @@ class Observation(Struct, frozen=True):
         count = 0
         for observed in self.jobs + self.finished:
             has_ended = observed.cause in (Cause.ENDING, Cause.EXITED, Cause.WORKER_EXITED)
-            if not has_ended or observed.worked:
+            if not has_ended or observed.had_build:
                 continue
             if trigger.workers and not observed.job.exited_with_zero:
                 # The message of a worker that has failed is delivered again.
@@ -129,11 +129,11 @@ def _observe_scaled_job(
     messages = _count_messages(scaled_job, previous, snapshot)
 
     def observe_job(job: Job) -> ObservedJob:
-        observed = with_ties(previous.jobs.get(job.name), job, scaled_job, pools, now)
+        observed = with_agents(previous.jobs.get(job.name), job, scaled_job, pools, now)
         observed = with_exit(observed, scaled_job, pools)
 
         # A ScaledJob can read both queues and pools. Its Job is a worker until an agent shows up.
-        if scaled_job.workers and not observed.in_pools and not observed.online:
+        if scaled_job.has_workers and not observed.in_pools and not observed.last_online:
             cause = cause_of_worker(scaled_job, job, snapshot)
             result = start_result_of_worker(scaled_job, job, cause, messages, now)
             since = now
@@ -144,14 +144,14 @@ def _observe_scaled_job(
 
         if cause is observed.cause and observed.since:
             since = observed.since
-        return replace(observed, cause=cause, since=since, verdict=result)
+        return replace(observed, cause=cause, since=since, start_result=result)
 
     jobs = tuple(map(observe_job, scaled_job.jobs))
     finished = tuple(map(observe_job, scaled_job.finished))
     workers = BusyWorkers()
-    if scaled_job.workers:
+    if scaled_job.has_workers:
         workers = _count_busy_workers(scaled_job, jobs, previous, snapshot)
-        jobs = _mark_busy_workers(jobs, workers.locking + workers.receivers)
+        jobs = _mark_busy_workers(jobs, workers.with_locked_message + workers.with_deleted_message)
     capacity = find_capacity(scaled_job, jobs, finished, previous, messages, snapshot)
     return Observation(scaled_job, previous, jobs, finished, messages, workers, capacity)
 
@@ -177,7 +177,7 @@ def _count_messages(
     ]
     all_jobs = scaled_job.jobs + scaled_job.finished
     has_new_job = any(job.created_at > previous.newest_job_at for job in all_jobs)
-    return follow_count(previous.messages, queues, has_new_job=has_new_job)
+    return follow_message_count(previous.messages, queues, has_new_job=has_new_job)
 
 
 def _is_running(worker: ObservedJob) -> bool:
@@ -201,7 +201,9 @@ def _count_busy_workers(
         job = observed.job
         started_at = job.started_at or job.created_at
         running_seconds[job.name] = snapshot.now - started_at if _is_running(observed) else None
-    return count_busy(queues, running_seconds, scaled_job.settings.startup_seconds, previous.rounds)
+    return count_busy_workers(
+        queues, running_seconds, scaled_job.settings.startup_seconds, previous.rounds
+    )
 
 
 def _mark_busy_workers(jobs: tuple[ObservedJob, ...], busy_count: int) -> tuple[ObservedJob, ...]:

@@ -23,10 +23,10 @@ from scaler.plan.scaled_job import DEFAULT_POLLING_INTERVAL, Key
 from scaler.plan.settings import Load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import State
-from scaler.plan.warm.learn import mean_start
+from scaler.plan.warm.learn import mean_start_seconds
 
 
-class Claimant(NamedTuple):
+class ScaledJobWork(NamedTuple):
     """A ScaledJob with the work that was assigned to it, before any build is deferred."""
 
     observation: Observation
@@ -37,7 +37,7 @@ class Claimant(NamedTuple):
     @property
     def lead_seconds(self) -> float:
         """Return the usual time from a parallel job becoming free until a new agent is online."""
-        start_seconds = mean_start(self.observation.previous.starts)
+        start_seconds = mean_start_seconds(self.observation.previous.starts)
         return start_seconds + self.observation.scaled_job.polling_interval
 
     def is_late(self, now: float) -> bool:
@@ -57,7 +57,7 @@ class Claimant(NamedTuple):
         )
 
 
-def are_used_up(snapshot: Snapshot, pool: Reading) -> bool:
+def parallel_jobs_are_used_up(snapshot: Snapshot, pool: Reading) -> bool:
     """Return whether the pool's organization is known to have no free parallel job."""
     if not isinstance(pool.id, PoolId):
         return False
@@ -102,7 +102,7 @@ def measure_durations(snapshot: Snapshot, memory: Memory) -> dict[SourceId, Dura
 
 
 def defer(
-    snapshot: Snapshot, claimants: Sequence[Claimant], durations: Mapping[SourceId, Durations]
+    snapshot: Snapshot, claimants: Sequence[ScaledJobWork], durations: Mapping[SourceId, Durations]
 ) -> dict[Key, tuple[Assignment, ...]]:
     """Return new assignments for the ScaledJobs whose organizations have builds to defer."""
     new_assignments: dict[Key, tuple[Assignment, ...]] = {}
@@ -150,8 +150,8 @@ def _jobs_ahead(limit: ParallelJobs, build_seconds: Sequence[float], lead_second
 
 
 def _competing_builds(
-    claimants: Sequence[Claimant], pools: Container[SourceId], now: float
-) -> list[tuple[Claimant, list[WaitingBuild]]]:
+    claimants: Sequence[ScaledJobWork], pools: Container[SourceId], now: float
+) -> list[tuple[ScaledJobWork, list[WaitingBuild]]]:
     """Pair each ScaledJob with all builds that compete with its own for parallel jobs, oldest first.
 
     A late ScaledJob must hold up no other, so its builds appear only in its own list. With 4 builds
@@ -178,7 +178,7 @@ def _competing_builds(
 
 
 def _builds_that_can_get_a_job(
-    claimant: Claimant, pools: Container[SourceId]
+    claimant: ScaledJobWork, pools: Container[SourceId]
 ) -> list[WaitingBuild]:
     """Return the waiting builds that need a parallel job and for which the ScaledJob can have a Job.
 

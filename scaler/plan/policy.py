@@ -44,7 +44,7 @@ class PriorityClass(Struct, frozen=True):
     every_seconds: int = 3600
     maximum: int | None = None
 
-    def after(self, wait: float) -> int:
+    def priority_after(self, wait: float) -> int:
         """Return the priority after a wait of this many seconds.
 
         With a base of 100 and a step of 10 every hour, the priority is 120 after 2.5 hours.

@@ -102,7 +102,7 @@ class Agent(Struct, frozen=True, gc=False):
     busy: bool = False
     status_since: float | None = None
     """When the agent last went online or offline, if Azure says."""
-    of_a_pod: bool = False
+    is_named_like_a_pod: bool = False
     """Whether the agent or its host has the name of a pod that the scaler watches."""
 
 
@@ -141,7 +141,7 @@ def build_ids(pool: Reading) -> set[int]:
     return waiting.union(build.id for build in pool.running)
 
 
-def classify(builds: Iterable[tuple[Needs, WaitingBuild]]) -> tuple[WaitingItems, ...]:
+def group_by_needs(builds: Iterable[tuple[Needs, WaitingBuild]]) -> tuple[WaitingItems, ...]:
     """Group the builds that have equal needs. The group with the oldest build comes first."""
     builds_by_needs: dict[Needs, list[WaitingBuild]] = defaultdict(list)
     for needs, build in builds:

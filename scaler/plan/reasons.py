@@ -102,7 +102,7 @@ def _notes_on_job_count(
     if replacements > 0:
         yield f"{counted(replacements, 'Job')} more, as some that exist can take no work"
 
-    is_nearly_full = observation.count >= maximum - 1
+    is_nearly_full = observation.job_count >= maximum - 1
     if is_nearly_full and any(observed.state is State.STUCK for observed in observation.jobs):
         yield "stuck Jobs count towards maxReplicaCount, which is nearly reached; delete them"
 
@@ -129,9 +129,9 @@ def _notes_on_failures(observation: Observation, want: Want) -> Iterator[str]:
     if capacity.backoff and want.level >= want.wanted:
         yield capacity.backoff.reason
 
-    if capacity.failing and not scaled_job.workers:
+    if capacity.is_failing and not scaled_job.has_workers:
         yield "other ScaledJobs come first for its builds, until one of its Jobs starts"
-    elif capacity.failing and scaled_job.shares_queue:
+    elif capacity.is_failing and scaled_job.shares_queue:
         yield "other ScaledJobs come first for its queue, until one of its Jobs starts"
 
 
@@ -160,8 +160,8 @@ def _notes_on_items(
             f"{counted(assignment.guessed, 'build')} assigned on a guess: "
             "the trigger does not show that its agents meet every demand"
         )
-    if assignment.unable:
-        kinds = counted(len(assignment.unable), "kind")
+    if assignment.unmet_requirements:
+        kinds = counted(len(assignment.unmet_requirements), "kind")
         yield (
             f"Azure does not list its agents as able to run {kinds} of build; "
             "check that the image has everything that those builds demand"

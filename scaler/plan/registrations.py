@@ -11,11 +11,11 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from matchers import Capability, Matcher, Mode
-from scaler.plan.evidence.job_agents import LONGEST_PREFIX, SUFFIX_LETTER, pods_of
+from scaler.plan.evidence.job_agents import LONGEST_PREFIX, SUFFIX_CHARACTER, pod_name_pattern
 from scaler.plan.reading import Agent
 from scaler.plan.scaled_job import Key
 
-DEAD_SECONDS = 600
+OFFLINE_SECONDS = 600
 """How long the agent of a pod must have been offline before its registration is deleted."""
 VERSION = "99.999.9"
 """The agent version of a placeholder. It is newer than any version that a task can demand."""
@@ -114,16 +114,16 @@ def dead(
     if len(scaled_job_name) >= LONGEST_PREFIX:
         return []
 
-    pod_pattern = pods_of(scaled_job_name, SUFFIX_LETTER)
+    pod_pattern = pod_name_pattern(scaled_job_name, SUFFIX_CHARACTER)
     other_pod_patterns = [
-        pods_of(other_name)
+        pod_name_pattern(other_name)
         for other_name in other_names
         if other_name != scaled_job_name and other_name.startswith(scaled_job_name)
     ]
 
     dead_agents = []
     for agent in agents:
-        if agent.status_since is None or now - agent.status_since < DEAD_SECONDS:
+        if agent.status_since is None or now - agent.status_since < OFFLINE_SECONDS:
             continue
         if not pod_pattern.fullmatch(agent.name):
             continue
@@ -134,4 +134,4 @@ def dead(
 
 def may_delete(agent: Agent, parents: Container[str]) -> bool:
     """Return whether the agent is offline, has no build and no pod, and is no trigger's `parent`."""
-    return not (agent.online or agent.busy or agent.of_a_pod or agent.name in parents)
+    return not (agent.online or agent.busy or agent.is_named_like_a_pod or agent.name in parents)

@@ -17,12 +17,12 @@ from scaler.plan.backoff import Strikes
 from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.reading import PoolId, Reading
 from scaler.plan.scaled_job import ScaledJob
-from scaler.plan.settings import TriggerSettings, joint_load
+from scaler.plan.settings import TriggerSettings, combined_load
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, ObservedJob
 
 SLOW_RETRY_SECONDS = 3600
-SLOWED = "retries are an hour apart"
+SLOW_RETRIES_TEXT = "retries are an hour apart"
 
 
 class Retries(Struct, frozen=True, kw_only=True):
@@ -64,7 +64,7 @@ def find_retries(
     settings = snapshot.policy.backoff_or_default
     current_jobs = [observed for observed in jobs if scaled_job.is_current(observed.job)]
     failed_jobs = sum(
-        observed.verdict.has_failed for observed in jobs if observed.job.finished_at is None
+        observed.start_result.has_failed for observed in jobs if observed.job.finished_at is None
     )
 
     retry_at = strikes.retry_at
@@ -72,15 +72,15 @@ def find_retries(
     reason = backoff.describe(strikes, settings)
     if 2 * failed_jobs >= scaled_job.maximum:
         retry_at = slow_retry_at
-        reason += f"; {SLOWED}, as Jobs that never worked hold half of maxReplicaCount"
+        reason += f"; {SLOW_RETRIES_TEXT}, as Jobs that never worked hold half of maxReplicaCount"
     elif _is_retry_waiting_for_node(current_jobs, settings.pods_ready_timeout_seconds):
         retry_at = slow_retry_at
-        reason += f"; {SLOWED}, as an earlier retry still waits for a node"
+        reason += f"; {SLOW_RETRIES_TEXT}, as an earlier retry still waits for a node"
 
     # The next retry waits for the result of the last one. A suspended Job has no timeout and may
     # never have a result, so that wait ends after an hour.
     is_retry_under_way = any(
-        observed.verdict.is_undecided and observed.job.created_at >= strikes.retry_at
+        observed.start_result.is_undecided and observed.job.created_at >= strikes.retry_at
         for observed in current_jobs
     )
     due_at = slow_retry_at if is_retry_under_way else retry_at
@@ -93,7 +93,7 @@ def find_retries(
         first_tries = max(0, jobs_for_new_work - expected_jobs)
         if snapshot.now >= due_at and expected_jobs == 0:
             # A single worker would take the same bad message again, so workers retry in pairs.
-            retry_jobs = 2 if scaled_job.workers else 1
+            retry_jobs = 2 if scaled_job.has_workers else 1
 
     return Retries(
         failing_since=strikes.struck_at,
@@ -130,7 +130,7 @@ def _jobs_for_new_work(
             new_items = _builds_queued_after(newest_job_at, snapshot.readings[source_id], triggers)
         else:
             new_items = messages.new_messages if messages else 0
-        jobs += math.ceil(new_items / joint_load(triggers).items_per_job)
+        jobs += math.ceil(new_items / combined_load(triggers).items_per_job)
     return jobs
 
 

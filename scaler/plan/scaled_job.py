@@ -16,9 +16,9 @@ from scaler.plan.reading import SourceId
 from scaler.plan.settings import ScaledJobSettings, TriggerSettings
 
 DEFAULT_POLLING_INTERVAL = 30
-SILENT_POLLS = 3
+MISSED_POLLS = 3
 """After this many polling intervals without a call, KEDA counts as having stopped polling."""
-REPORT_SECONDS = 5
+AZURE_LAG_SECONDS = 5
 """Azure may show a build for this long after the agent that finished it has exited."""
 
 
@@ -52,7 +52,7 @@ class ScaledJob(Struct, frozen=True, gc=False):
     """The resources that a Job requests, according to the pod template."""
     triggers: Mapping[SourceId, tuple[TriggerSettings, ...]] = {}
     """The triggers, by the pool or queue that they read. A source without a reading is left out."""
-    workers: bool = False
+    has_workers: bool = False
     """Whether some trigger reads a queue, so that a Job needs no agent to be usable."""
     main_container: str = ""
     """The container of the agent or worker, which is where KEDA reads `FromEnv` values."""
@@ -62,7 +62,7 @@ class ScaledJob(Struct, frozen=True, gc=False):
     """The unfinished Jobs, oldest first."""
     finished: tuple[Job, ...] = ()
     """The Jobs that finished in the last few minutes."""
-    created: int = 0
+    jobs_created: int = 0
     """How many Jobs of this ScaledJob have ever appeared in the watch."""
     paused: bool = False
     in_error: bool = False
@@ -94,6 +94,6 @@ class ScaledJob(Struct, frozen=True, gc=False):
         return job.generation in (self.generation, 0)
 
 
-def silent_after(last_call: float, polling_interval: int) -> float:
+def polling_stopped_at(last_call: float, polling_interval: int) -> float:
     """Return the time from which KEDA counts as having stopped polling, unless it calls again."""
-    return last_call + SILENT_POLLS * polling_interval
+    return last_call + MISSED_POLLS * polling_interval

@@ -113,7 +113,7 @@ class ScaledJobSettings(Struct, frozen=True):
         return self.agent_timeout_seconds or max(AGENT_TIMEOUT_SECONDS, self.startup_seconds)
 
 
-def joint_load(triggers: Sequence[TriggerSettings]) -> Load:
+def combined_load(triggers: Sequence[TriggerSettings]) -> Load:
     """Combine one ScaledJob's triggers on one source. The lowest numbers leave no item waiting."""
     if len(triggers) == 1:
         return triggers[0].load

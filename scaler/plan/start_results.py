@@ -6,7 +6,7 @@ see what a Job did, it assumes that the Job was healthy, because one Job too man
 build that waits.
 """
 
-from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.departures import ExitEvidence
 from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.job import Job
 from scaler.plan.scaled_job import ScaledJob
@@ -31,11 +31,11 @@ def start_result_of_agent(
 ) -> StartResult:
     """Return the result of an agent's Job. `observed` still has the result of the previous plan."""
     job = observed.job
-    previous = observed.verdict
+    previous = observed.start_result
     started = StartResult(started_at=max(job.created_at, job.started_at or 0))
     failed = StartResult(failed_at=previous.failed_at or now)
 
-    if observed.worked or _has_stayed_online(observed, cause, agents_listed_at):
+    if observed.had_build or _has_stayed_online(observed, cause, agents_listed_at):
         return started
 
     # While Azure cannot be read, running for startupSeconds is enough. Before KEDA's first call we
@@ -79,13 +79,13 @@ def _result_after_exit(observed: ObservedJob, now: float) -> StartResult:
     job = observed.job
     if observed.exit is None:
         # The pool has not been read since the exit. The next reading decides.
-        return observed.verdict
-    if observed.exit is Exit.UNWATCHED:
+        return observed.start_result
+    if observed.exit is ExitEvidence.UNWATCHED:
         return _STARTED_LONG_AGO
-    if job.exited_with_zero and observed.exit is Exit.DEPARTURE:
+    if job.exited_with_zero and observed.exit is ExitEvidence.DEPARTURE:
         # A build left the pool while the Job ran, so the agent may have run it between two polls.
         return StartResult(started_at=job.ended_at)
-    return StartResult(failed_at=observed.verdict.failed_at or now)
+    return StartResult(failed_at=observed.start_result.failed_at or now)
 
 
 def _result_without_azure(job: Job, startup_seconds: int, now: float) -> StartResult:
@@ -95,7 +95,7 @@ def _result_without_azure(job: Job, startup_seconds: int, now: float) -> StartRe
     """
     if job.ended_at is None:
         return StartResult()
-    if job.crash is not None and job.crash.ran < startup_seconds:
+    if job.crash is not None and job.crash.ran_seconds < startup_seconds:
         return StartResult(failed_at=now)
     return StartResult(started_at=job.ended_at)
 
@@ -116,10 +116,10 @@ def start_result_of_worker(
         return _result_after_clean_exit(scaled_job, job, ended_at, messages)
 
     startup_seconds = scaled_job.settings.startup_seconds
-    if job.crash is not None and job.crash.ran >= startup_seconds:
+    if job.crash is not None and job.crash.ran_seconds >= startup_seconds:
         if _has_left_shared_queue_unserved(scaled_job, job, messages):
             return StartResult(failed_at=job.crash.at, failure=FailureKind.NO_PROGRESS)
-        container_started_at = job.crash.at - job.crash.ran
+        container_started_at = job.crash.at - job.crash.ran_seconds
         return StartResult(started_at=container_started_at + startup_seconds)
 
     running_since = job.running_since

@@ -10,7 +10,7 @@ from enum import Enum, StrEnum
 
 from msgspec import Struct
 
-from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.departures import ExitEvidence
 from scaler.plan.evidence.job_agents import JobInPool
 from scaler.plan.job import Job
 from scaler.plan.reading import SourceId
@@ -98,15 +98,15 @@ class ObservedJob(Struct, frozen=True, gc=False):
     """When the pod was first seen pending, or first seen running, by the scaler's own clock."""
     in_pools: Mapping[SourceId, JobInPool] = {}
     """The Job's agents and builds in each pool."""
-    online: tuple[SourceId, float] | None = None
+    last_online: tuple[SourceId, float] | None = None
     """The pool in which the Job's agent was last seen online, and when that agent's pod started."""
     online_since: float | None = None
     """When the agent of the present pod came online, if an agent was seen."""
-    worked: bool = False
+    had_build: bool = False
     """Whether the Job has been seen with a build."""
-    exit: Exit | None = None
+    exit: ExitEvidence | None = None
     """For a Job that exited and was never seen with a build, what happened in the pool meanwhile."""
-    verdict: StartResult = StartResult()
+    start_result: StartResult = StartResult()
     """Whether the Job has started or has failed."""
 
     @property
@@ -115,10 +115,10 @@ class ObservedJob(Struct, frozen=True, gc=False):
 
     def was_seen_in(self, pool: SourceId) -> bool:
         """Return whether the agent of the present pod has been seen online in this pool."""
-        return self.online == (pool, self.job.started_at or 0)
+        return self.last_online == (pool, self.job.started_at or 0)
 
 
-def trouble_of_pod(job: Job, timeout: float, now: float, *, ran_well: bool) -> Cause | None:
+def why_pod_is_not_running(job: Job, timeout: float, now: float, *, ran_well: bool) -> Cause | None:
     """Return why Kubernetes shows the Job as not running, or None if the Job runs.
 
     With `ran_well`, the Job's last crash is ignored. A pod that was evicted while it worked is no

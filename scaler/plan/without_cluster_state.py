@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator
 
 from scaler.plan.decision import Decision
-from scaler.plan.evidence.job_agents import ANY_POD, pods_of
+from scaler.plan.evidence.job_agents import ANY_POD_NAME, pod_name_pattern
 from scaler.plan.reading import Reading, RunningBuild
 from scaler.plan.reasons import within_threshold
 from scaler.plan.scale_target import ScaleTarget
@@ -93,9 +93,9 @@ def _is_callers_build(
         return True
     if trigger.is_our_agent:
         return trigger.is_our_agent(build.agent)
-    if pods_of(name).fullmatch(build.agent):
+    if pod_name_pattern(name).fullmatch(build.agent):
         return True
-    if ANY_POD.fullmatch(build.agent):
+    if ANY_POD_NAME.fullmatch(build.agent):
         # The agent is named like a pod of another ScaledJob.
         return False
     return trigger.matcher.could_match_running(build.needs)

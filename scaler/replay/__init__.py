@@ -2,6 +2,6 @@
 
 `builds.py` reads the recorded builds, and `setups.py` describes the ScaledJobs to try them on.
 `engine.py` runs them through the real plan and KEDA's arithmetic (`keda.py`) on a simulated pool
-(`world.py`). `rows.py` turns each run into figures, which `report.py` and `page.py` present.
+(`simulated_pool.py`). `rows.py` turns each run into figures, which `report.py` and `page.py` present.
 Start at `engine.py`.
 """

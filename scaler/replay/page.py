@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from scaler.replay import report
 from scaler.replay.builds import Build
 from scaler.replay.rows import HOUR, Result, Row
-from scaler.replay.setups import Assumed
+from scaler.replay.setups import Assumptions
 from scaler.text import counted, printable
 
 GREY = "#6b7280"
@@ -50,7 +50,10 @@ class _Position(NamedTuple):
 
 
 def render_page(
-    results: Sequence[Result], builds: Sequence[Build], assumed: Assumed, assumptions: Sequence[str]
+    results: Sequence[Result],
+    builds: Sequence[Build],
+    assumptions: Assumptions,
+    sentences: Sequence[str],
 ) -> str:
     """Return the page. `results` must have the row `built-in`, and `ours` before any tried row."""
     rows = [result.row for result in results]
@@ -72,9 +75,9 @@ and the others change the settings that they name.</p>
 <table><tr>{table_heading}</tr>{table_body}</table>
 {_elements("p", list(report.notes(rows)))}
 <h2>The last week, with {escape(printable(_plain_name(featured.row)))}</h2>
-{svg(_last_week_chart(featured, builds, assumed))}
+{svg(_last_week_chart(featured, builds, assumptions))}
 <h2>What was assumed</h2>
-<ul>{_elements("li", assumptions)}</ul>
+<ul>{_elements("li", sentences)}</ul>
 </html>
 """
 
@@ -181,9 +184,9 @@ def _draw_point(
     )
 
 
-def _last_week_chart(result: Result, builds: Sequence[Build], assumed: Assumed) -> Figure:
+def _last_week_chart(result: Result, builds: Sequence[Build], assumptions: Assumptions) -> Figure:
     """Draw the builds in each hour of the last week, and below them the idle agents."""
-    first_counted_hour = int(builds[0].queued // HOUR + assumed.learn_days * 24)
+    first_counted_hour = int(builds[0].queued // HOUR + assumptions.learn_days * 24)
     last_hour = int(builds[-1].queued // HOUR)
     first_hour = max(first_counted_hour, last_hour - _HOURS_IN_A_WEEK + 1)
     hours = range(first_hour, last_hour + 1)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from scaler.replay.builds import Build, days_spanned
 from scaler.replay.rows import Row
-from scaler.replay.setups import Assumed, Kind
+from scaler.replay.setups import Assumptions, ReplayedScaledJob
 from scaler.table import table
 from scaler.text import counted, printable
 
@@ -38,22 +38,25 @@ def notes(rows: Sequence[Row]) -> Iterator[str]:
             yield f"{row.name}: {note}"
 
 
-def assumptions(
-    builds: Sequence[Build], unmatched_count: int, kinds: Sequence[Kind], assumed: Assumed
+def describe_assumptions(
+    builds: Sequence[Build],
+    unmatched_count: int,
+    scaled_jobs: Sequence[ReplayedScaledJob],
+    assumptions: Assumptions,
 ) -> Iterator[str]:
     """Yield sentences that say which builds were replayed, and what the replay assumed."""
     span = f"{counted(len(builds), 'build')} in {days_spanned(builds):.1f} days"
-    if assumed.learn_days:
-        yield f"{span}, of which the first {assumed.learn_days:g} are left out of the figures."
+    if assumptions.learn_days:
+        yield f"{span}, of which the first {assumptions.learn_days:g} are left out of the figures."
     else:
         yield f"{span}."
     if unmatched_count:
         yield f"Left out, as no trigger matches: {counted(unmatched_count, 'build')}."
 
-    runs = "runs many builds" if assumed.reuse_agents else "runs one build"
-    yield f"An agent is online {assumed.start_seconds:g} s after its Job is created, and {runs}."
+    runs = "runs many builds" if assumptions.reuse_agents else "runs one build"
+    yield f"An agent is online {assumptions.start_seconds:g} s after its Job is created, and {runs}."
 
-    intervals = sorted({kind.interval for kind in kinds})
+    intervals = sorted({scaled_job.interval for scaled_job in scaled_jobs})
     seconds = " or ".join(str(interval) for interval in intervals)
     yield f"KEDA polls every {seconds} s. Job deletion is allowed. Times without a zone are UTC."
     yield "Nodes and parallel jobs never run out, and an agent can run whatever its trigger matches."

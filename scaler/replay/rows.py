@@ -16,7 +16,7 @@ from msgspec import Struct
 from scaler.plan.warm.schedule import DAY
 from scaler.replay.builds import Build
 from scaler.replay.engine import Run, replay
-from scaler.replay.setups import Assumed, Setup
+from scaler.replay.setups import Assumptions, Setup
 
 HOUR = 3600
 
@@ -46,10 +46,10 @@ class Result(Struct, frozen=True):
     """The mean number of idle agents in each hour. The hours are counted from 1970."""
 
 
-def run_all(
+def replay_setups(
     builds: Sequence[Build],
     setups: Sequence[Setup],
-    assumed: Assumed,
+    assumptions: Assumptions,
     progress: Callable[[float], None],
 ) -> list[Result]:
     """Replay every setup, on all cores. Call `progress` twice a second with the fraction done."""
@@ -62,7 +62,7 @@ def run_all(
         initargs=(progress_by_setup,),
     ) as executor:
         futures = [
-            executor.submit(_run_in_worker, index, builds, setup, assumed)
+            executor.submit(_run_in_worker, index, builds, setup, assumptions)
             for index, setup in enumerate(setups)
         ]
         try:
@@ -75,9 +75,9 @@ def run_all(
     return [future.result() for future in futures]
 
 
-def recorded_result(builds: Sequence[Build], assumed: Assumed) -> Result | None:
+def recorded_result(builds: Sequence[Build], assumptions: Assumptions) -> Result | None:
     """Return the row of the waits that the builds really had, or None if the file has none."""
-    start = _start_of_figures(builds, assumed)
+    start = _start_of_figures(builds, assumptions)
     waits = [build.waited for build in builds if build.queued >= start and build.waited is not None]
     if not waits:
         return None
@@ -85,9 +85,9 @@ def recorded_result(builds: Sequence[Build], assumed: Assumed) -> Result | None:
     return Result(row)
 
 
-def result_of(name: str, run: Run, builds: Sequence[Build], assumed: Assumed) -> Result:
+def result_of(name: str, run: Run, builds: Sequence[Build], assumptions: Assumptions) -> Result:
     """Return the figures of a run, from the end of `--learn-days` until the last build."""
-    start = _start_of_figures(builds, assumed)
+    start = _start_of_figures(builds, assumptions)
     end = builds[-1].queued
 
     waits = []
@@ -104,10 +104,10 @@ def result_of(name: str, run: Run, builds: Sequence[Build], assumed: Assumed) ->
 
     # Without `--learn-days`, the warm Jobs that were created before the first build count too.
     jobs = len(run.created)
-    if assumed.learn_days:
+    if assumptions.learn_days:
         jobs = sum(created_at >= start for created_at in run.created)
 
-    idle_by_hour = _idle_agents_by_hour(run.idle_spells, start, end)
+    idle_by_hour = _idle_agents_by_hour(run.idle_periods, start, end)
     row = Row(
         name=name,
         mean_wait=_mean(waits),
@@ -127,17 +127,19 @@ def _set_up_worker(progress_by_setup: MutableSequence[float]) -> None:
     _shared_progress = progress_by_setup
 
 
-def _run_in_worker(index: int, builds: Sequence[Build], setup: Setup, assumed: Assumed) -> Result:
+def _run_in_worker(
+    index: int, builds: Sequence[Build], setup: Setup, assumptions: Assumptions
+) -> Result:
     def report_progress(fraction: float) -> None:
         _shared_progress[index] = fraction
 
-    run = replay(builds, setup, assumed, report_progress)
+    run = replay(builds, setup, assumptions, report_progress)
     report_progress(1)
-    return result_of(setup.name, run, builds, assumed)
+    return result_of(setup.name, run, builds, assumptions)
 
 
-def _start_of_figures(builds: Sequence[Build], assumed: Assumed) -> float:
-    return builds[0].queued + assumed.learn_days * DAY
+def _start_of_figures(builds: Sequence[Build], assumptions: Assumptions) -> float:
+    return builds[0].queued + assumptions.learn_days * DAY
 
 
 def _idle_agents_by_hour(

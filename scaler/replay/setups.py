@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from scaler.config.fields import whole
-from scaler.config.keys import proper_key
+from scaler.config.fields import parse_whole_number
+from scaler.config.keys import canonical_key
 
 
 class _SpecField(NamedTuple):
     attribute: str
-    """The attribute of `Kind` that holds the value."""
+    """The attribute of `ReplayedScaledJob` that holds the value."""
     lowest_value: int
 
 
@@ -28,7 +28,7 @@ SPEC_FIELDS = {
 
 
 @dataclass(frozen=True)
-class Kind:
+class ReplayedScaledJob:
     """The settings of one ScaledJob, which runs one kind of agent."""
 
     name: str
@@ -41,7 +41,7 @@ class Kind:
     strategy: str = "default"
     """The name of the `scalingStrategy`. It applies only with the built-in trigger."""
 
-    def trying(self, keys: Mapping[str, str]) -> "Kind":
+    def with_keys(self, keys: Mapping[str, str]) -> "ReplayedScaledJob":
         """Return a copy with these keys set: fields of the spec there, and others in every trigger.
 
         Raise ValueError if a field of the spec gets a value that it cannot have.
@@ -49,7 +49,7 @@ class Kind:
         spec_changes: dict[str, Any] = {}
         for key, field in SPEC_FIELDS.items():
             if key in keys:
-                spec_changes[field.attribute] = whole(keys[key], field.lowest_value)
+                spec_changes[field.attribute] = parse_whole_number(keys[key], field.lowest_value)
 
         trigger_changes = {key: value for key, value in keys.items() if key not in SPEC_FIELDS}
         triggers = tuple(
@@ -63,13 +63,13 @@ class Setup:
     """What one row of a replay runs on."""
 
     name: str
-    kinds: tuple[Kind, ...]
+    scaled_jobs: tuple[ReplayedScaledJob, ...]
     trigger: Literal["ours", "built-in"] = "ours"
     """Whether this scaler or KEDA's built-in trigger scales the ScaledJobs."""
 
 
 @dataclass(frozen=True)
-class Assumed:
+class Assumptions:
     """The assumptions that all rows of a replay share."""
 
     start_seconds: float = 60
@@ -80,25 +80,27 @@ class Assumed:
     """Whether an agent stays for further builds, or exits after its first."""
 
 
-def default_tries(kinds: Sequence[Kind], assumed: Assumed) -> list[str]:
+def default_tries(scaled_jobs: Sequence[ReplayedScaledJob], assumptions: Assumptions) -> list[str]:
     """Return values for `--try` that show what fixed and learnt warm Jobs would cost.
 
     The target waits are a half and a sixth of the start time: 30 s and 10 s for a start of 60 s.
     """
-    target_waits = {max(1, round(assumed.start_seconds / divisor)) for divisor in (2, 6)}
+    target_waits = {max(1, round(assumptions.start_seconds / divisor)) for divisor in (2, 6)}
     tries = ["warmJobs=1", "warmJobs=4"]
     tries += [f"targetWaitSeconds={wait}" for wait in sorted(target_waits, reverse=True)]
 
-    if all(_has_idle_timeout(kind) for kind in kinds):
+    if all(_has_idle_timeout(scaled_job) for scaled_job in scaled_jobs):
         return tries
     # Without a timeout, a warm Job that is not wanted any more would stay until a build takes it.
     return [f"{text},idleTimeoutSeconds=300" for text in tries]
 
 
-def _has_idle_timeout(kind: Kind) -> bool:
-    return any("idleTimeoutSeconds" in _with_proper_keys(metadata) for metadata in kind.triggers)
+def _has_idle_timeout(scaled_job: ReplayedScaledJob) -> bool:
+    return any(
+        "idleTimeoutSeconds" in _with_proper_keys(metadata) for metadata in scaled_job.triggers
+    )
 
 
 def _with_proper_keys(metadata: Mapping[str, str]) -> dict[str, str]:
     """Spell each known key as the docs do, so that one key cannot appear in two spellings."""
-    return {proper_key(key) or key: value for key, value in metadata.items()}
+    return {canonical_key(key) or key: value for key, value in metadata.items()}

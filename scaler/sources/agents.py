@@ -16,12 +16,12 @@ import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
+from scaler.expiring_cache import ExpiringCache
 from scaler.failure import Failure
 from scaler.plan.reading import Agent, Reading
-from scaler.recent import Recent
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import SERVICE_NAME
-from scaler.sources.shared import Caller, Freshness, Shared
+from scaler.sources.shared import Caller, Freshness, SharedFetcher
 
 _LIST_SECONDS = 5
 """A pool's agents are listed at most this often."""
@@ -32,7 +32,10 @@ _WAIT_SECONDS = 2
 _CLOCK_SKEW_SECONDS = 300
 """How far Azure's clock may differ from the cluster's."""
 _FRESHNESS = Freshness(
-    refresh=_LIST_SECONDS, retry=_LIST_SECONDS, max_stale=45, patience=_WAIT_SECONDS - 0.5
+    refresh_seconds=_LIST_SECONDS,
+    retry_seconds=_LIST_SECONDS,
+    max_stale_seconds=45,
+    patience_seconds=_WAIT_SECONDS - 0.5,
 )
 
 log = structlog.get_logger()
@@ -41,7 +44,7 @@ log = structlog.get_logger()
 class Pods(Protocol):
     """What this package needs to know about the Jobs and pods in the cluster."""
 
-    def oldest_without_build(self, pool: Reading) -> float | None:
+    def oldest_job_without_build(self, pool: Reading) -> float | None:
         """Return when the pool's oldest Job that runs without a build was created, if any does."""
 
     def needs_finished_builds(self, pool: Reading) -> bool:
@@ -92,15 +95,17 @@ class AgentLister:
         self._client = client
         self._clock = clock
         self._pods = pods
-        self._lists = Shared(clock, _FRESHNESS, SERVICE_NAME, self._fetch_list)
-        self._states: Recent[int, _PoolState] = Recent(clock)
+        self._lists = SharedFetcher(clock, _FRESHNESS, SERVICE_NAME, self._fetch_list)
+        self._states: ExpiringCache[int, _PoolState] = ExpiringCache(clock)
 
     async def add_to(self, reading: Reading, pool_id: int) -> Reading:
         """Return the reading with the pool's online agents and the hosts of its running builds."""
         state = self._state_of(pool_id)
 
         # While every running Job has a build, no Job can be idle and the list is not needed.
-        oldest_job_created_at = self._pods.oldest_without_build(_with_build_hosts(reading, state))
+        oldest_job_created_at = self._pods.oldest_job_without_build(
+            _with_build_hosts(reading, state)
+        )
         if oldest_job_created_at is None:
             return _with_build_hosts(reading, state)
         state.oldest_job_created_at = oldest_job_created_at
@@ -146,13 +151,13 @@ class AgentLister:
 
     def sweep(self) -> None:
         self._lists.sweep()
-        self._states.sweep()
+        self._states.remove_unused()
 
     async def close(self) -> None:
         await self._lists.close()
 
     def _state_of(self, pool_id: int) -> _PoolState:
-        return self._states.use(pool_id, lambda _: _PoolState())
+        return self._states.get_or_create(pool_id, lambda _: _PoolState())
 
     async def _fetch_list(self, pool_id: int) -> _AgentList:
         state = self._state_of(pool_id)
@@ -167,7 +172,7 @@ class AgentLister:
             agents=agents,
             all_looked_up=all(name in state.hosts for name in uncertain_names),
             named_after_pods=frozenset(
-                agent.name for agent in agents if agent.of_a_pod and not agent.host
+                agent.name for agent in agents if agent.is_named_like_a_pod and not agent.host
             ),
         )
 
@@ -197,8 +202,8 @@ class AgentLister:
 
     def _with_host(self, agent: Agent, host: _Host | None) -> Agent:
         host_name = host.name if host else ""
-        of_a_pod = self._pods.has_pod(agent.name) or self._pods.has_pod(host_name)
-        return replace(agent, host=host_name, of_a_pod=of_a_pod)
+        is_named_like_a_pod = self._pods.has_pod(agent.name) or self._pods.has_pod(host_name)
+        return replace(agent, host=host_name, is_named_like_a_pod=is_named_like_a_pod)
 
     def _needs_first_lookup(self, agent_name: str, hosts: dict[str, _Host]) -> bool:
         return agent_name not in hosts and not self._pods.has_pod(agent_name)

@@ -6,8 +6,8 @@ that no trigger has used for a while are closed.
 """
 
 from scaler.clock import Clock
-from scaler.config.access import BusAccess, PipelinesAccess, organization_of
-from scaler.recent import Recent
+from scaler.config.access import BusAccess, PipelinesAccess, canonical_organization_url
+from scaler.expiring_cache import ExpiringCache
 from scaler.sources.agents import Pods
 from scaler.sources.clients import Clients
 from scaler.sources.namespace import Namespace
@@ -28,20 +28,22 @@ class Azure:
         self._freshness = freshness
         self._clients = clients
         self._pods = pods
-        self.organizations: Recent[PipelinesAccess, Organization] = Recent(clock)
-        self.namespaces: Recent[BusAccess, Namespace] = Recent(clock)
+        self.organizations: ExpiringCache[PipelinesAccess, Organization] = ExpiringCache(clock)
+        self.namespaces: ExpiringCache[BusAccess, Namespace] = ExpiringCache(clock)
 
     def organization(self, access: PipelinesAccess) -> Organization:
-        return self.organizations.use(access, self._new_organization)
+        return self.organizations.get_or_create(access, self._new_organization)
 
     def namespace(self, access: BusAccess) -> Namespace:
-        return self.namespaces.use(access, self._new_namespace)
+        return self.namespaces.get_or_create(access, self._new_namespace)
 
     async def sweep(self) -> None:
         """Drop the readings and close the clients that have gone unused."""
         for service in self._services():
             service.sweep()
-        unused = self.organizations.sweep(_must_be_kept) + self.namespaces.sweep(_must_be_kept)
+        unused = self.organizations.remove_unused(_must_be_kept) + self.namespaces.remove_unused(
+            _must_be_kept
+        )
         for service in unused:
             await service.close()
 
@@ -51,7 +53,7 @@ class Azure:
 
     def _new_organization(self, access: PipelinesAccess) -> Organization:
         client = self._clients.pools(access)
-        name = organization_of(access.url)
+        name = canonical_organization_url(access.url)
         return Organization(name, client, self._clock, self._freshness, self._pods)
 
     def _new_namespace(self, access: BusAccess) -> Namespace:

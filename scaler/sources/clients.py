@@ -1,6 +1,6 @@
 """This module lists the requests that the scaler makes to Azure, as protocols.
 
-`Network` creates the real clients. The simulator in the tests implements the same protocols without
+`AzureClients` creates the real clients. The simulator in the tests implements the same protocols without
 a network. Every request raises Failure if it does not succeed.
 """
 
@@ -17,8 +17,8 @@ from scaler.sources.atom import Entity
 from scaler.sources.bodies import LARGE_AT_ONCE
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import Pools
-from scaler.sources.service_bus import Bus
-from scaler.sources.upstream import Traffic
+from scaler.sources.service_bus import ServiceBusHttpClient
+from scaler.sources.upstream import RequestMetrics
 
 
 class Client(Protocol):
@@ -75,10 +75,10 @@ class Clients(Protocol):
     def bus(self, access: BusAccess) -> BusClient: ...
 
 
-class Network:
+class AzureClients:
     """Creates the clients that talk to the real Azure."""
 
-    def __init__(self, clock: Clock, traffic: Traffic) -> None:
+    def __init__(self, clock: Clock, traffic: RequestMetrics) -> None:
         self._clock = clock
         self._traffic = traffic
         self._tls = ssl.create_default_context()
@@ -87,5 +87,7 @@ class Network:
     def pools(self, access: PipelinesAccess) -> Pools:
         return Pools(access, self._clock, self._traffic, self._tls, self._large_bodies)
 
-    def bus(self, access: BusAccess) -> Bus:
-        return Bus(access, self._clock, self._traffic, self._tls, self._large_bodies)
+    def bus(self, access: BusAccess) -> ServiceBusHttpClient:
+        return ServiceBusHttpClient(
+            access, self._clock, self._traffic, self._tls, self._large_bodies
+        )

@@ -28,12 +28,12 @@ class EntraTokens:
             self._credential = WorkloadIdentityCredential(
                 client_id=identity.client_id,
                 tenant_id=identity.tenant_id,
-                authority=identity.authority,
+                authority=identity.login_host,
                 retry_total=0,
             )
         except ValueError:
             raise Failure(
-                ErrorKind.UNFIT,
+                ErrorKind.MISCONFIGURED,
                 "workload identity needs a client id, a tenant id and AZURE_FEDERATED_TOKEN_FILE in "
                 "the scaler's pod; set the chart's workloadIdentity.enabled",
             ) from None

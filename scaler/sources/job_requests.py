@@ -17,7 +17,13 @@ from msgspec import Struct
 
 from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import ErrorKind, Failure
-from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, WaitingItems, classify
+from scaler.plan.reading import (
+    FinishedBuild,
+    RunningBuild,
+    WaitingBuild,
+    WaitingItems,
+    group_by_needs,
+)
 
 _SCOPE_HINT = "the token needs the scope Agent Pools: Read, or Read & manage to change agents"
 _MAX_NAME_LENGTH = 100
@@ -103,7 +109,7 @@ def check_status(status: int, content_type: str) -> None:
         kind = ErrorKind.NOT_FOUND
         problem = "has no such organization (HTTP 404); check organizationURL"
     elif status >= 400:
-        kind = ErrorKind.UNFIT
+        kind = ErrorKind.MISCONFIGURED
         problem = f"rejected the request (HTTP {status})"
     else:
         return
@@ -157,7 +163,7 @@ def parse_job_requests(body: bytes | bytearray) -> Builds:
     # must be an error, and must not look like a pool without builds.
     if len(rows) > 1 and skipped == len(rows):
         raise malformed_reply()
-    return Builds(classify(waiting), tuple(running), skipped)
+    return Builds(group_by_needs(waiting), tuple(running), skipped)
 
 
 def parse_finished_builds(body: bytes | bytearray) -> tuple[FinishedBuild, ...]:

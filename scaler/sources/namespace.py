@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from scaler.clock import Clock
 from scaler.config.bus_trigger import BusSource, Entities
+from scaler.expiring_cache import ExpiringCache
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import QueueId, Reading, queued
-from scaler.recent import Recent
 from scaler.sources.atom import Entity
 from scaler.sources.clients import BusClient
 from scaler.sources.service_bus import SERVICE_NAME
 from scaler.sources.sessions import AMQP_TIMEOUT_MESSAGE
-from scaler.sources.shared import Caller, Freshness, Shared
+from scaler.sources.shared import Caller, Freshness, SharedFetcher
 from scaler.text import quoted
 
 SESSIONS_SECONDS = 6
@@ -33,9 +33,9 @@ class Namespace:
         self._host = host
         self._clock = clock
         self.client = client
-        self.readings = Shared(clock, freshness, SERVICE_NAME, client.entities)
-        self._session_counts = Shared(clock, freshness, SERVICE_NAME, client.sessions)
-        self._session_callers: Recent[Entities, Caller] = Recent(clock)
+        self.readings = SharedFetcher(clock, freshness, SERVICE_NAME, client.entities)
+        self._session_counts = SharedFetcher(clock, freshness, SERVICE_NAME, client.sessions)
+        self._session_callers: ExpiringCache[Entities, Caller] = ExpiringCache(clock)
 
     async def read(self, source: BusSource, trigger: Hashable, caller: Caller | None) -> Reading:
         """Return the reading for one trigger, or raise Failure."""
@@ -72,7 +72,7 @@ class Namespace:
     def sweep(self) -> None:
         self.readings.sweep()
         self._session_counts.sweep()
-        self._session_callers.sweep()
+        self._session_callers.remove_unused()
 
     async def close(self) -> None:
         await self.readings.close()
@@ -87,7 +87,7 @@ class Namespace:
         if reading.messages <= 1:
             return reading
 
-        caller = self._session_callers.use(requested, lambda _: Caller())
+        caller = self._session_callers.get_or_create(requested, lambda _: Caller())
         try:
             async with self._clock.timeout(deadline - self._clock.now()):
                 fetched = await self._session_counts.get(requested, caller)

@@ -12,7 +12,7 @@ from scaler.sources.agents import AgentLister, Pods
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import SERVICE_NAME
 from scaler.sources.recently_finished import RecentlyFinished
-from scaler.sources.shared import Caller, Fetched, Freshness, Shared
+from scaler.sources.shared import Caller, Fetched, Freshness, SharedFetcher
 from scaler.text import counted
 
 _POOL_CHECK_SECONDS = 60
@@ -29,10 +29,13 @@ class Organization:
         self.client = client
         # A pool's id hardly ever changes, so callers use the known id while it is checked again.
         id_freshness = Freshness(
-            refresh=_POOL_CHECK_SECONDS, retry=freshness.retry, max_stale=math.inf, patience=0
+            refresh_seconds=_POOL_CHECK_SECONDS,
+            retry_seconds=freshness.retry_seconds,
+            max_stale_seconds=math.inf,
+            patience_seconds=0,
         )
-        self._ids_and_names = Shared(clock, id_freshness, SERVICE_NAME, client.find)
-        self.readings = Shared(clock, freshness, SERVICE_NAME, self._fetch_reading)
+        self._ids_and_names = SharedFetcher(clock, id_freshness, SERVICE_NAME, client.find)
+        self.readings = SharedFetcher(clock, freshness, SERVICE_NAME, self._fetch_reading)
         self._agent_lister = AgentLister(client, clock, pods) if pods else None
         self._recently_finished = RecentlyFinished(client, clock)
 
@@ -47,7 +50,7 @@ class Organization:
         id_and_name = await self._ids_and_names.get(pool)
         return await self.readings.get(id_and_name.value, caller)
 
-    async def agents_now(self, pool: PoolId) -> list[Agent]:
+    async def list_agents_now(self, pool: PoolId) -> list[Agent]:
         """Return a fresh list of the pool's active agents, to check before a Job is removed."""
         if self._agent_lister is None:
             return []

@@ -23,8 +23,8 @@ from scaler.plan.registrations import VERSION, Placeholder
 from scaler.proxy import proxy_for
 from scaler.sources.agent_list import parse_agents
 from scaler.sources.bodies import LARGE_BYTES, BodyReader
+from scaler.sources.build_history import AssignedBuild, parse_assigned_builds
 from scaler.sources.devops_sdk import SdkRunner, TaskAgent, TaskAgentClient
-from scaler.sources.finished import AssignedBuild, parse_assigned_builds
 from scaler.sources.identity import EntraTokens
 from scaler.sources.job_requests import (
     Builds,
@@ -32,7 +32,7 @@ from scaler.sources.job_requests import (
     parse_finished_builds,
     parse_job_requests,
 )
-from scaler.sources.upstream import Traffic, Upstream
+from scaler.sources.upstream import RequestMetrics, Upstream
 from scaler.text import quoted
 
 SERVICE_NAME = "Azure Pipelines"
@@ -66,7 +66,7 @@ class Pools:
         self,
         access: PipelinesAccess,
         clock: Clock,
-        traffic: Traffic,
+        traffic: RequestMetrics,
         tls: ssl.SSLContext,
         large_bodies: asyncio.Semaphore,
     ) -> None:

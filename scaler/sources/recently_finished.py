@@ -12,15 +12,15 @@ import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
+from scaler.expiring_cache import ExpiringCache
 from scaler.plan.reading import FinishedBuild, Reading
-from scaler.recent import Recent
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pools import SERVICE_NAME
-from scaler.sources.shared import Freshness, Shared
+from scaler.sources.shared import Freshness, SharedFetcher
 
-COUNT = 200
+FINISHED_BUILD_COUNT = 200
 """How many finished builds the scaler asks for."""
-_FRESHNESS = Freshness(refresh=60, retry=300, max_stale=math.inf)
+_FRESHNESS = Freshness(refresh_seconds=60, retry_seconds=300, max_stale_seconds=math.inf)
 _REQUESTS_AT_ONCE = 4
 """If these requests hang, connections must remain for the readings on which the scaling depends."""
 
@@ -30,15 +30,15 @@ log = structlog.get_logger()
 class RecentlyFinished:
     def __init__(self, client: PoolsClient, clock: Clock) -> None:
         self._client = client
-        self._lists = Shared(clock, _FRESHNESS, SERVICE_NAME, self._fetch)
+        self._lists = SharedFetcher(clock, _FRESHNESS, SERVICE_NAME, self._fetch)
         self._request_limit = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        self._logged_errors: Recent[int, set[str]] = Recent(clock)
+        self._logged_errors: ExpiringCache[int, set[str]] = ExpiringCache(clock)
         """For each pool id, the errors that were logged since the pool's list was last read."""
 
     def add_to(self, reading: Reading, pool_id: int) -> Reading:
         """Return the reading with the last list that has arrived. Fetch the next list if it is due."""
         builds, failure = self._lists.get_without_waiting(pool_id)
-        logged_errors = self._logged_errors.use(pool_id, lambda _: set())
+        logged_errors = self._logged_errors.get_or_create(pool_id, lambda _: set())
         if failure is None:
             logged_errors.clear()
         elif failure.message not in logged_errors:
@@ -53,11 +53,11 @@ class RecentlyFinished:
 
     def sweep(self) -> None:
         self._lists.sweep()
-        self._logged_errors.sweep()
+        self._logged_errors.remove_unused()
 
     async def close(self) -> None:
         await self._lists.close()
 
     async def _fetch(self, pool_id: int) -> tuple[FinishedBuild, ...]:
         async with self._request_limit:
-            return await self._client.finished_builds(pool_id, COUNT)
+            return await self._client.finished_builds(pool_id, FINISHED_BUILD_COUNT)

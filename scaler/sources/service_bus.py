@@ -30,7 +30,7 @@ from scaler.sources import atom
 from scaler.sources.bodies import BodyReader
 from scaler.sources.bus_credential import BusCredential
 from scaler.sources.sessions import count_sessions
-from scaler.sources.upstream import Traffic, Upstream
+from scaler.sources.upstream import RequestMetrics, Upstream
 
 SERVICE_NAME = "Service Bus"
 MAX_PAGE_BYTES = 8 * 2**20
@@ -42,14 +42,14 @@ _EMULATOR_MESSAGE = (
 )
 
 
-class Bus:
+class ServiceBusHttpClient:
     """The real `BusClient`."""
 
     def __init__(
         self,
         access: BusAccess,
         clock: Clock,
-        traffic: Traffic,
+        traffic: RequestMetrics,
         tls: ssl.SSLContext,
         large_bodies: asyncio.Semaphore,
     ) -> None:
@@ -94,7 +94,7 @@ class Bus:
                 pages = await self._list_entities(requested)
         except Failure as failure:
             if self._access.emulator and failure.kind is ErrorKind.UNAVAILABLE:
-                raise Failure(ErrorKind.UNFIT, _EMULATOR_MESSAGE) from None
+                raise Failure(ErrorKind.MISCONFIGURED, _EMULATOR_MESSAGE) from None
             raise
 
         # A name shows on two pages when an entity is created between the requests for those pages.
@@ -193,12 +193,14 @@ class _SignAndParsePolicy(AsyncHTTPPolicy[Any, Any]):
             raise atom.not_found(requested)
         if 300 <= status < 400:
             raise Failure(
-                ErrorKind.UNFIT,
+                ErrorKind.MISCONFIGURED,
                 f"Service Bus answered with a redirect (HTTP {status}), which the scaler does not "
                 "follow; check the namespace's address",
             )
         if status != 200:
-            raise Failure(ErrorKind.UNFIT, f"Service Bus rejected the request (HTTP {status})")
+            raise Failure(
+                ErrorKind.MISCONFIGURED, f"Service Bus rejected the request (HTTP {status})"
+            )
         self._upstream.check_size(reply.content_length or 0, MAX_PAGE_BYTES)
 
 

@@ -16,8 +16,8 @@ import structlog
 from msgspec import Struct
 
 from scaler.clock import Clock
+from scaler.expiring_cache import ExpiringCache
 from scaler.failure import ErrorKind, Failure
-from scaler.recent import Recent
 
 FETCH_SECONDS = 45
 """The time limit of a fetch. It is longer than the 30 s by which Azure delays a throttled request,
@@ -44,27 +44,27 @@ class Fetched(Struct, Generic[T], frozen=True):
 
 
 class Freshness(Struct, frozen=True):
-    """The time limits of a `Shared`, in seconds."""
+    """The time limits of a `SharedFetcher`, in seconds."""
 
-    refresh: float
+    refresh_seconds: float
     """How long a value is used before it is fetched again."""
-    retry: float
+    retry_seconds: float
     """How long after a failed fetch the next one may start."""
-    max_stale: float
+    max_stale_seconds: float
     """Up to what age the previous value is returned in place of a transient failure."""
-    patience: float = 5
+    patience_seconds: float = 5
     """How long after the start of a fetch a caller stops waiting, if it can use the previous value."""
 
 
 @dataclass(slots=True)
 class Caller:
-    """What `Shared` remembers about one trigger from one poll to the next."""
+    """What `SharedFetcher` remembers about one trigger from one poll to the next."""
 
     last_value_at: float | None = None
     """The `at` of the last value that this caller got."""
-    gave_up_on: float | None = None
+    abandoned_fetch_started_at: float | None = None
     """The start of the fetch that this caller stopped waiting for, if there is one. The caller
-    accepts the reply to that fetch at its next poll, even if it is older than `max_stale`."""
+    accepts the reply to that fetch at its next poll, even if it is older than `max_stale_seconds`."""
 
 
 @dataclass
@@ -82,7 +82,7 @@ class _Entry(Generic[T]):
     """When a caller last left without the reply to a fetch, and will need it at its next call."""
 
 
-class Shared(Generic[K, T]):
+class SharedFetcher(Generic[K, T]):
     """A cache that calls `fetch` for a key when its value is due, with one fetch at a time per key.
 
     `upstream` is the name of the service that `fetch` calls, as it appears in messages.
@@ -96,14 +96,14 @@ class Shared(Generic[K, T]):
         self._fetch = fetch
         self._upstream = upstream
         self._timeout_failure = Failure(ErrorKind.TIMEOUT, f"{upstream} did not answer in time")
-        self._entries: Recent[K, _Entry[T]] = Recent(clock)
+        self._entries: ExpiringCache[K, _Entry[T]] = ExpiringCache(clock)
 
     async def get(self, key: K, caller: Caller | None = None) -> Fetched[T]:
         """Return a fresh value, or else a usable stale one. Raise Failure if there is neither."""
-        entry = self._entries.use(key, lambda _: _Entry())
+        entry = self._entries.get_or_create(key, lambda _: _Entry())
         caller = caller or Caller()
         now = self._clock.now()
-        gave_up_on = caller.gave_up_on
+        abandoned_fetch_started_at = caller.abandoned_fetch_started_at
 
         if entry.fetch_task is None and now >= self._earliest_fetch_time(entry):
             self._start_fetch(key, entry)
@@ -111,23 +111,25 @@ class Shared(Generic[K, T]):
         timed_out = False
         if entry.fetch_task is not None and _must_wait(entry, caller, now):
             # This is recorded before the wait, because KEDA may cancel the call during it.
-            if gave_up_on is None:
-                caller.gave_up_on = entry.fetch_started_at
-            timed_out = not await self._wait_for_fetch(entry, entry.fetch_task, gave_up_on)
+            if abandoned_fetch_started_at is None:
+                caller.abandoned_fetch_started_at = entry.fetch_started_at
+            timed_out = not await self._wait_for_fetch(
+                entry, entry.fetch_task, abandoned_fetch_started_at
+            )
 
         # Without a recent value, the late reply is all that the caller's next poll can use.
-        if timed_out and self._usable_stale_value(entry, gave_up_on=None) is None:
+        if timed_out and self._usable_stale_value(entry, abandoned_fetch_started_at=None) is None:
             entry.reply_missed_at = now
 
         failure = self._timeout_failure if timed_out else entry.failure
-        fetched = self._value_or_raise(entry, failure, gave_up_on)
+        fetched = self._value_or_raise(entry, failure, abandoned_fetch_started_at)
         caller.last_value_at = fetched.at
-        caller.gave_up_on = entry.fetch_started_at if timed_out else None
+        caller.abandoned_fetch_started_at = entry.fetch_started_at if timed_out else None
         return fetched
 
     def get_without_waiting(self, key: K) -> tuple[T | None, Failure | None]:
         """Return the last value and why the last fetch failed. Start the next fetch if it is due."""
-        entry = self._entries.use(key, lambda _: _Entry())
+        entry = self._entries.get_or_create(key, lambda _: _Entry())
         if entry.fetch_task is None and self._clock.now() >= entry.next_fetch_at:
             self._start_fetch(key, entry)
             # The reply must be kept until the next call, even if that is many minutes away.
@@ -140,7 +142,7 @@ class Shared(Generic[K, T]):
 
     def sweep(self) -> None:
         """Drop the keys that have gone unused, except those that keep a late reply."""
-        self._entries.sweep(self._entry_keeps_late_reply)
+        self._entries.remove_unused(self._entry_keeps_late_reply)
 
     @property
     def keeps_late_reply(self) -> bool:
@@ -165,20 +167,23 @@ class Shared(Generic[K, T]):
         """
         if entry.latest is None or entry.failure is not None:
             return entry.next_fetch_at
-        return entry.next_fetch_at - _EARLY_FRACTION * self._freshness.refresh
+        return entry.next_fetch_at - _EARLY_FRACTION * self._freshness.refresh_seconds
 
     def _start_fetch(self, key: K, entry: _Entry[T]) -> None:
         entry.fetch_started_at = self._clock.now()
         entry.fetch_task = asyncio.create_task(self._run_fetch(key, entry))
 
     async def _wait_for_fetch(
-        self, entry: _Entry[T], fetch_task: asyncio.Task[None], gave_up_on: float | None
+        self,
+        entry: _Entry[T],
+        fetch_task: asyncio.Task[None],
+        abandoned_fetch_started_at: float | None,
     ) -> bool:
         """Wait for the fetch in progress, and return whether it ended in time."""
-        if self._usable_stale_value(entry, gave_up_on) is None:
+        if self._usable_stale_value(entry, abandoned_fetch_started_at) is None:
             deadline = entry.fetch_started_at + WAIT_SECONDS
         else:
-            deadline = entry.fetch_started_at + self._freshness.patience
+            deadline = entry.fetch_started_at + self._freshness.patience_seconds
         try:
             async with self._clock.timeout(deadline - self._clock.now()):
                 await asyncio.shield(fetch_task)
@@ -187,7 +192,7 @@ class Shared(Generic[K, T]):
         return True
 
     def _value_or_raise(
-        self, entry: _Entry[T], failure: Failure | None, gave_up_on: float | None
+        self, entry: _Entry[T], failure: Failure | None, abandoned_fetch_started_at: float | None
     ) -> Fetched[T]:
         """Return the latest value. After a failure, mark it as stale or raise if it is too old."""
         if failure is None:
@@ -195,19 +200,21 @@ class Shared(Generic[K, T]):
                 raise self._timeout_failure.copy()
             return entry.latest
 
-        stale = self._usable_stale_value(entry, gave_up_on)
+        stale = self._usable_stale_value(entry, abandoned_fetch_started_at)
         if stale is None:
             raise failure.copy()
         return Fetched(stale.value, stale.at, stale_because=failure.message)
 
-    def _usable_stale_value(self, entry: _Entry[T], gave_up_on: float | None) -> Fetched[T] | None:
+    def _usable_stale_value(
+        self, entry: _Entry[T], abandoned_fetch_started_at: float | None
+    ) -> Fetched[T] | None:
         """Return the latest value if it is recent, or if it came too late for the caller's last poll."""
         latest = entry.latest
         if latest is None:
             return None
-        if self._clock.now() - latest.at <= self._freshness.max_stale:
+        if self._clock.now() - latest.at <= self._freshness.max_stale_seconds:
             return latest
-        if gave_up_on is not None and latest.at >= gave_up_on:
+        if abandoned_fetch_started_at is not None and latest.at >= abandoned_fetch_started_at:
             return latest
         return None
 
@@ -234,11 +241,11 @@ class Shared(Generic[K, T]):
         stale_because = f"{self._upstream} answers slowly" if was_slow else None
         entry.latest = Fetched(value, entry.fetch_started_at, stale_because)
         entry.failure = None
-        entry.next_fetch_at = entry.fetch_started_at + self._freshness.refresh
+        entry.next_fetch_at = entry.fetch_started_at + self._freshness.refresh_seconds
 
     def _store_failure(self, entry: _Entry[T], failure: Failure) -> None:
         entry.failure = failure
-        entry.next_fetch_at = self._clock.now() + self._freshness.retry
+        entry.next_fetch_at = self._clock.now() + self._freshness.retry_seconds
         # An error that will not go away, such as a revoked token, must reach the user at once.
         if not failure.kind.is_transient:
             entry.latest = None

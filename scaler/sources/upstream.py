@@ -19,7 +19,7 @@ _MAX_RETRY_AFTER_SECONDS = 300
 """Azure counts requests over five minutes. A longer wait is a mistake, and would stop all scaling."""
 
 
-class Traffic:
+class RequestMetrics:
     """The Prometheus counters of the requests to Azure."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
@@ -49,7 +49,7 @@ class Upstream:
     Azure throttles an identity and not a pool or a queue, so a Retry-After holds back all of them.
     """
 
-    def __init__(self, service_name: str, clock: Clock, traffic: Traffic) -> None:
+    def __init__(self, service_name: str, clock: Clock, traffic: RequestMetrics) -> None:
         self._service_name = service_name
         self._metric_label = service_name.lower().replace(" ", "_")
         self._clock = clock

@@ -1,7 +1,7 @@
 import pytest
 
 from scaler.config.access import Identity, Secret
-from scaler.config.credentials import Grant, granted_access
+from scaler.config.credentials import AuthenticationValues, access_from_authentication
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
 from scaler.failure import Failure
@@ -98,15 +98,19 @@ async def test_allowed_hosts_limit_the_addresses_that_triggers_give(serve, confi
     ],
 )
 @pytest.mark.parametrize(
-    "grant", [Grant({"personalAccessToken": Secret("t")}), Grant(identity=Identity())]
+    "grant",
+    [
+        AuthenticationValues({"personalAccessToken": Secret("t")}),
+        AuthenticationValues(identity=Identity()),
+    ],
 )
 def test_where_a_trigger_authentications_credential_may_go(url, hosts, allowed, grant):
     source = parse_trigger({"poolID": "1", "organizationURL": url}).source
     if allowed:
-        assert granted_access(source, grant, hosts).url == url
+        assert access_from_authentication(source, grant, hosts).url == url
     else:
         with pytest.raises(Failure, match=r"only|allowedHosts"):
-            granted_access(source, grant, hosts)
+            access_from_authentication(source, grant, hosts)
 
 
 async def test_a_connection_of_the_wrong_kind_or_name(serve, config):
@@ -189,5 +193,5 @@ async def test_a_secret_pasted_in_the_wrong_place_is_not_repeated(serve, bus):
 def test_the_url_is_chosen_in_kedas_order(key, wins):
     source = parse_trigger({"poolID": "1", key: "https://dev.azure.com/own"}).source
     given = {"organizationURL": "https://dev.azure.com/granted", "personalAccessToken": "t"}
-    grant = Grant({name: Secret(value) for name, value in given.items()})
-    assert granted_access(source, grant, None).url == f"https://dev.azure.com/{wins}"
+    grant = AuthenticationValues({name: Secret(value) for name, value in given.items()})
+    assert access_from_authentication(source, grant, None).url == f"https://dev.azure.com/{wins}"

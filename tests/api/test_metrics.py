@@ -2,7 +2,7 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from scaler.recent import UNUSED_SECONDS
+from scaler.expiring_cache import UNUSED_SECONDS
 from tests.simulation.stand_ins.stand_in import Fault
 
 

@@ -7,9 +7,9 @@ and so must not be deleted.
 import pytest
 
 from scaler.cluster import wire
-from scaler.cluster.view import View
+from scaler.cluster.view import ClusterView
 from scaler.plan.scaled_job import Key
-from scaler.plan.states import Cause, trouble_of_pod
+from scaler.plan.states import Cause, why_pod_is_not_running
 from tests.cluster.manifests import at, job_with, pod, record_of
 
 NOW = 1000
@@ -57,7 +57,7 @@ CAUSES = {
 def test_the_pods_show_why_a_job_is_not_running(pods, expected_cause):
     job = job_with(*pods)
 
-    cause = trouble_of_pod(job, START_TIMEOUT, NOW, ran_well=False)
+    cause = why_pod_is_not_running(job, START_TIMEOUT, NOW, ran_well=False)
 
     assert cause is expected_cause
 
@@ -109,11 +109,11 @@ def test_the_time_that_a_failed_init_container_ran_does_not_count_as_running():
 
     record = record_of(pod("Failed", init_statuses=[{"state": slow_failure}]))
 
-    assert record.crash.ran == 0
+    assert record.crash.ran_seconds == 0
 
 
 def test_a_job_whose_pod_was_evicted_gets_the_full_time_to_start_the_next(clock):
-    view = View(clock)
+    view = ClusterView(clock)
     job_metadata = wire.ObjectMeta(name="agents-1", labels=wire.Labels(scaled_job="agents"))
     view.put_job(Key("ci", "agents-1"), wire.Job(metadata=job_metadata))
     owner = wire.OwnerReference(kind="Job", name="agents-1")

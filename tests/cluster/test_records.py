@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from scaler.cluster import wire
-from scaler.cluster.records import scaled_job_spec
+from scaler.cluster.scaled_jobs import scaled_job_spec
 
 REPLICA_COUNTS = {
     "the defaults are 0 and 100": ({}, 0, 100),
@@ -20,6 +20,6 @@ REPLICA_COUNTS = {
     ("spec", "minimum", "maximum"), REPLICA_COUNTS.values(), ids=REPLICA_COUNTS
 )
 def test_replica_counts_follow_keda(spec, minimum, maximum):
-    scaled_job = scaled_job_spec(msgspec.convert({"spec": spec}, wire.Scaled))
+    scaled_job = scaled_job_spec(msgspec.convert({"spec": spec}, wire.ScaledResource))
 
     assert (scaled_job.minimum, scaled_job.maximum) == (minimum, maximum)

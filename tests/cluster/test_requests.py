@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from scaler.cluster import wire
-from scaler.cluster.requests import pod_requests
+from scaler.cluster.resource_requests import pod_requests
 
 
 def container(cpu):

@@ -145,15 +145,15 @@ def test_a_namespace_may_use_a_share_only_if_every_level_above_allows_it_too(loa
     # The share `dev` allows ci and shop. Its child `big` allows ci and other.
     config = load(VALID_CONFIG)
 
-    assert config.refusal("share", "root/dev/big", "ci") is None
-    assert config.refusal("share", "root/dev/big", "shop") is not None
-    assert config.refusal("share", "root/dev/big", "other") is not None
+    assert config.reference_error("share", "root/dev/big", "ci") is None
+    assert config.reference_error("share", "root/dev/big", "shop") is not None
+    assert config.reference_error("share", "root/dev/big", "other") is not None
 
 
 def test_naming_a_share_that_has_children_lists_the_shares_that_the_namespace_may_use(load):
     config = load(VALID_CONFIG)
 
-    failure = config.refusal("share", "root/dev", "shop")
+    failure = config.reference_error("share", "root/dev", "shop")
 
     assert failure.message.endswith("valid here: root/no")
 
@@ -174,4 +174,4 @@ def test_the_example_config_in_the_docs_is_valid(load, page):
     config = load(example)
 
     # The example defines at least one connection, share or priority class.
-    assert any(config.users.values())
+    assert any(config.allowed_namespaces.values())

@@ -6,7 +6,12 @@ for Service Bus.
 
 import pytest
 
-from scaler.config.access import SharedKey, connection_string, organization_of, organization_url
+from scaler.config.access import (
+    SharedKey,
+    canonical_organization_url,
+    connection_string,
+    organization_url,
+)
 from scaler.config.trigger import InvalidTrigger, parse_trigger
 from scaler.failure import Failure
 
@@ -198,7 +203,7 @@ def test_the_host_of_the_emulator_does_not_get_the_domain_of_azure():
 def test_a_visualstudio_com_address_names_the_same_organization_as_dev_azure_com():
     url = organization_url("https://Acme.visualstudio.com/")
 
-    assert organization_of(url) == "https://dev.azure.com/acme"
+    assert canonical_organization_url(url) == "https://dev.azure.com/acme"
 
 
 def test_the_url_of_a_collection_keeps_its_port_and_is_percent_encoded():

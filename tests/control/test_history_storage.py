@@ -11,7 +11,7 @@ import pytest
 
 from scaler.cluster import history_format
 from scaler.cluster.kube import KubeError
-from scaler.plan.warm.history import MOST_ARRIVALS, History, pack
+from scaler.plan.warm.history import MAX_ARRIVALS, History, pack
 from tests.released import stored
 from tests.simulation.workload import ScaledJob
 from tests.support.histories import (
@@ -335,7 +335,7 @@ def test_the_histories_of_a_thousand_scaled_jobs_fit_and_only_the_large_ones_are
     for index in range(999):
         long_name = f"{'n' * 30}/{'a' * 30}{index}"
         histories[long_name] = large if index % 2 else small
-    histories["x/y"] = three_weeks_of_history(generator, build_count=MOST_ARRIVALS)
+    histories["x/y"] = three_weeks_of_history(generator, build_count=MAX_ARRIVALS)
 
     text = history_format.encode(histories)
     decoded = history_format.decode(text).histories
@@ -345,7 +345,7 @@ def test_the_histories_of_a_thousand_scaled_jobs_fit_and_only_the_large_ones_are
     assert len(decoded) == 1000
     for name, original in histories.items():
         # A history that is shortened loses only its oldest part.
-        assert decoded[name] == original.from_time(decoded[name].since)
+        assert decoded[name] == original.without_builds_before(decoded[name].since)
         if original is small:
             assert decoded[name] == original
         else:

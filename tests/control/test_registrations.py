@@ -100,8 +100,8 @@ def test_the_placeholder_of_a_namesake_in_another_namespace_stays(simulate, othe
     theirs = ScaledJob("agents", {"demands": "gpu"}, namespace="team-b")
     # A paused ScaledJob makes no calls, so in a namespace that cannot be watched nothing shows it.
     theirs.paused = other_team in ("is paused", "cannot be watched")
-    watched = ("team-a",) if other_team == "is not watched" else ("team-a", "team-b")
-    sim = simulate(ours, theirs, namespaces=watched)
+    watcher = ("team-a",) if other_team == "is not watched" else ("team-a", "team-b")
+    sim = simulate(ours, theirs, namespaces=watcher)
     if other_team == "cannot be watched":
         sim.api.forbid(["team-b"])
     sim.organization.pool.register(DEAD, {"gpu": ""}, online=False)

@@ -3,7 +3,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from scaler.api.metrics import render_metrics
-from scaler.recent import UNUSED_SECONDS
+from scaler.expiring_cache import UNUSED_SECONDS
 from tests.simulation.workload import ScaledJob
 from tests.support.scaled_objects import DEPLOYMENT_POD, HPA_INTERVAL, ScaledObject
 

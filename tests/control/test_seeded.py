@@ -182,7 +182,7 @@ def without_the_disable_step(monkeypatch):
 
 def without_the_last_busy_check(monkeypatch):
     def only_before_disabling(entry, agents):
-        own = removable.own_agents(entry.job, agents)
+        own = removable.find_agents_of_job(entry.job, agents)
         return any(not agent.enabled for agent in own) or removable.has_no_work(entry, agents)
 
     monkeypatch.setattr(remover, "has_no_work", only_before_disabling)

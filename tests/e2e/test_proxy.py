@@ -8,7 +8,7 @@ import grpc
 import pytest
 from lightkube import KubeConfig
 
-from scaler.cluster.kube import Kube, KubeError
+from scaler.cluster.kube import KubeClient, KubeError
 from scaler.config.access import PipelinesAccess, Secret
 from scaler.failure import Failure
 from tests.rig.control_plane import ADMIN_TOKEN
@@ -37,7 +37,7 @@ async def test_an_ipv6_range_breaks_no_call(plane, client, pool, bus, asked, mon
     pool.queue()
     bus.queues["orders"] = Entity(waiting=2)
     assert [await client.metric(each) for each in (client.agents(), client.queue())] == [1, 2]
-    kube = Kube(plane.admin)
+    kube = KubeClient(plane.admin)
     assert (await kube.time() > 0, asked) == (True, [])
     await kube.close()
 
@@ -63,7 +63,7 @@ async def test_a_pods_own_api_server_is_not(plane, asked, monkeypatch, tmp_path)
     monkeypatch.setattr(
         KubeConfig, "from_service_account", partial(KubeConfig.from_service_account, tmp_path)
     )
-    in_pod, outside = Kube(None), Kube(plane.admin)
+    in_pod, outside = KubeClient(None), KubeClient(plane.admin)
     assert (await in_pod.time() > 0, asked) == (True, [])
     with pytest.raises(KubeError):
         await outside.time()

@@ -6,7 +6,7 @@ import pytest
 from scaler.cluster import history_format
 from scaler.replay.builds import Build
 from scaler.replay.engine import replay
-from scaler.replay.setups import Assumed, Kind, Setup
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 from tests.rig.release import NAME
 from tests.support.commands import ROOT, run
 from tests.support.waiting import until
@@ -26,7 +26,9 @@ async def test_a_short_trace_agrees_with_its_replay_and_the_history_is_stored(si
     await until(lambda: all(build.result for build in builds))
     trace = [Build(build.queued_at, 3) for build in builds]
     replayed = replay(
-        trace, Setup("", (Kind("a", ({"poolID": "1"} | keys,), interval=1),)), Assumed(6)
+        trace,
+        Setup("", (ReplayedScaledJob("a", ({"poolID": "1"} | keys,), interval=1),)),
+        Assumptions(6),
     )
     # The real cluster also needs a moment to create each Job and its pod.
     real = mean(build.assigned_at - build.queued_at for build in builds)

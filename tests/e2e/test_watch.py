@@ -6,14 +6,14 @@ import contextlib
 import pytest
 
 from scaler.cluster import kube as kube_module
-from scaler.cluster.kube import Kube
-from scaler.cluster.watched import Watched
+from scaler.cluster.kube import KubeClient
+from scaler.cluster.watcher import ClusterWatcher
 from scaler.plan.scaled_job import Key
 from tests.support.waiting import until
 
 
 @pytest.fixture
-async def watched(site, plane, clock, monkeypatch):
+async def watcher(site, plane, clock, monkeypatch):
     monkeypatch.setattr(kube_module, "WATCH_SECONDS", 2)
     flowing = asyncio.Event()
     flowing.set()
@@ -35,8 +35,8 @@ async def watched(site, plane, clock, monkeypatch):
             plane.url, f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         )
     )
-    kube = Kube(path)
-    watching = Watched(kube, clock, [site.namespace])
+    kube = KubeClient(path)
+    watching = ClusterWatcher(kube, clock, [site.namespace])
     assert "not been listed" in watching.problem
     task = asyncio.create_task(watching.run())
     await site.api.apply(site.manifest("old", site.queue()))
@@ -56,8 +56,8 @@ async def replace_scaled_job(site):
     await site.api.apply(site.manifest("new", site.queue()))
 
 
-async def test_a_dead_watch_makes_the_view_stale_and_no_deletion_is_lost(site, watched):
-    watching, _, flowing = watched
+async def test_a_dead_watch_makes_the_view_stale_and_no_deletion_is_lost(site, watcher):
+    watching, _, flowing = watcher
     flowing.clear()
     await replace_scaled_job(site)
     await until(lambda: watching.problem)
@@ -69,20 +69,20 @@ async def test_a_dead_watch_makes_the_view_stale_and_no_deletion_is_lost(site, w
     )
 
 
-async def test_after_410_it_lists_again(site, watched, monkeypatch, log):
-    watching, _, _ = watched
-    real, resumed = Kube.watch, asyncio.Event()
+async def test_after_410_it_lists_again(site, watcher, monkeypatch, log):
+    watching, _, _ = watcher
+    real, resumed = KubeClient.watch, asyncio.Event()
 
     async def from_long_ago(kube, path, params):
         if "scaledjobs" in path:
-            monkeypatch.setattr(Kube, "watch", real)
+            monkeypatch.setattr(KubeClient, "watch", real)
             resumed.set()
             await replace_scaled_job(site)
             params = params | {"resourceVersion": "1"}
         async for line in real(kube, path, params):
             yield line
 
-    monkeypatch.setattr(Kube, "watch", from_long_ago)
+    monkeypatch.setattr(KubeClient, "watch", from_long_ago)
     await until(resumed.is_set)
     await until(lambda: list(watching.view.scaled_jobs), [Key(site.namespace, "new")])
     assert "HTTP 410" in log("the cluster view is stale; listing again")[0]["why"]

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from scaler.config.file import parse_config
 from scaler.config.quantity import quantity
-from scaler.plan.budget.allot import path_and_ancestors
 from scaler.plan.budget.allowances import divide_budget
 from scaler.plan.budget.claims import Claim
 from scaler.plan.budget.fill import Filling
+from scaler.plan.budget.shares import path_and_ancestors
 from scaler.plan.policy import PriorityClass, Share
 from tests.support.budgets import ROWS, config_of, path_of
 
@@ -117,7 +117,7 @@ def test_warm_jobs_stay_within_the_fair_share_even_if_the_budget_is_unused():
     ("wait_seconds", "priority"), [(HOUR - 60, 100), (HOUR, 110), (9 * HOUR, 130)]
 )
 def test_priority_rises_in_steps_up_to_its_maximum(wait_seconds, priority):
-    assert LOW_CLASS.after(wait_seconds) == priority
+    assert LOW_CLASS.priority_after(wait_seconds) == priority
 
 
 def test_priority_gained_by_waiting_wins_one_job_more_than_is_held():

@@ -24,7 +24,7 @@ from scaler.plan.reading import (
     Reading,
     RunningBuild,
     WaitingBuild,
-    classify,
+    group_by_needs,
     queued,
 )
 from scaler.plan.scaled_job import Key, ScaledJob
@@ -72,7 +72,7 @@ def pool_with(waiting=(), running=(), waited_seconds=0):
         (Needs(parse_demands(demands.split())), WaitingBuild(NOW - waited_seconds, build_id))
         for build_id, demands in enumerate(waiting, start=1)
     ]
-    return Reading(POOL, NOW - 1, classify(builds), tuple(running))
+    return Reading(POOL, NOW - 1, group_by_needs(builds), tuple(running))
 
 
 def plan_levels(scaled_jobs, reading, memory=None, cluster=None):
@@ -147,7 +147,9 @@ CASES = {
     ),
     "a Job that restarts after a crash covers no build": Case(
         [
-            scaled_job("a", jobs=(job("a1", pending_since=NOW, crash=Crash(at=NOW, ran=1)),)),
+            scaled_job(
+                "a", jobs=(job("a1", pending_since=NOW, crash=Crash(at=NOW, ran_seconds=1)),)
+            ),
             scaled_job("b", GO),
         ],
         waiting=[NO_DEMANDS],
@@ -265,7 +267,7 @@ def test_a_worker_that_succeeded_after_the_reading_is_assumed_to_have_taken_a_me
     workers = ScaledJob(
         Key("ci", "workers"),
         triggers={queue.id: (TriggerSettings(workers=True),)},
-        workers=True,
+        has_workers=True,
         finished=(succeeded_after_reading, failed_after_reading, succeeded_before_reading),
     )
 
@@ -292,7 +294,7 @@ def test_a_cluster_whose_agent_took_another_clusters_build_leaves_one_build_to_t
     times = {"queued_at": NOW - queued_ago, "assigned_at": NOW - assigned_ago}
     running = [RunningBuild(2, Needs(), "a1", **times)]
     running += [RunningBuild(build_id, Needs(), "w", **times) for build_id in builds_on_west]
-    waiting = classify([(Needs(), WaitingBuild(queued_at=NOW - 45, id=3))])
+    waiting = group_by_needs([(Needs(), WaitingBuild(queued_at=NOW - 45, id=3))])
     pool = Reading(POOL, NOW, waiting, tuple(running))
     east = scaled_job("a", {"clusters": "east,west"}, jobs=(job("a1"),))
 
@@ -317,7 +319,7 @@ def test_an_idle_agent_that_azure_lists_for_a_build_beats_a_trigger_that_names_t
     names_the_demand = scaled_job("b", GPU)
     agents_listed_for_build = frozenset(["a1"])
     needs = Needs(parse_demands(["gpu"]), agents_listed_for_build)
-    waiting = classify([(needs, WaitingBuild(queued_at=0, id=1))])
+    waiting = group_by_needs([(needs, WaitingBuild(queued_at=0, id=1))])
     pool = Reading(POOL, NOW, waiting, agents=(Agent(1, "a1"),), agents_at=NOW)
 
     levels = plan_levels([catch_all, names_the_demand], pool)

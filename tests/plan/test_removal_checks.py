@@ -13,7 +13,7 @@ from scaler.plan.memory import Memory
 from scaler.plan.policy import BackoffSettings, Policy
 from scaler.plan.reading import Agent, PoolId, Reading
 from scaler.plan.removal.removable import Removable, has_no_work, is_unchanged
-from scaler.plan.removal.steps import Next, Step, what_next
+from scaler.plan.removal.steps import NextAction, Step, next_action
 from scaler.plan.scaled_job import Key, ScaledJob
 from scaler.plan.settings import ScaledJobSettings, TriggerSettings
 from scaler.plan.snapshot import Snapshot
@@ -115,7 +115,7 @@ def test_a_job_with_an_exited_container_stays_while_its_agent_may_still_register
     ],
 )
 def test_a_job_with_an_exited_container_has_no_work_if(agents, was_seen):
-    removable = Removable(EXITED_JOB, POOL, exited=True, was_seen=was_seen)
+    removable = Removable(EXITED_JOB, POOL, exited=True, agent_was_seen=was_seen)
 
     assert has_no_work(removable, agents) is True
 
@@ -133,7 +133,7 @@ def test_a_job_with_an_exited_container_has_no_work_if(agents, was_seen):
     ],
 )
 def test_a_job_with_an_exited_container_may_still_have_work_if(agents, was_seen):
-    removable = Removable(EXITED_JOB, POOL, exited=True, was_seen=was_seen)
+    removable = Removable(EXITED_JOB, POOL, exited=True, agent_was_seen=was_seen)
 
     assert has_no_work(removable, agents) is False
 
@@ -159,11 +159,11 @@ def test_the_last_read_before_a_deletion_notices_a_change(removable, change):
 @pytest.mark.parametrize(
     ("step", "is_enabled", "within_two_minutes", "after_two_minutes"),
     [
-        (Step.DISABLING, True, Next.WAIT, Next.DONE),
-        (Step.DISABLING, False, Next.DELETE_JOB, Next.DELETE_JOB),
-        (Step.DELETING, False, Next.WAIT, Next.ENABLE),
-        (Step.ENABLING, False, Next.ENABLE, Next.ENABLE),
-        (Step.ENABLING, True, Next.DONE, Next.DONE),
+        (Step.DISABLING, True, NextAction.WAIT, NextAction.DONE),
+        (Step.DISABLING, False, NextAction.DELETE_JOB, NextAction.DELETE_JOB),
+        (Step.DELETING, False, NextAction.WAIT, NextAction.ENABLE),
+        (Step.ENABLING, False, NextAction.ENABLE, NextAction.ENABLE),
+        (Step.ENABLING, True, NextAction.DONE, NextAction.DONE),
     ],
 )
 def test_a_removal_waits_until_its_last_write_shows_or_two_minutes_have_passed(
@@ -171,5 +171,5 @@ def test_a_removal_waits_until_its_last_write_shows_or_two_minutes_have_passed(
 ):
     agent = replace(POD_AGENT, enabled=is_enabled)
 
-    assert what_next(step, 119, agent, job_exists=True, removable=True) is within_two_minutes
-    assert what_next(step, 120, agent, job_exists=True, removable=True) is after_two_minutes
+    assert next_action(step, 119, agent, job_exists=True, removable=True) is within_two_minutes
+    assert next_action(step, 120, agent, job_exists=True, removable=True) is after_two_minutes

@@ -10,13 +10,13 @@ from scaler.demo.fortnight import MONDAY, office_builds
 from scaler.replay.builds import Build
 from scaler.replay.engine import replay
 from scaler.replay.rows import result_of
-from scaler.replay.setups import Assumed, Kind, Setup
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 from tests.simulation.clock import START
 from tests.simulation.simulation import Simulation
 from tests.simulation.workload import Program, ScaledJob
 
 DAY = 86_400
-ASSUMED = Assumed(start_seconds=90)
+ASSUMED = Assumptions(start_seconds=90)
 
 
 def run(builds, assumed=ASSUMED, trigger="ours", fields=None, **keys):
@@ -24,7 +24,9 @@ def run(builds, assumed=ASSUMED, trigger="ours", fields=None, **keys):
         key: str(value) for key, value in {"poolID": 1, "idleTimeoutSeconds": 300, **keys}.items()
     }
     return replay(
-        builds, Setup("", (Kind("a", (keys,), interval=10, **fields or {}),), trigger), assumed
+        builds,
+        Setup("", (ReplayedScaledJob("a", (keys,), interval=10, **fields or {}),), trigger),
+        assumed,
     )
 
 
@@ -60,7 +62,7 @@ def test_it_agrees_with_the_real_control_layer_which_skips_no_poll(keys, reuse):
             for build in builds
         ]
         sim.run(600)
-    replayed = run(builds, Assumed(90, reuse_agents=reuse), **keys)
+    replayed = run(builds, Assumptions(90, reuse_agents=reuse), **keys)
     assert mean(replayed.waits) == pytest.approx(
         mean(b.assigned_at - b.queued_at for b in real), rel=0.15
     )
@@ -69,7 +71,7 @@ def test_it_agrees_with_the_real_control_layer_which_skips_no_poll(keys, reuse):
 
 def test_agents_that_run_many_builds_keep_waits_low_with_few_jobs():
     builds = office_builds(2, 20)
-    once, reused = row(builds), row(builds, Assumed(90, reuse_agents=True))
+    once, reused = row(builds), row(builds, Assumptions(90, reuse_agents=True))
     assert (reused.mean_wait < once.mean_wait / 2, reused.jobs < once.jobs / 2) == (True, True)
     assert once.idle_hours == 0 < reused.idle_hours
 
@@ -89,7 +91,7 @@ def test_the_target_is_met_from_the_first_day_for_less_than_a_fixed_count_costs(
     learnt = run(builds, targetWaitSeconds=20)
     assert wait_on(builds, learnt, 0) < 40
     assert 15 <= wait_on(builds, learnt, 7, 8, 9) <= 25
-    second_week = Assumed(90, learn_days=7)
+    second_week = Assumptions(90, learn_days=7)
     fixed = row(builds, second_week, warmJobs=2)
     assert fixed.mean_wait > 20
     assert result_of("", learnt, builds, second_week).row.idle_hours < 0.7 * fixed.idle_hours
@@ -109,7 +111,7 @@ def test_it_falls_to_nothing_when_the_work_stops():
     stopped = builds[-2].queued
     assert (
         stopped
-        < max(end for _, end in ran.idle_spells if end < builds[-1].queued)
+        < max(end for _, end in ran.idle_periods if end < builds[-1].queued)
         < stopped + 2 * DAY
     )
     assert [at for at in ran.created if stopped + 2 * DAY < at < builds[-1].queued] == []

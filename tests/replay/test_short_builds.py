@@ -7,15 +7,15 @@ import pytest
 from scaler.demo.fortnight import office_builds
 from scaler.replay.builds import Build
 from scaler.replay.engine import replay
-from scaler.replay.setups import Assumed, Kind, Setup
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 
 
 def replay_builds_that_run_for(seconds):
     """Replay three days of builds with learnt spares and a poll every 30 s, and return the waits."""
     builds = [Build(build.queued, seconds) for build in office_builds(3, 20)]
     metadata = {"poolID": "1", "idleTimeoutSeconds": "300", "targetWaitSeconds": "10"}
-    setup = Setup("", (Kind("a", (metadata,), interval=30),))
-    return replay(builds, setup, Assumed(start_seconds=90)).waits
+    setup = Setup("", (ReplayedScaledJob("a", (metadata,), interval=30),))
+    return replay(builds, setup, Assumptions(start_seconds=90)).waits
 
 
 def test_builds_shorter_than_the_polling_interval_wait_no_longer_than_others():

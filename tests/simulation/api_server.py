@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 import msgspec
 
 from scaler.cluster import wire
-from scaler.cluster.kube import REQUEST_SECONDS, Kube, KubeError
+from scaler.cluster.kube import REQUEST_SECONDS, KubeClient, KubeError
 from tests.simulation.clock import SimClock
 
 T = TypeVar("T")
@@ -125,7 +125,7 @@ class ApiServer:
             self._changed[plural].clear()
 
 
-class Connection(Kube):
+class Connection(KubeClient):
     """One replica's line to the API server, in place of the HTTP client."""
 
     def __init__(self, server: ApiServer) -> None:
@@ -133,7 +133,7 @@ class Connection(Kube):
         self._closed = asyncio.Event()
         self.namespace = "scaler"
 
-    def apart(self) -> Self:
+    def with_own_connections(self) -> Self:
         return self
 
     async def time(self) -> float:

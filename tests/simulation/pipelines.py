@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import ErrorKind, Failure
-from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, classify
+from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, group_by_needs
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import REQUEST_SECONDS
 from tests.simulation.clock import SimClock
@@ -146,7 +146,7 @@ class Organization:
                     WaitingBuild(build.queued_at, build.id, name, build.public, build.run_id),
                 )
             )
-        return Builds(classify(waiting), tuple(running))
+        return Builds(group_by_needs(waiting), tuple(running))
 
     def finished_builds(self, pool: AgentPool, count: int) -> tuple[FinishedBuild, ...]:
         return tuple(

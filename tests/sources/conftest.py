@@ -7,8 +7,8 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.sources.clients import Network
-from scaler.sources.upstream import Traffic
+from scaler.sources.clients import AzureClients
+from scaler.sources.upstream import RequestMetrics
 from tests.simulation.stand_ins.pipelines import TOKENS
 
 
@@ -21,7 +21,7 @@ def token_scope():
 @pytest.fixture
 async def pools_client(clock, pipelines, token_scope):
     """The server's real client for Azure Pipelines."""
-    network = Network(clock, Traffic(CollectorRegistry()))
+    network = AzureClients(clock, RequestMetrics(CollectorRegistry()))
     client = network.pools(PipelinesAccess(pipelines.url, Secret(TOKENS[token_scope])))
     yield client
     await client.close()

@@ -10,7 +10,7 @@ from email.utils import formatdate
 
 import pytest
 
-from scaler.recent import UNUSED_SECONDS
+from scaler.expiring_cache import UNUSED_SECONDS
 from scaler.sources import pools
 from tests.simulation.stand_ins.service_bus import Entity
 from tests.simulation.stand_ins.stand_in import Fault

@@ -14,7 +14,7 @@ from scaler.control.status.gather import gather_status
 from scaler.demo.certificates import CertificateAuthority
 from scaler.sources.namespace import SESSIONS_SECONDS
 from scaler.sources.sessions import MAX_SESSIONS
-from scaler.sources.shared import FETCH_SECONDS, Shared
+from scaler.sources.shared import FETCH_SECONDS, SharedFetcher
 from tests.simulation.stand_ins.service_bus import Entity
 from tests.support.amqp import AmqpPeer
 from tests.support.client import assert_no_secret
@@ -258,7 +258,7 @@ def tasks_of_fetches_and_the_sdk():
         code = getattr(task.get_coro(), "cr_code", None)
         if code is None:
             continue
-        if code is Shared._run_fetch.__code__ or "servicebus" in code.co_filename:
+        if code is SharedFetcher._run_fetch.__code__ or "servicebus" in code.co_filename:
             running.append(code)
     return running
 

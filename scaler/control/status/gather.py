@@ -41,7 +41,7 @@ def gather_status(scaler: Scaler, build: str | None = None) -> Status:
         builds, builds_found = find_builds(build, records, pools, unmatched)
 
     # The empty name stands for all namespaces, and `not_answering` reports that problem.
-    problems = scaler.leader.watched.problems if scaler.leader else {}
+    problems = scaler.leader.watcher.problems if scaler.leader else {}
     namespace_problems = {name: problem for name, problem in problems.items() if name}
 
     return Status(
@@ -52,7 +52,7 @@ def gather_status(scaler: Scaler, build: str | None = None) -> Status:
         namespace_problems=namespace_problems,
         scaled_jobs=_reports(scaler, now),
         unmatched=tuple(entry for entries in unmatched.values() for entry in entries),
-        shares=planner.share_uses() if planner else (),
+        shares=planner.share_usages() if planner else (),
         builds=builds,
         builds_found=builds_found,
     )
@@ -92,7 +92,7 @@ def _reports(scaler: Scaler, now: float) -> tuple[Report, ...]:
     for key, calls in current_calls(_calls_without_scaled_job(scaler)).items():
         if key not in reports:
             leader = scaler.leader
-            is_unwatched = leader is not None and not leader.watched.covers(key.namespace)
+            is_unwatched = leader is not None and not leader.watcher.covers(key.namespace)
             reports[key] = _report_on_calls(calls, now, is_unwatched=is_unwatched)
     return tuple(reports[key] for key in sorted(reports))
 
@@ -105,7 +105,7 @@ def _report_on_scaled_job(record: ScaledJobRecord, policy: Policy, now: float) -
     wait = None if memory.waiting_since is None else max(0, now - memory.waiting_since)
     priority = None
     if record.settings.share:
-        priority = policy.priority(record.settings.priority_class).after(wait or 0)
+        priority = policy.priority(record.settings.priority_class).priority_after(wait or 0)
 
     # Workers have no agent that could fail to register.
     has_workers = plan is not None and plan.decision.estimated

@@ -6,7 +6,7 @@ seconds since 1970, and durations are seconds.
 
 from msgspec import Struct, field
 
-from scaler.plan.budget.allot import ShareUse
+from scaler.plan.budget.shares import ShareUsage
 from scaler.plan.counters import Totals
 from scaler.plan.decision import Decision
 from scaler.plan.scaled_object_waits import BuildWaits
@@ -92,7 +92,7 @@ class Status(Struct, frozen=True, kw_only=True, rename="camel"):
     namespace_problems: dict[str, str] = {}
     scaled_jobs: tuple[Report, ...] = ()
     unmatched: tuple[Unmatched, ...] = ()
-    shares: tuple[ShareUse, ...] = ()
+    shares: tuple[ShareUsage, ...] = ()
     builds: tuple[BuildReport, ...] = ()
     """The first results of a search with `?build=`."""
     builds_found: int = 0

@@ -121,7 +121,7 @@ def _explanations_from_plan(
             in_pool = observed.in_pools.get(pool)
             if in_pool is None:
                 continue
-            pod = observed.job.pods[0] if in_pool.certain and observed.job.pods else None
+            pod = observed.job.pods[0] if in_pool.is_certain and observed.job.pods else None
             for running in in_pool.builds:
                 yield running.id, _Explanation(record.key, f"it runs on {running.agent}", pod)
 

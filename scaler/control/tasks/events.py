@@ -11,7 +11,7 @@ import structlog
 
 from scaler.clock import Clock
 from scaler.cluster import actions
-from scaler.cluster.kube import Kube
+from scaler.cluster.kube import KubeClient
 from scaler.control.after_plan import PendingEvent, conditions_of_scaled_job
 from scaler.control.calls import Calls
 from scaler.control.planner import Planner
@@ -66,7 +66,7 @@ def _all_conditions(
             yield Condition(Reason.BUILD_UNMATCHED, message, since=now)
 
 
-async def post_events(clock: Clock, planner: Planner, kube: Kube) -> None:
+async def post_events(clock: Clock, planner: Planner, kube: KubeClient) -> None:
     while True:
         scaled_job, condition = await planner.pending_events.get()
         reason = condition.reason or ""

@@ -8,7 +8,7 @@ have led in between, so the stored histories are merged into those in memory bef
 from collections.abc import Mapping
 
 from scaler.clock import Clock
-from scaler.cluster.histories import Histories
+from scaler.cluster.histories import HistoryStore
 from scaler.control.planner import Planner
 from scaler.plan.warm.history import History
 
@@ -17,7 +17,7 @@ RETRY_SECONDS = 30
 
 
 class HistoryKeeper:
-    def __init__(self, clock: Clock, stored: Histories) -> None:
+    def __init__(self, clock: Clock, stored: HistoryStore) -> None:
         self._clock = clock
         self._stored = stored
         self._carried_over: Mapping[str, History] = {}

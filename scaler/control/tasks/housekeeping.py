@@ -10,8 +10,8 @@ import structlog
 
 from scaler.clock import Clock
 from scaler.cluster import actions
-from scaler.cluster.kube import Kube
-from scaler.cluster.store import Store
+from scaler.cluster.kube import KubeClient
+from scaler.cluster.store import StateStore
 from scaler.control.planner import Planner
 from scaler.failure import Failure
 from scaler.plan.scaled_job import Key
@@ -43,7 +43,7 @@ async def refresh_plans(
                     planner.current_plan(record)
 
 
-async def save_state(clock: Clock, planner: Planner, store: Store) -> None:
+async def save_state(clock: Clock, planner: Planner, store: StateStore) -> None:
     """Save the waits and strikes after each plan, but at most once a second."""
     while True:
         plans_made = planner.plans_made
@@ -54,7 +54,7 @@ async def save_state(clock: Clock, planner: Planner, store: Store) -> None:
         await clock.sleep(1)
 
 
-async def label_pod(clock: Clock, kube: Kube, pod: Key, lease_name: str) -> None:
+async def label_pod(clock: Clock, kube: KubeClient, pod: Key, lease_name: str) -> None:
     """Keep the label on this pod by which the Service sends KEDA's calls to the leader."""
     while True:
         try:

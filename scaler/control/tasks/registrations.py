@@ -15,7 +15,7 @@ import structlog
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.cluster.watched import Watched
+from scaler.cluster.watcher import ClusterWatcher
 from scaler.config.keys import Signature
 from scaler.config.trigger import Trigger
 from scaler.control.calls import Calls
@@ -64,7 +64,7 @@ class Registrations:
         clock: Clock,
         planner: Planner,
         reader: Reader,
-        watched: Watched,
+        watcher: ClusterWatcher,
         calls: Calls,
         installation: str,
         why_not_leading: Callable[[], str | None],
@@ -73,7 +73,7 @@ class Registrations:
         self._clock = clock
         self._planner = planner
         self._reader = reader
-        self._watched = watched
+        self._watcher = watcher
         self._calls = calls
         self._installation = installation
         self._why_not_leading = why_not_leading
@@ -187,8 +187,8 @@ class Registrations:
         # Pods are named after their ScaledJob, so one of the same name may own the registrations.
         # It may also be in a namespace that cannot be watched right now.
         same_name = self._scaled_job_with_same_name(key, managed.pool)
-        if same_name is None and not self._watched.problems:
-            all_names = {other.name for other in self._watched.view.scaled_jobs}
+        if same_name is None and not self._watcher.problems:
+            all_names = {other.name for other in self._watcher.view.scaled_jobs}
             unwanted += registrations.dead(key.name, agents.values(), all_names, self._clock.now())
 
         if unwanted:
@@ -206,8 +206,8 @@ class Registrations:
         for agent in agents:
             if deleted == DELETIONS_AT_ONCE:
                 return
-            has_pod = self._watched.view.has_pod(agent.name)
-            if registrations.may_delete(replace(agent, of_a_pod=has_pod), parents):
+            has_pod = self._watcher.view.has_pod(agent.name)
+            if registrations.may_delete(replace(agent, is_named_like_a_pod=has_pod), parents):
                 self._check_may_write(managed)
                 await client.delete(managed.pool.number, agent.id)
                 scaled_job = str(managed.record.key)
@@ -223,7 +223,7 @@ class Registrations:
             if has_same_name and may_use_pool and not call.has_scaled_job:
                 return call.key
 
-        for other, spec in self._watched.view.scaled_jobs.items():
+        for other, spec in self._watcher.view.scaled_jobs.items():
             if other.name != key.name or other == key:
                 continue
             record = self._planner.records.get(other)
@@ -241,7 +241,7 @@ class Registrations:
         record = self._planner.records.get(key)
         current_needs = [entry.needs for entry in self._managed_pools(record)] if record else []
         can_see_cluster = (
-            not self._why_not_leading() and key.namespace not in self._watched.problems
+            not self._why_not_leading() and key.namespace not in self._watcher.problems
         )
         if not can_see_cluster or managed.needs not in current_needs:
             raise Failure(ErrorKind.UNAVAILABLE, "the cluster has changed")

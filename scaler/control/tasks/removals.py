@@ -22,7 +22,7 @@ from scaler.control.tasks.remover import Remover
 from scaler.failure import Failure
 from scaler.plan.reading import PoolId
 from scaler.plan.removal.removable import Removable
-from scaler.plan.removal.steps import LANDING_SECONDS
+from scaler.plan.removal.steps import MAX_WRITE_DELAY_SECONDS
 from scaler.plan.scaled_job import Key
 from scaler.sources.pipelines import Organization
 from scaler.supervise import supervise
@@ -105,7 +105,7 @@ class Removals:
             if failure.kind.is_transient:
                 # A request to enable an agent may still be on its way. If it arrived during a new
                 # removal, the agent could get a build just before its Job is deleted.
-                self._no_new_removals_until[scope] = self._clock.now() + LANDING_SECONDS
+                self._no_new_removals_until[scope] = self._clock.now() + MAX_WRITE_DELAY_SECONDS
         if not removed_any:
             self._paused_until[scope] = self._clock.now() + RETRY_SECONDS
 

@@ -20,16 +20,16 @@ from msgspec.structs import replace
 
 from scaler.clock import Clock
 from scaler.cluster import actions
-from scaler.cluster.kube import Kube, KubeError
-from scaler.cluster.store import Removal, Store, StoredState
+from scaler.cluster.kube import KubeClient, KubeError
+from scaler.cluster.store import Removal, StateStore, StoredState
 from scaler.failure import Failure
 from scaler.plan.reading import Agent, PoolId
-from scaler.plan.removal.removable import Removable, has_no_work, is_unchanged, own_agents
-from scaler.plan.removal.steps import Next, Step, what_next
+from scaler.plan.removal.removable import Removable, find_agents_of_job, has_no_work, is_unchanged
+from scaler.plan.removal.steps import NextAction, Step, next_action
 from scaler.plan.scaled_job import Key
 from scaler.sources.clients import PoolsClient
 from scaler.sources.pipelines import Organization
-from scaler.sources.recently_finished import COUNT
+from scaler.sources.recently_finished import FINISHED_BUILD_COUNT
 
 SETTLE_SECONDS = 2
 """Azure may have begun to assign a build before the agent was disabled. This lets that show."""
@@ -44,7 +44,9 @@ log = structlog.get_logger()
 class Remover:
     """The caller must run only one operation at a time for each namespace and pool."""
 
-    def __init__(self, clock: Clock, kube: Kube, store: Store, *, may_delete: bool) -> None:
+    def __init__(
+        self, clock: Clock, kube: KubeClient, store: StateStore, *, may_delete: bool
+    ) -> None:
         self._clock = clock
         self._kube = kube
         self._store = store
@@ -92,7 +94,7 @@ class Remover:
             return False
 
         await self._clock.sleep(SETTLE_SECONDS)
-        agents = await azure.agents_now(pool)
+        agents = await azure.list_agents_now(pool)
         removed_any = False
         for removable in ready:
             if await self._delete_if_idle(namespace, removable, agents, removable_now):
@@ -120,19 +122,19 @@ class Remover:
             removable
             for uid, removable in candidates.items()
             if not self._stored_removals_of(uid)
-            and (removable.was_seen or uid not in unknown_to_azure)
+            and (removable.agent_was_seen or uid not in unknown_to_azure)
         ]
         if not to_start:
             return []
 
-        agents = await azure.agents_now(pool)
+        agents = await azure.list_agents_now(pool)
         to_start = await self._look_in_finished_builds(
             to_start, agents, azure.client, pool, unknown_to_azure
         )
 
         without_agent = []
         for removable in to_start:
-            agents_of_job = own_agents(removable.job, agents)
+            agents_of_job = find_agents_of_job(removable.job, agents)
             # Somebody who disabled an agent by hand wants it kept.
             is_disabled_by_hand = not all(agent.enabled for agent in agents_of_job)
             if is_disabled_by_hand or not has_no_work(removable, agents):
@@ -182,12 +184,12 @@ class Remover:
         never_seen = [
             removable.job
             for removable in removables
-            if not removable.was_seen and not own_agents(removable.job, agents)
+            if not removable.agent_was_seen and not find_agents_of_job(removable.job, agents)
         ]
         if not never_seen:
             return list(removables)
         try:
-            finished = await client.finished_builds(pool.number, COUNT)
+            finished = await client.finished_builds(pool.number, FINISHED_BUILD_COUNT)
         except Failure as failure:
             event = "cannot read the finished builds"
             log.warning(event, pool=str(pool.number), why=failure.message)
@@ -198,14 +200,14 @@ class Remover:
         updated = []
         for removable in removables:
             has_run_build = not agent_names.isdisjoint(removable.job.pods)
-            updated.append(replace(removable, was_seen=True) if has_run_build else removable)
+            updated.append(replace(removable, agent_was_seen=True) if has_run_build else removable)
         return updated
 
     async def _continue_removals(
         self, namespace: str, pool: PoolId, client: PoolsClient, removable_now: RemovableNow
     ) -> list[Removable]:
         """Take each stored removal one step on. Return the Jobs whose agents are all disabled."""
-        steps_by_job: dict[str, set[Next]] = defaultdict(set)
+        steps_by_job: dict[str, set[NextAction]] = defaultdict(set)
         failures = []
         for removal in self._store.state.removals:
             if removal.namespace != namespace or _pool_of(removal) != pool:
@@ -222,27 +224,27 @@ class Remover:
         return [
             removable
             for uid, removable in removable_now().items()
-            if steps_by_job.get(uid) == {Next.DELETE_JOB}
+            if steps_by_job.get(uid) == {NextAction.DELETE_JOB}
         ]
 
     async def _take_next_step(
         self, removal: Removal, client: PoolsClient, removable_now: RemovableNow
-    ) -> Next:
+    ) -> NextAction:
         age = self._clock.now() - removal.since
         # A server that may not delete Jobs has no right to read one, and only undoes removals.
         job_exists = not self._may_delete or await self._job_exists(removal)
         agent = await client.agent(removal.pool, removal.agent)
         is_removable = removal.job_uid in removable_now()
-        step = what_next(removal.step, age, agent, job_exists=job_exists, removable=is_removable)
+        step = next_action(removal.step, age, agent, job_exists=job_exists, removable=is_removable)
 
         self._kube.check_may_write()
-        if step is Next.ENABLE:
+        if step is NextAction.ENABLE:
             (removal,) = await self._store_step([removal], Step.ENABLING)
             await client.set_enabled(removal.pool, removal.agent, enabled=True)
-        elif step is Next.DELETE_AGENT:
+        elif step is NextAction.DELETE_AGENT:
             await client.delete(removal.pool, removal.agent)
 
-        is_over = step not in (Next.WAIT, Next.DELETE_JOB)
+        is_over = step not in (NextAction.WAIT, NextAction.DELETE_JOB)
         if is_over:
             await self._store_removals(remove=[removal])
         return step
@@ -259,7 +261,7 @@ class Remover:
         `agents` must have been listed after the Job's agents were disabled.
         """
         removals = self._stored_removals_of(removable.job.uid)
-        is_any_enabled = any(agent.enabled for agent in own_agents(removable.job, agents))
+        is_any_enabled = any(agent.enabled for agent in find_agents_of_job(removable.job, agents))
         if is_any_enabled or not has_no_work(removable, agents):
             await self._store_step(removals, Step.ENABLING)
             return False

@@ -31,7 +31,7 @@ believed.
 _NOT_IN_POOL = JobInPool()
 
 
-class Unable(Struct, frozen=True, gc=False):
+class UnmetRequirements(Struct, frozen=True, gc=False):
     """A record that agents of a ScaledJob's current spec could not run some kind of build."""
 
     observed_at: float
@@ -61,7 +61,7 @@ class Ability(NamedTuple):
 
     idle_agents: Mapping[str, CanRun]
     """What the agent of each idle Job can run, by the name of the Job."""
-    unable: Mapping[Requirements, Unable]
+    unable: Mapping[Requirements, UnmetRequirements]
     """The requirements that agents of the current spec have recently failed to meet."""
 
 
@@ -70,7 +70,7 @@ def find_ability(
     jobs: Sequence[ObservedJob],
     pool: Reading,
     matching_builds: Sequence[WaitingItems],
-    previous_unable: Mapping[Requirements, Unable],
+    previous_unable: Mapping[Requirements, UnmetRequirements],
 ) -> Ability:
     """Return which of the waiting builds that match its triggers a ScaledJob's agents can run."""
     recently_unable = {
@@ -126,11 +126,11 @@ def _what_agent_can_run(
     observed: ObservedJob,
     in_pool: JobInPool,
     matching_builds: Sequence[WaitingItems],
-    recently_unable: Mapping[Requirements, Unable],
+    recently_unable: Mapping[Requirements, UnmetRequirements],
     now: float,
 ) -> CanRun:
     """Return what Azure has shown about the agent of one idle or busy Job."""
-    agent_names = in_pool.names
+    agent_names = in_pool.agent_names
     can_run = {}
     for items in matching_builds:
         needs = items.needs
@@ -155,11 +155,13 @@ def _what_agent_can_run(
     return can_run
 
 
-def _updated_record(record: Unable | None, job_created_at: float, now: float) -> Unable:
+def _updated_record(
+    record: UnmetRequirements | None, job_created_at: float, now: float
+) -> UnmetRequirements:
     """Return the record with one more sighting of an agent that does not meet the requirements."""
     if record is None:
-        return Unable(now, job_created_at)
-    return Unable(
+        return UnmetRequirements(now, job_created_at)
+    return UnmetRequirements(
         observed_at=now,
         job_created_at=max(record.job_created_at, job_created_at),
         several_jobs=record.several_jobs or record.job_created_at != job_created_at,

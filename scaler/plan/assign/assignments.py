@@ -16,7 +16,7 @@ from matchers import Needs
 from scaler.plan.assign.ability import (
     Ability,
     CanRun,
-    Unable,
+    UnmetRequirements,
     find_ability,
     requirements_with_idle_agent,
 )
@@ -35,7 +35,7 @@ from scaler.plan.reading import (
     requirements_of,
 )
 from scaler.plan.scaled_job import Key
-from scaler.plan.settings import Load, joint_load
+from scaler.plan.settings import Load, combined_load
 from scaler.plan.snapshot import Snapshot
 
 
@@ -51,7 +51,7 @@ class Assignment(Struct, frozen=True, kw_only=True, gc=False):
     """The builds that its agents run. Messages that are locked count as waiting instead."""
     waiting: int
     """The waiting items that it was given."""
-    oldest: float | None
+    oldest_queued_at: float | None
     """When the oldest of its given and unrunnable builds was queued."""
     guessed: int
     """How many items it was given although nothing shows that its agents can run them."""
@@ -63,7 +63,7 @@ class Assignment(Struct, frozen=True, kw_only=True, gc=False):
     """Builds that match its trigger, but are left to another cluster for the time being."""
     has_work_to_retry: bool
     """Whether its Jobs fail, and items wait with which a new Job could show that it has recovered."""
-    unable: Mapping[Requirements, Unable]
+    unmet_requirements: Mapping[Requirements, UnmetRequirements]
     """The requirements that its agents have recently failed to meet."""
     unable_jobs: tuple[str, ...]
     """The names of idle Jobs that got nothing, as they cannot run what the ScaledJob was given."""
@@ -85,7 +85,7 @@ class Assignment(Struct, frozen=True, kw_only=True, gc=False):
         return self.in_progress + self.waiting
 
     @property
-    def allowed(self) -> int:
+    def not_deferred(self) -> int:
         """The number of waiting items that are not deferred."""
         return self.waiting - self.deferred
 
@@ -187,10 +187,10 @@ def _assign_source(
     for index, reader in enumerate(readers):
         given = given_by_scaled_job[index]
         ability = abilities[index]
-        load = joint_load(reader.scaled_job.triggers[reading.id])
+        load = combined_load(reader.scaled_job.triggers[reading.id])
         # The reading may still show items that a Job has finished since the reading was taken.
-        finished_items = reader.done_since(reading) * load.items_per_job
-        has_work_to_retry = reader.capacity.failing and _has_work_to_retry(
+        finished_items = reader.jobs_ended_since(reading) * load.items_per_job
+        has_work_to_retry = reader.capacity.is_failing and _has_work_to_retry(
             index, offers[index], kinds_without_idle_agent
         )
         assignments.append(
@@ -199,13 +199,13 @@ def _assign_source(
                 load=load,
                 in_progress=reader.in_progress(reading.id),
                 waiting=max(0, given.items - finished_items),
-                oldest=given.oldest_queued_at,
+                oldest_queued_at=given.oldest_queued_at,
                 guessed=given.guessed,
                 without_capacity=given.without_capacity,
                 unrunnable=given.unrunnable,
                 in_other_clusters=left_to_other_clusters[index],
                 has_work_to_retry=has_work_to_retry,
-                unable=ability.unable,
+                unmet_requirements=ability.unable,
                 unable_jobs=_unable_jobs(ability, given, load),
                 idle_agents=ability.idle_agents,
                 given_builds=tuple(given.builds),

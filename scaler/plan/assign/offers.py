@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from scaler.plan.assign.ability import Ability, CanRun, Unable
+from scaler.plan.assign.ability import Ability, CanRun, UnmetRequirements
 from scaler.plan.capacity import covers
 from scaler.plan.observe import Observation
 from scaler.plan.reading import Reading, Requirements, SourceId
-from scaler.plan.settings import joint_load
+from scaler.plan.settings import combined_load
 from scaler.plan.states import State
 
 
@@ -38,7 +38,7 @@ class Offer(Struct, frozen=True, gc=False):
     """What it can take while its Jobs fail. These slots get only items that fit nowhere else."""
     threshold: int = 0
     """The ScaledJob starts no Job if it is given this many items or fewer."""
-    unable: Mapping[Requirements, Unable] = {}
+    unable: Mapping[Requirements, UnmetRequirements] = {}
     """The requirements that its agents have recently failed to meet."""
     in_trouble: bool = False
     """Whether something other than its maximum limits it, so that an item might wait for ever."""
@@ -56,26 +56,26 @@ def make_offer(
     whose items have been assigned already.
     """
     capacity = observation.capacity
-    load = joint_load(observation.scaled_job.triggers[reading.id])
+    load = combined_load(observation.scaled_job.triggers[reading.id])
     in_progress = observation.in_progress(reading.id)
 
     reliable_jobs, unreliable_jobs = _count_jobs(observation)
     # A Job that has just ended still covers its item, which the reading may show as waiting.
-    reliable_jobs += observation.done_since(reading)
+    reliable_jobs += observation.jobs_ended_since(reading)
     reliable_jobs -= _jobs_with_other_work(observation, reading.id, jobs_by_assigned_source)
-    possible_jobs = reliable_jobs + unreliable_jobs + capacity.jobs
+    possible_jobs = reliable_jobs + unreliable_jobs + capacity.free_jobs
 
     free_slots = max(0, reliable_jobs * load.items_per_job - in_progress)
     possible_slots = max(0, possible_jobs * load.items_per_job - in_progress)
     further_slots = possible_slots - free_slots
     return Offer(
         existing_jobs=_split_by_ability(free_slots, ability, load.items_per_job),
-        new_slots=0 if capacity.failing else further_slots,
-        last_resort_slots=further_slots if capacity.failing else 0,
+        new_slots=0 if capacity.is_failing else further_slots,
+        last_resort_slots=further_slots if capacity.is_failing else 0,
         threshold=load.threshold - in_progress,
         unable=ability.unable,
         in_trouble=bool(
-            capacity.unavailable_reason or capacity.never_fits_reason or capacity.failing
+            capacity.unavailable_reason or capacity.never_fits_reason or capacity.is_failing
         ),
     )
 
@@ -94,7 +94,7 @@ def _count_jobs(observation: Observation) -> tuple[int, int]:
         elif observed.state is State.STARTING:
             unreliable_jobs += 1
 
-    if capacity.failing:
+    if capacity.is_failing:
         unreliable_jobs += capacity.expected_jobs
     else:
         reliable_jobs += capacity.expected_jobs
@@ -106,7 +106,7 @@ def _jobs_with_other_work(
 ) -> int:
     """Count the Jobs that are needed for work which the reading of this source does not show."""
     # Under `receiveAndDelete`, the message of a busy worker has already left the queue.
-    jobs = observation.workers.receivers + sum(jobs_by_assigned_source.values())
+    jobs = observation.workers.with_deleted_message + sum(jobs_by_assigned_source.values())
 
     triggers = observation.scaled_job.triggers
     if len(triggers) > 1:
@@ -114,7 +114,7 @@ def _jobs_with_other_work(
         pools = {pool for observed in observation.jobs for pool in observed.in_pools}
         for pool in pools:
             if pool != source_id and pool not in jobs_by_assigned_source:
-                jobs += joint_load(triggers[pool]).jobs_for(observation.in_progress(pool))
+                jobs += combined_load(triggers[pool]).jobs_for(observation.in_progress(pool))
     return jobs
 
 

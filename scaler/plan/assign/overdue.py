@@ -107,7 +107,7 @@ def _make_reader(
 ) -> _Reader:
     """Compare a ScaledJob's Jobs with what its assignments from all of its sources need."""
     needed_jobs = sum(assignment.jobs_needed for assignment in assignments)
-    needed_jobs += observation.workers.receivers
+    needed_jobs += observation.workers.with_deleted_message
 
     unable_job_names = unable_jobs(assignments)
     usable_jobs = sum(
@@ -122,7 +122,7 @@ def _make_reader(
         assignment=next(assignment for assignment in assignments if assignment.source == source_id),
         unused_jobs=max(0, usable_jobs - needed_jobs),
         missing_jobs=max(0, needed_jobs - usable_jobs),
-        has_free_capacity=usable_jobs + observation.capacity.jobs > needed_jobs,
+        has_free_capacity=usable_jobs + observation.capacity.free_jobs > needed_jobs,
     )
 
 
@@ -219,7 +219,7 @@ def _fallbacks(candidates: Candidates, assigned_to: int, readers: Sequence[_Read
         for index in candidates.scaled_jobs
         if index != assigned_to
         and readers[index].has_free_capacity
-        and requirements not in readers[index].assignment.unable
+        and requirements not in readers[index].assignment.unmet_requirements
     ]
 
     def order(index: int) -> tuple[bool, bool]:
@@ -228,7 +228,7 @@ def _fallbacks(candidates: Candidates, assigned_to: int, readers: Sequence[_Read
         # start a Job for the same deadline.
         reader = readers[index]
         has_started_job = reader.unused_jobs > len(reader.assignment.idle_agents)
-        return reader.observation.capacity.failing, not has_started_job
+        return reader.observation.capacity.is_failing, not has_started_job
 
     return sorted(fallbacks, key=order)
 

@@ -13,7 +13,7 @@ from matchers import Needs
 from scaler.plan.assign.ability import requirements_with_idle_agent
 from scaler.plan.assign.assignments import Assignment
 from scaler.plan.assign.stopwatch import Stopwatch, WaitTimes
-from scaler.plan.parallel_jobs import are_used_up
+from scaler.plan.parallel_jobs import parallel_jobs_are_used_up
 from scaler.plan.reading import Reading, requirements_of
 from scaler.plan.snapshot import Snapshot
 
@@ -35,7 +35,7 @@ def time_builds(
     with_idle_agent = requirements_with_idle_agent(
         assignment.idle_agents for assignment in assignments
     )
-    parallel_jobs_are_used_up = are_used_up(snapshot, pool)
+    are_used_up = parallel_jobs_are_used_up(snapshot, pool)
 
     wait_starts_by_assignment = []
     stopwatches = {}
@@ -46,7 +46,7 @@ def time_builds(
             for build in items.builds:
                 never_stopped = Stopwatch(build.queued_at)
                 stopwatch = previous.get(build.id, never_stopped)
-                lacks_parallel_job = parallel_jobs_are_used_up and not build.public
+                lacks_parallel_job = are_used_up and not build.public
                 if has_idle_agent or lacks_parallel_job or assignment.is_deferred(build):
                     stopwatch = stopwatch.stopped(pool.at)
                 else:

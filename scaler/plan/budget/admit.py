@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scaler.plan.budget.allot import ShareUse, usage_by_share
 from scaler.plan.budget.allowances import divide_budget
 from scaler.plan.budget.claims import Admission, Allowance, BackingOff, Claim
+from scaler.plan.budget.shares import ShareUsage, usage_by_share
 from scaler.plan.observe import Observation
 from scaler.plan.policy import BackoffSettings, Resources, budget_of
 from scaler.plan.scaled_job import BY_NAME, Key
@@ -30,7 +30,7 @@ A budget is filled one Job at a time. Without this limit, tiny Jobs would make t
 class Admitted(NamedTuple):
     admissions: Mapping[Key, Admission]
     """One entry for each ScaledJob that names a share."""
-    shares: tuple[ShareUse, ...]
+    shares: tuple[ShareUsage, ...]
 
 
 def admit(
@@ -62,7 +62,7 @@ def admit(
 
 def _divide_budgets(
     snapshot: Snapshot, claims: Mapping[Key, Claim]
-) -> tuple[dict[Key, Allowance], list[ShareUse]]:
+) -> tuple[dict[Key, Allowance], list[ShareUsage]]:
     """Divide each budget among the claims on it."""
     # Of two claims that are otherwise equal the earlier is served first, so the order must be fixed.
     keys_by_budget: dict[str, list[Key]] = defaultdict(list)
@@ -104,7 +104,7 @@ def _make_claim(
     """
     scaled_job = observation.scaled_job
     capacity = observation.capacity
-    current_jobs = observation.count
+    current_jobs = observation.job_count
 
     for_items = want.for_items
     wanted = want.wanted
@@ -117,7 +117,7 @@ def _make_claim(
         for_items = current_jobs
         wanted = current_jobs
 
-    job_limit = current_jobs + min(capacity.jobs, MAX_NEW_JOBS)
+    job_limit = current_jobs + min(capacity.free_jobs, MAX_NEW_JOBS)
     if scaled_job.keeps_only_warm_jobs and not capacity.never_fits_reason:
         # While Azure is unavailable the ScaledJob has no free capacity, but still gets warm Jobs.
         job_limit = max(current_jobs, min(want.level, current_jobs + MAX_NEW_JOBS))
@@ -136,7 +136,7 @@ def _make_claim(
         maximum = min(scaled_job.maximum, current_jobs + MAX_NEW_JOBS)
 
     # Just after an answer, KEDA may still replace a Job that has ended, so that Job stays charged.
-    held = max(current_jobs, capacity.expectations.refill_to(snapshot.now))
+    held = max(current_jobs, capacity.expectations.recent_level(snapshot.now))
 
     return Claim(
         share=scaled_job.settings.share or "",
@@ -205,7 +205,7 @@ def _wait_start_after(
     """
     if observation.capacity.strikes or observation.capacity.unavailable_reason:
         return waiting_since
-    if claim.for_items <= observation.count:
+    if claim.for_items <= observation.job_count:
         return None
 
     # Being admitted does not end a wait. The Job comes only with KEDA's next poll, and until then

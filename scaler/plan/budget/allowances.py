@@ -15,11 +15,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scaler.plan.budget.allot import amount_text
 from scaler.plan.budget.claims import Allowance, Claim
 from scaler.plan.budget.fill import Charge, Filling, Rank, RankOfJob
+from scaler.plan.budget.shares import amount_text
 from scaler.plan.policy import Share
-from scaler.plan.retries import SLOWED
+from scaler.plan.retries import SLOW_RETRIES_TEXT
 from scaler.text import counted
 
 
@@ -36,7 +36,7 @@ def divide_budget(budget: Share, claims: Sequence[Claim]) -> list[Allowance]:
     """Return an allowance for each claim, in the order of the claims."""
     filling = Filling(budget, claims)
     minimums = [(claim.minimum, claim.resources_of(claim.minimum)) for claim in claims]
-    ranks_without_wait = [(claim.priority.after(0), 0.0) for claim in claims]
+    ranks_without_wait = [(claim.priority.priority_after(0), 0.0) for claim in claims]
     rank_of_job = _rank_with_waits(claims, ranks_without_wait)
 
     fair_shares = _fair_shares(filling, claims, minimums, ranks_without_wait)
@@ -85,7 +85,7 @@ def _rank_with_waits(claims: Sequence[Claim], ranks_without_wait: Sequence[Rank]
     A new Job restarts the wait. So the gain applies to the held Jobs and to only one more Job.
     """
     ranks_with_wait = [
-        (claim.priority.after(claim.wait_seconds), claim.wait_seconds) for claim in claims
+        (claim.priority.priority_after(claim.wait_seconds), claim.wait_seconds) for claim in claims
     ]
 
     def rank_of_job(index: int, job_number: int) -> Rank:
@@ -140,7 +140,9 @@ def _job_limit(budget: Share, claim: Claim, fair_share: int) -> _JobLimit:
 
     share_text = f"its fair share of {budget.path} ({counted(fair_share, 'Job')})"
     if slows_retries and wanted < fair_share:
-        reason = f"backing off; {SLOWED}, as Jobs that never worked hold half of {share_text}"
+        reason = (
+            f"backing off; {SLOW_RETRIES_TEXT}, as Jobs that never worked hold half of {share_text}"
+        )
     else:
         reason = f"backing off, and so limited to {share_text}"
 

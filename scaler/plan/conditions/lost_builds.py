@@ -16,7 +16,7 @@ from scaler.plan.evidence.job_agents import is_pod_of_job
 from scaler.plan.job import PodEnd
 from scaler.plan.observe import Observation
 from scaler.plan.reading import Reading, RunningBuild
-from scaler.plan.scaled_job import REPORT_SECONDS
+from scaler.plan.scaled_job import AZURE_LAG_SECONDS
 from scaler.plan.states import ObservedJob
 
 KEPT_SECONDS = 900
@@ -140,7 +140,9 @@ def _lost_with_their_pod(
             read_since_end = []
         else:
             ended_at = max(end.at, job_finished_at.get(pod) or 0)
-            read_since_end = [pool for pool in pools if pool.read_at >= ended_at + REPORT_SECONDS]
+            read_since_end = [
+                pool for pool in pools if pool.read_at >= ended_at + AZURE_LAG_SECONDS
+            ]
 
         for build in builds:
             if end.killed or _is_running(build.id, read_since_end):
@@ -211,6 +213,6 @@ def _builds_of(observed: ObservedJob) -> tuple[RunningBuild, ...]:
     return tuple(
         build
         for in_pool in observed.in_pools.values()
-        if in_pool.certain
+        if in_pool.is_certain
         for build in in_pool.builds
     )

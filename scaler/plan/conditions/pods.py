@@ -106,11 +106,11 @@ def last_failed_start(observation: Observation, previous: Condition | None) -> C
     latest = previous
     for observed in observation.finished:
         end = observed.job.end
-        has_failed = observed.verdict.has_failed and scaled_job.is_current(observed.job)
+        has_failed = observed.start_result.has_failed and scaled_job.is_current(observed.job)
         if end is None or not has_failed:
             continue
         if latest is None or end.at > latest.since:
-            message = end.text + _what_was_missing(observed, is_worker=scaled_job.workers)
+            message = end.text + _what_was_missing(observed, is_worker=scaled_job.has_workers)
             latest = Condition(Reason.FAILED_START, message, end.at, end.pod)
 
     if latest is None or latest.since <= observation.capacity.last_start_at:
@@ -120,7 +120,7 @@ def last_failed_start(observation: Observation, previous: Condition | None) -> C
 
 def _what_was_missing(observed: ObservedJob, *, is_worker: bool) -> str:
     """Return the end of a sentence such as "its container exited with code 1"."""
-    if observed.verdict.failure is FailureKind.NO_MESSAGE:
+    if observed.start_result.failure is FailureKind.NO_MESSAGE:
         return ", and the count of messages did not change while it ran"
     if is_worker:
         return ""

@@ -44,7 +44,7 @@ def conditions_of_waiting_builds(
         elif job_position < len(jobs) + jobs_to_come:
             yield build, _waits(build, "KEDA is told to start a Job for it")
         else:
-            is_deferred = position >= assignment.allowed
+            is_deferred = position >= assignment.not_deferred
             yield build, _gets_no_job(build, plan, assignment, is_deferred=is_deferred)
 
     idle_pods = [pod_name(job) for job in observation.jobs if job.cause is Cause.ONLINE]
@@ -68,7 +68,7 @@ def _jobs_in_order_of_readiness(
     able = [job for job in observation.jobs if job.job.name not in assignment.unable_jobs]
     jobs = [job for job in able if job.state is State.IDLE]
     jobs += [job for job in able if job.state is State.STARTING]
-    if observation.capacity.failing:
+    if observation.capacity.is_failing:
         # During a backoff a stuck Job is not replaced at once, so it is what its build waits for.
         jobs += [job for job in observation.jobs if job.state is State.STUCK]
     return jobs
@@ -100,7 +100,7 @@ def _waits_for_job(
         return _waits(build, "an agent is idle, and should get it now", pod)
 
     in_pool = observed.in_pools.get(pool.id)
-    is_listed_for_build = in_pool is not None and not needs.agents.isdisjoint(in_pool.names)
+    is_listed_for_build = in_pool is not None and not needs.agents.isdisjoint(in_pool.agent_names)
     if needs.any_agent or is_listed_for_build:
         message = (
             "an idle agent is able to run it, so the organization's parallel jobs seem used up; "

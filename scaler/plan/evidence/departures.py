@@ -17,7 +17,7 @@ from scaler.plan.reading import Reading, RunningBuild, build_ids
 _KEPT_SECONDS = 1800
 
 
-class Exit(Enum):
+class ExitEvidence(Enum):
     """What happened in the pool during the life of a Job whose agent was never seen with a build."""
 
     DEPARTURE = auto()
@@ -94,15 +94,15 @@ def _new_departures(previous: Departures, pool: Reading) -> list[Departure]:
 
 def classify_exit(
     departures: Departures, started_at: float, can_run: Callable[[Needs], bool]
-) -> Exit:
+) -> ExitEvidence:
     """Return whether a Job that started at `started_at`, and has exited, may have run a build.
 
     Call this with the first reading after the exit, as later departures say nothing about the Job.
     """
     for departure in reversed(departures.departed):
         if departure.taken_by >= started_at and can_run(departure.needs):
-            return Exit.DEPARTURE
+            return ExitEvidence.DEPARTURE
     # Kubernetes gives its times in whole seconds.
     if started_at < int(departures.watched_since):
-        return Exit.UNWATCHED
-    return Exit.NO_DEPARTURE
+        return ExitEvidence.UNWATCHED
+    return ExitEvidence.NO_DEPARTURE

@@ -20,10 +20,10 @@ from scaler.plan.job import Job
 from scaler.plan.reading import Agent, Reading, RunningBuild
 from scaler.plan.scaled_job import Key, ScaledJob
 
-SUFFIX_LETTER = "[bcdfghjklmnpqrstvwxz2456789]"
+SUFFIX_CHARACTER = "[bcdfghjklmnpqrstvwxz2456789]"
 """Kubernetes makes random suffixes of only these, which tells a pod from "build-linux-agent"."""
 _SUFFIX_LENGTH = 5
-ANY_POD = re.compile(rf".+(-{SUFFIX_LETTER}{{{_SUFFIX_LENGTH}}}){{2}}")
+ANY_POD_NAME = re.compile(rf".+(-{SUFFIX_CHARACTER}{{{_SUFFIX_LENGTH}}}){{2}}")
 """Matches the name of a pod of any ScaledJob, such as "agents-x7k2p-9fz4m"."""
 LONGEST_PREFIX = 58
 """Kubernetes cuts a generated name to this length before the suffix, to stay within 63 characters."""
@@ -39,11 +39,11 @@ class JobInPool(Struct, frozen=True, gc=False):
     builds: tuple[RunningBuild, ...] = ()
     past_builds: tuple[RunningBuild, ...] = ()
     """Builds that Azure still shows as running, although their pod has ended."""
-    certain: bool = True
+    is_certain: bool = True
     """False if the agent could just as well belong to another pod."""
 
     @property
-    def names(self) -> set[str]:
+    def agent_names(self) -> set[str]:
         """The names of the Job's agents, whether they are listed or only known from a build."""
         return {agent.name for agent in self.agents} | {build.agent for build in self.builds}
 
@@ -63,7 +63,7 @@ class _UnmatchedAgent(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def pods_of(name: str, letter: str = "[a-z0-9]") -> re.Pattern[str]:
+def pod_name_pattern(name: str, letter: str = "[a-z0-9]") -> re.Pattern[str]:
     """Return a pattern for the names of the pods of the ScaledJob with this name.
 
     The ScaledJob "agents" has Jobs like "agents-x7k2p" and pods like "agents-x7k2p-9fz4m". A long
@@ -93,7 +93,9 @@ def find_job_agents(pool: Reading, scaled_jobs: Sequence[ScaledJob]) -> dict[Job
         return {}
     jobs_in_pool, unmatched_agents = _match_by_pod_name(pool, _pods_by_name(scaled_jobs))
     if unmatched_agents:
-        jobs_with_agent = {job_id for job_id, in_pool in jobs_in_pool.items() if in_pool.names}
+        jobs_with_agent = {
+            job_id for job_id, in_pool in jobs_in_pool.items() if in_pool.agent_names
+        }
         jobs_in_pool |= _match_by_guess(pool, scaled_jobs, unmatched_agents, jobs_with_agent)
     return jobs_in_pool
 
@@ -118,7 +120,7 @@ def _match_by_pod_name(
     for build in pool.running:
         pod = pods.get(build.agent) or pods.get(build.host)
         if pod is None:
-            in_pool = JobInPool(builds=(build,), certain=False)
+            in_pool = JobInPool(builds=(build,), is_certain=False)
             unmatched_agents.append(_UnmatchedAgent(build.agent, build.host, in_pool))
             continue
         in_pool = jobs_in_pool[pod.job_id]
@@ -133,7 +135,7 @@ def _match_by_pod_name(
         pod = pods.get(agent.name) or pods.get(agent.host)
         if pod is None:
             if agent.name not in busy_agent_names:
-                in_pool = JobInPool(agents=(agent,), certain=False)
+                in_pool = JobInPool(agents=(agent,), is_certain=False)
                 unmatched_agents.append(_UnmatchedAgent(agent.name, agent.host, in_pool))
         elif not pod.has_ended:
             in_pool = jobs_in_pool[pod.job_id]
@@ -165,7 +167,7 @@ def _match_by_guess(
             # The pods of the same ScaledJob in another cluster have the same cut host name. An
             # agent that is named like a pod, but not like any pod here, belongs to that cluster.
             scaled_job_key, _ = job_ids[0]
-            if scaled_job_key in in_several_clusters and ANY_POD.fullmatch(agent.name):
+            if scaled_job_key in in_several_clusters and ANY_POD_NAME.fullmatch(agent.name):
                 continue
             guesses[job_ids.popleft()] = agent.in_pool
             break

@@ -24,7 +24,7 @@ class MessageCount(Struct, frozen=True, gc=False):
     """How far the count has risen since the ScaledJob's newest Job was created."""
 
 
-def follow_count(
+def follow_message_count(
     previous: MessageCount | None, queues: Sequence[Reading], *, has_new_job: bool
 ) -> MessageCount | None:
     """Return the count after these readings.

@@ -11,7 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from matchers import Needs
-from scaler.plan.evidence.departures import Departures, Exit, classify_exit, follow_departures
+from scaler.plan.evidence.departures import (
+    Departures,
+    ExitEvidence,
+    classify_exit,
+    follow_departures,
+)
 from scaler.plan.evidence.job_agents import JobId, JobInPool, find_job_agents
 from scaler.plan.job import Job
 from scaler.plan.reading import Reading
@@ -35,14 +40,14 @@ def gather(
     builds_on_known_agents = {
         build.id
         for in_pool in jobs_in_pool.values()
-        if in_pool.certain
+        if in_pool.is_certain
         for build in in_pool.builds + in_pool.past_builds
     }
     departures = follow_departures(previous_departures, pool, builds_on_known_agents)
     return PoolEvidence(pool, jobs_in_pool, departures)
 
 
-def with_ties(
+def with_agents(
     previous: ObservedJob | None,
     job: Job,
     scaled_job: ScaledJob,
@@ -53,8 +58,8 @@ def with_ties(
     if previous is None:
         previous = ObservedJob(job, unchanged_since=now)
 
-    online = previous.online
-    worked = previous.worked
+    online = previous.last_online
+    had_build = previous.had_build
     # A pod that has started anew has a new agent, which has yet to come online.
     has_restarted = job.started_at is not None and job.started_at != previous.job.started_at
     online_since = None if has_restarted else previous.online_since
@@ -66,11 +71,11 @@ def with_ties(
             continue
         in_pools[pool.reading.id] = in_pool
         if in_pool.builds or in_pool.past_builds:
-            worked = True
+            had_build = True
         if in_pool.agents or in_pool.builds:
             if online_since is None:
                 online_since = _came_online_at(in_pool, job, pool.reading.at)
-            if in_pool.certain:
+            if in_pool.is_certain:
                 online = (pool.reading.id, job.started_at or 0)
 
     is_pod_unchanged = (
@@ -82,9 +87,9 @@ def with_ties(
         job=job,
         unchanged_since=previous.unchanged_since if is_pod_unchanged else now,
         in_pools=in_pools,
-        online=online,
+        last_online=online,
         online_since=online_since,
-        worked=worked,
+        had_build=had_build,
         exit=previous.exit if job.ended_at == previous.job.ended_at else None,
     )
 
@@ -107,21 +112,21 @@ def with_exit(
     This is decided once, as soon as all of the Job's pools have been read after its end.
     """
     job = observed.job
-    if job.ended_at is None or observed.worked or observed.exit is not None:
+    if job.ended_at is None or observed.had_build or observed.exit is not None:
         return observed
     if not pools or any(job.may_have_ended_after(pool.reading.at) for pool in pools):
         return observed
 
     # The Job gets the benefit of the doubt if any of its pools leaves a doubt.
     exits = {_exit_in_pool(job, scaled_job, pool) for pool in pools}
-    if Exit.DEPARTURE in exits:
-        return replace(observed, exit=Exit.DEPARTURE)
-    if Exit.UNWATCHED in exits:
-        return replace(observed, exit=Exit.UNWATCHED)
-    return replace(observed, exit=Exit.NO_DEPARTURE)
+    if ExitEvidence.DEPARTURE in exits:
+        return replace(observed, exit=ExitEvidence.DEPARTURE)
+    if ExitEvidence.UNWATCHED in exits:
+        return replace(observed, exit=ExitEvidence.UNWATCHED)
+    return replace(observed, exit=ExitEvidence.NO_DEPARTURE)
 
 
-def _exit_in_pool(job: Job, scaled_job: ScaledJob, pool: PoolEvidence) -> Exit:
+def _exit_in_pool(job: Job, scaled_job: ScaledJob, pool: PoolEvidence) -> ExitEvidence:
     def can_run(needs: Needs) -> bool:
         triggers = scaled_job.triggers[pool.reading.id]
         return any(trigger.matcher.could_match_running(needs) for trigger in triggers)

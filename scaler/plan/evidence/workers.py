@@ -31,15 +31,15 @@ class Rounds(Struct, frozen=True):
 
 
 class BusyWorkers(NamedTuple):
-    locking: int = 0
+    with_locked_message: int = 0
     """The workers whose messages are locked, and are still in the count."""
-    receivers: int = 0
+    with_deleted_message: int = 0
     """The workers whose messages have left the count, under `receiveAndDelete`."""
     rounds: Rounds | None = None
     """What to remember for the next plan, while messages wait under `receiveAndDelete`."""
 
 
-def count_busy(
+def count_busy_workers(
     queues: Sequence[tuple[TriggerSettings, Reading]],
     running_for: Mapping[str, float | None],
     startup_seconds: int,
@@ -74,8 +74,8 @@ def count_busy(
         for name, round_number in round_by_job.items()
     )
     return BusyWorkers(
-        locking=locking,
-        receivers=max(0, busy - locking),
+        with_locked_message=locking,
+        with_deleted_message=max(0, busy - locking),
         rounds=Rounds(unreceived_messages, round_by_job),
     )
 

@@ -18,7 +18,7 @@ from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import Cause, ObservedJob, State
 
 
-class Keep(NamedTuple):
+class JobsToKeep(NamedTuple):
     """What the rest of the plan has decided about a ScaledJob's Jobs.
 
     A Job is usable if it is neither spent nor stuck.
@@ -26,13 +26,13 @@ class Keep(NamedTuple):
 
     goal: int
     """The number of usable Jobs that the ScaledJob's items and warm Jobs need."""
-    jobs: int
+    must_stay: int
     """The number of usable Jobs that must stay: the goal, or the budget's target if that is lower."""
-    unable: Container[str]
+    cannot_run_builds: Container[str]
     """The names of the idle Jobs that cannot run the waiting builds."""
     out_of_date: Container[str]
     """The names of the idle Jobs that are to be replaced."""
-    has_no_room: bool
+    is_at_job_limit: bool
     """The ScaledJob wants another Job, but `maxReplicaCount` or its budget does not allow it."""
 
 
@@ -49,7 +49,7 @@ class _Unneeded(NamedTuple):
     idle_agent_count: int
 
 
-def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) -> Candidates:
+def find_candidates(observation: Observation, keep: JobsToKeep, snapshot: Snapshot) -> Candidates:
     """Return the Jobs of one ScaledJob that may be removed."""
     scaled_job = observation.scaled_job
     readings = [snapshot.readings[source] for source in scaled_job.triggers]
@@ -82,7 +82,7 @@ def find_candidates(observation: Observation, keep: Keep, snapshot: Snapshot) ->
     for observed in started:
         exited = _has_exited_after_agent_timeout(observation, observed, read_at)
         was_seen = observed.was_seen_in(source)
-        removable.append(Removable(observed.job, source, exited=exited, was_seen=was_seen))
+        removable.append(Removable(observed.job, source, exited=exited, agent_was_seen=was_seen))
     return Candidates(tuple(removable), unneeded_since)
 
 
@@ -120,7 +120,7 @@ def _pending_past_backoff_timeout(
     ]
 
 
-def _find_unneeded(observation: Observation, keep: Keep) -> _Unneeded:
+def _find_unneeded(observation: Observation, keep: JobsToKeep) -> _Unneeded:
     """Return the pending Jobs that are not needed, and how many idle agents are not needed.
 
     Pending Jobs go first, because an idle agent can take a build at once. With 3 idle agents and
@@ -131,7 +131,7 @@ def _find_unneeded(observation: Observation, keep: Keep) -> _Unneeded:
     pending = []
     usable_count = 0
     for observed in observation.jobs:
-        if observed.job.name in keep.unable or observed.job.name in keep.out_of_date:
+        if observed.job.name in keep.cannot_run_builds or observed.job.name in keep.out_of_date:
             continue
         if not _has_never_run(observed):
             if observed.state not in (State.SPENT, State.STUCK):
@@ -145,7 +145,7 @@ def _find_unneeded(observation: Observation, keep: Keep) -> _Unneeded:
                 pending.append(observed)
                 usable_count += 1
 
-    missing_count = keep.jobs - usable_count
+    missing_count = keep.must_stay - usable_count
     if missing_count > 0:
         # A Job that has timed out may still get its node, so one stays for each missing Job. One
         # more stays so that a retry does not push out the Job that it was started for.
@@ -153,7 +153,7 @@ def _find_unneeded(observation: Observation, keep: Keep) -> _Unneeded:
         return _Unneeded(timed_out[:removable_count], idle_agent_count=0)
 
     # The newest pending Jobs go first, because their nodes are the furthest from being ready.
-    surplus = usable_count - keep.jobs
+    surplus = usable_count - keep.must_stay
     newest_first = pending[::-1]
     return _Unneeded(
         pending_jobs=timed_out + newest_first[:surplus],
@@ -162,7 +162,7 @@ def _find_unneeded(observation: Observation, keep: Keep) -> _Unneeded:
 
 
 def _started_candidates(
-    observation: Observation, keep: Keep, unneeded_agents: int, read_at: float, timeout: int
+    observation: Observation, keep: JobsToKeep, unneeded_agents: int, read_at: float, timeout: int
 ) -> list[ObservedJob]:
     """Return the candidates whose pods have started, and which may therefore have an agent."""
     candidates = _out_of_date_candidates(observation, keep, idle_before=read_at - timeout)
@@ -181,7 +181,7 @@ def _started_candidates(
             if _has_exited_after_agent_timeout(observation, observed, read_at):
                 candidates.append(observed)
         elif is_provably_idle(observed):
-            if observed.job.name in keep.unable:
+            if observed.job.name in keep.cannot_run_builds:
                 candidates.append(observed)
             elif unneeded_agents > 0 and observed.job.name not in keep.out_of_date:
                 unneeded_agents -= 1
@@ -190,7 +190,7 @@ def _started_candidates(
 
 
 def _out_of_date_candidates(
-    observation: Observation, keep: Keep, idle_before: float
+    observation: Observation, keep: JobsToKeep, idle_before: float
 ) -> list[ObservedJob]:
     """Return the out-of-date agents whose replacements have started, or that need no replacement.
 
@@ -203,7 +203,7 @@ def _out_of_date_candidates(
     # A new agent can come online and exit again within seconds. So it counts only once it has
     # proved that it has started, by taking a build or by staying online.
     ready_count = sum(
-        observed.verdict.has_started or observed.job.name in keep.out_of_date
+        observed.start_result.has_started or observed.job.name in keep.out_of_date
         for observed in observation.jobs
         if observed.state in (State.IDLE, State.BUSY)
     )
@@ -211,13 +211,13 @@ def _out_of_date_candidates(
         return out_of_date[: ready_count - keep.goal]
 
     # Agents that exceed only the budget's target wait for the timeout, as all idle agents do.
-    if ready_count > keep.jobs:
+    if ready_count > keep.must_stay:
         past_timeout = [observed for observed in out_of_date if observed.since <= idle_before]
-        return past_timeout[: ready_count - keep.jobs]
+        return past_timeout[: ready_count - keep.must_stay]
 
     # If no replacement can start beside the old agents, one old agent goes first. Should the new
     # Jobs then fail, the other old agents stay.
-    if keep.has_no_room and not observation.capacity.failing and _is_settled(observation):
+    if keep.is_at_job_limit and not observation.capacity.is_failing and _is_settled(observation):
         return out_of_date[:1]
     return []
 
@@ -231,7 +231,7 @@ def _is_settled(observation: Observation) -> bool:
             return False
         if observed.cause in (Cause.REMOVING, Cause.ENDING):
             return False
-        if observed.state is State.IDLE and not observed.verdict.has_started:
+        if observed.state is State.IDLE and not observed.start_result.has_started:
             return False
     return True
 

@@ -23,13 +23,13 @@ class Removable(Struct, frozen=True):
     """The pool of the Job's agents. None for a pending Job, which has no agent."""
     exited: bool = False
     """A container of the Job exited some time ago, so the Job may go without an online agent."""
-    was_seen: bool = False
+    agent_was_seen: bool = False
     """The Job's agent has been seen in `pool`."""
     is_stuck: bool = False
     """The Job is pending and has timed out. This decides only how its removal is logged."""
 
 
-def own_agents(job: Job, agents: Sequence[Agent]) -> list[Agent]:
+def find_agents_of_job(job: Job, agents: Sequence[Agent]) -> list[Agent]:
     """Return the agents whose name or host is exactly the name of one of the Job's pods."""
     return [agent for agent in agents if agent.name in job.pods or agent.host in job.pods]
 
@@ -37,7 +37,7 @@ def own_agents(job: Job, agents: Sequence[Agent]) -> list[Agent]:
 def has_no_work(removable: Removable, agents: Sequence[Agent]) -> bool:
     """Return whether a fresh list of the pool's agents proves that the Job runs no build."""
     job = removable.job
-    job_agents = own_agents(job, agents)
+    job_agents = find_agents_of_job(job, agents)
     if any(agent.busy for agent in job_agents):
         return False
     if has_agent_in_each_pod(job, job_agents):
@@ -49,7 +49,7 @@ def has_no_work(removable: Removable, agents: Sequence[Agent]) -> bool:
 
     # The container that has exited may not be the agent's. If the agent was never seen in this
     # pool, it may be working in another pool, as after a change to the Secret that names the pool.
-    if not removable.was_seen and not job_agents:
+    if not removable.agent_was_seen and not job_agents:
         return False
 
     # The agent may also be running under a longer name, such as "linux-" and the name of its pod.

@@ -3,14 +3,14 @@
 A removal disables the agent, deletes its Job, and then deletes the agent's registration. If the Job
 turns out to be needed, the agent is enabled again. Each write is recorded in the stored state
 before it is sent, so that a new leader can finish or undo the removal. A write that timed out may
-still be applied later, so its record stays until a read shows the write or `LANDING_SECONDS` pass.
+still be applied later, so its record stays until a read shows the write or `MAX_WRITE_DELAY_SECONDS` pass.
 """
 
 from enum import Enum, StrEnum, auto
 
 from scaler.plan.reading import Agent
 
-LANDING_SECONDS = 120
+MAX_WRITE_DELAY_SECONDS = 120
 """How long after it was sent a write may still be applied.
 
 This is twice the time after which the Kubernetes API server gives up on a request. Azure delays a
@@ -29,7 +29,7 @@ class Step(StrEnum):
     """The agent is being enabled again, because the removal was called off."""
 
 
-class Next(Enum):
+class NextAction(Enum):
     """What to do next about the agent."""
 
     WAIT = auto()
@@ -41,32 +41,32 @@ class Next(Enum):
     """Drop the record, because nothing is left to finish or to undo."""
 
 
-def what_next(
+def next_action(
     step: Step, age_seconds: float, agent: Agent | None, *, job_exists: bool, removable: bool
-) -> Next:
+) -> NextAction:
     """Return what to do about an agent whose last write, `step`, was recorded `age_seconds` ago.
 
     `agent` and `job_exists` must come from reads that were made after that write. `agent` is None
     if the registration is gone. `removable` says whether the plan still wants the Job removed.
     """
     if agent is None:
-        return Next.DONE
+        return NextAction.DONE
 
     # An agent that is busy although its Job is gone has a fixed name, which another pod has taken
     # over. Its registration must stay.
     if not job_exists and not agent.busy:
-        return Next.DELETE_AGENT
+        return NextAction.DELETE_AGENT
 
     # The agent stays disabled while its Job may still be deleted, or a new build could be killed.
-    write_may_still_apply = age_seconds < LANDING_SECONDS
+    write_may_still_apply = age_seconds < MAX_WRITE_DELAY_SECONDS
     if step is Step.DELETING and job_exists and write_may_still_apply:
-        return Next.WAIT
+        return NextAction.WAIT
 
     if agent.enabled:
         if step is Step.DISABLING and write_may_still_apply:
-            return Next.WAIT
-        return Next.DONE
+            return NextAction.WAIT
+        return NextAction.DONE
 
     if step is Step.DISABLING and job_exists and removable:
-        return Next.DELETE_JOB
-    return Next.ENABLE
+        return NextAction.DELETE_JOB
+    return NextAction.ENABLE

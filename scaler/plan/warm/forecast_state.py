@@ -27,7 +27,7 @@ class ForecastState(Struct, frozen=True, gc=False):
     history: History | None = None
     model: Model | None = None
     spares: Spares | None = None
-    until: float = 0
+    spares_valid_until: float = 0
     """The time at which `spares` must be forecast again."""
     counted: Mapping[SourceId, CountedBuilds] = {}
     """One record for each pool of the ScaledJob, shared with the pool's other learning ScaledJobs."""

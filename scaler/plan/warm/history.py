@@ -13,12 +13,12 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scaler.plan.scaled_job import silent_after
+from scaler.plan.scaled_job import polling_stopped_at
 from scaler.plan.warm.schedule import DAY, QUARTER, WEEK
 
 KEPT_SECONDS = 3 * WEEK
-MOST_ARRIVALS = 30_000
-MOST_STARTS = 32
+MAX_ARRIVALS = 30_000
+MAX_START_TIMES = 32
 
 _TOLERATED_OUTAGE_SECONDS = 300
 """A quarter of an hour still counts as observed if an outage took no more than this much of it."""
@@ -74,7 +74,7 @@ class History(Struct, frozen=True, gc=False):
         """Return the history with new builds and start times, and without what is too old."""
         history = self
         if starts:
-            history = replace(history, starts=(*self.starts, *starts)[-MOST_STARTS:])
+            history = replace(history, starts=(*self.starts, *starts)[-MAX_START_TIMES:])
 
         # Azure's clock may be a little ahead of ours. A time that is far in the future is wrong, and
         # may not fit into four bytes.
@@ -84,7 +84,7 @@ class History(Struct, frozen=True, gc=False):
 
         # The additional day means that old builds are dropped once a day, and not in every plan.
         if now - self.since > KEPT_SECONDS + DAY:
-            history = history.from_time(now - KEPT_SECONDS)
+            history = history.without_builds_before(now - KEPT_SECONDS)
         return history._within_size_limit()
 
     def with_reading(self, at: float, polling_interval: int) -> "History":
@@ -93,12 +93,12 @@ class History(Struct, frozen=True, gc=False):
             return self
 
         packed_unobserved = self.packed_unobserved
-        if at > silent_after(self.observed_until, polling_interval):
+        if at > polling_stopped_at(self.observed_until, polling_interval):
             missed_quarters = _quarters_lost_to_outage(self.observed_until, at)
             packed_unobserved = pack(sorted({*self.unobserved, *missed_quarters}))
         return replace(self, last_read_at=at, packed_unobserved=packed_unobserved)
 
-    def from_time(self, since: float) -> "History":
+    def without_builds_before(self, since: float) -> "History":
         """Return the history without the builds and outages before `since`."""
         first_arrival = bisect_left(self.arrivals, since)
         first_quarter = bisect_left(self.unobserved, since - since % QUARTER)
@@ -133,7 +133,7 @@ class History(Struct, frozen=True, gc=False):
         # of the history that was read last are kept.
         last_read = max(newer, older, key=lambda history: history.observed_until)
         if older.observed_until <= newer.since:
-            starts = (*older.starts, *newer.starts)[-MOST_STARTS:]
+            starts = (*older.starts, *newer.starts)[-MAX_START_TIMES:]
         else:
             starts = last_read.starts
 
@@ -166,10 +166,10 @@ class History(Struct, frozen=True, gc=False):
 
     def _within_size_limit(self) -> "History":
         """If there are over 30,000 builds, keep the latest 27,000, so that cuts are rare."""
-        if len(self.arrivals) <= MOST_ARRIVALS:
+        if len(self.arrivals) <= MAX_ARRIVALS:
             return self
-        builds_to_keep = MOST_ARRIVALS * 9 // 10
-        return self.from_time(self.arrivals[-builds_to_keep])
+        builds_to_keep = MAX_ARRIVALS * 9 // 10
+        return self.without_builds_before(self.arrivals[-builds_to_keep])
 
 
 def pack(times: Iterable[float]) -> bytes:

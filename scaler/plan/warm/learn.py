@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from scaler.plan.evidence.departures import Exit
+from scaler.plan.evidence.departures import ExitEvidence
 from scaler.plan.observe import Observation
 from scaler.plan.scaled_job import Key, ScaledJob
 from scaler.plan.snapshot import Snapshot
@@ -49,7 +49,7 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
         history = _updated_history(observation, arrivals, snapshot)
         counted = {pool_id: arrivals.counted[pool_id] for pool_id in scaled_job.triggers}
         state = replace(previous_state, history=history, counted=counted)
-        if now >= state.until:
+        if now >= state.spares_valid_until:
             state = _with_new_forecast(state, history, scaled_job, now, may_fit=fits_left > 0)
             if state.model is not previous_state.model:
                 fits_left -= 1
@@ -67,7 +67,7 @@ def start_times(observation: Observation, snapshot: Snapshot) -> Iterator[float]
 
         # Each Job is measured once, in the first plan that knows of its agent.
         previous = observation.previous.jobs.get(observed.job.name)
-        if previous is not None and (_online_at(previous) is not None or previous.worked):
+        if previous is not None and (_online_at(previous) is not None or previous.had_build):
             continue
 
         # A Job that was stuck, for example because nodes ran out, says nothing about the next Job.
@@ -76,7 +76,7 @@ def start_times(observation: Observation, snapshot: Snapshot) -> Iterator[float]
             yield seconds
 
 
-def mean_start(starts: Sequence[float]) -> float:
+def mean_start_seconds(starts: Sequence[float]) -> float:
     """Return the mean of the measured start times, or 60 seconds if there are none."""
     if not starts:
         return _ASSUMED_START_SECONDS
@@ -87,8 +87,8 @@ def _online_at(observed: ObservedJob) -> float | None:
     """Return when the Job's agent came online, or None if that is not known."""
     # An agent that ran a build and exited between two polls was never seen online. Its whole run was
     # short, so its exit is close enough, and that is the time which `verdict.started_at` holds.
-    if observed.online_since is None and observed.exit is Exit.DEPARTURE:
-        return observed.verdict.started_at
+    if observed.online_since is None and observed.exit is ExitEvidence.DEPARTURE:
+        return observed.start_result.started_at
     return observed.online_since
 
 
@@ -129,7 +129,7 @@ def _with_new_forecast(
     spares = None
     if model is not None:
         spares = forecast_spares(model, history, scaled_job.settings.zone, now)
-    return replace(state, model=model, spares=spares, until=valid_until)
+    return replace(state, model=model, spares=spares, spares_valid_until=valid_until)
 
 
 def _pool_is_being_read(scaled_job: ScaledJob) -> bool:
@@ -144,7 +144,7 @@ def _lead_seconds(history: History, scaled_job: ScaledJob) -> int:
     The next poll notices that the spare was taken, on average after half an interval. With starts of
     90 s and a polling interval of 30 s, the lead is 105 s.
     """
-    lead = round(mean_start(history.starts) + scaled_job.polling_interval / 2)
+    lead = round(mean_start_seconds(history.starts) + scaled_job.polling_interval / 2)
     return min(_MAX_LEAD_SECONDS, max(1, lead))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from scaler.cluster import wire
-from scaler.cluster.requests import job_size, pod_requests, pods_at_once
+from scaler.cluster.resource_requests import job_size, pod_requests, pods_at_once
 from scaler.config.keys import Signature, signature
 from scaler.plan.policy import Resources
 from scaler.plan.scaled_job import Key
@@ -54,7 +54,7 @@ class ScaledJobSpec(Struct, frozen=True):
     """The container that `envSourceContainerName` names, or else the first container."""
 
 
-def declared(scaled: wire.Scaled) -> tuple[DeclaredTrigger, ...]:
+def declared(scaled: wire.ScaledResource) -> tuple[DeclaredTrigger, ...]:
     """Return the external triggers of a ScaledJob or ScaledObject."""
     return tuple(
         DeclaredTrigger(trigger.metadata, signature(trigger.metadata), trigger.authentication_ref)
@@ -63,7 +63,7 @@ def declared(scaled: wire.Scaled) -> tuple[DeclaredTrigger, ...]:
     )
 
 
-def scaled_job_spec(scaled_job: wire.Scaled) -> ScaledJobSpec:
+def scaled_job_spec(scaled_job: wire.ScaledResource) -> ScaledJobSpec:
     """Return the settings of the ScaledJob as KEDA applies them."""
     metadata = scaled_job.metadata
     spec = scaled_job.spec

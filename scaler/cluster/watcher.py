@@ -12,21 +12,21 @@ from typing import Any
 
 from scaler.clock import Clock
 from scaler.cluster import wire
-from scaler.cluster.kube import JOBS, PODS, SCALED_JOBS, Kind, Kube
-from scaler.cluster.view import View
+from scaler.cluster.kube import JOBS, PODS, SCALED_JOBS, Kind, KubeClient
+from scaler.cluster.view import ClusterView
 from scaler.cluster.watch import ChangeHandler, Watch
 
 _ALL_NAMESPACES = ""
 
 
-class Watched:
+class ClusterWatcher:
     """A view of the cluster, together with the watches that feed it."""
 
-    def __init__(self, kube: Kube, clock: Clock, namespaces: Sequence[str]) -> None:
-        self.view = View(clock)
+    def __init__(self, kube: KubeClient, clock: Clock, namespaces: Sequence[str]) -> None:
+        self.view = ClusterView(clock)
         self.problems: dict[str, str] = {}
         """Why the view of a namespace cannot be trusted. The key "" stands for all namespaces."""
-        self.on_problem: Callable[[], None] = lambda: None
+        self.on_problem_change: Callable[[], None] = lambda: None
         """Called whenever a watch gets a problem or recovers."""
         self._kube = kube
         self._clock = clock
@@ -68,7 +68,7 @@ class Watched:
             kind: Kind, params: dict[str, str], shape: type[Any], on_change: ChangeHandler[Any]
         ) -> Watch[Any]:
             return Watch(
-                self._kube.apart(),
+                self._kube.with_own_connections(),
                 kind.path(namespace),
                 params,
                 shape,
@@ -79,7 +79,7 @@ class Watched:
 
         created_by_keda = {"labelSelector": wire.SCALED_JOB_LABEL}
         return [
-            create(SCALED_JOBS, {}, wire.Scaled, self.view.put_scaled_job),
+            create(SCALED_JOBS, {}, wire.ScaledResource, self.view.put_scaled_job),
             create(JOBS, created_by_keda, wire.Job, self.view.put_job),
             create(PODS, created_by_keda, wire.Pod, self.view.put_pod),
         ]
@@ -94,4 +94,4 @@ class Watched:
             self.problems[namespace] = f"the cluster view is not current: {problems[0]}"
         else:
             self.problems.pop(namespace, None)
-        self.on_problem()
+        self.on_problem_change()

@@ -24,14 +24,14 @@ class _Entry(Generic[Value]):
     used_at: float = 0
 
 
-class Recent(Generic[Key, Value]):
-    """Values by key. Nothing expires by itself, so the owner must call `sweep` regularly."""
+class ExpiringCache(Generic[Key, Value]):
+    """Values by key. Nothing expires by itself, so the owner must call `remove_unused` regularly."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._entries: dict[Key, _Entry[Value]] = {}
 
-    def use(self, key: Key, make: Callable[[Key], Value]) -> Value:
+    def get_or_create(self, key: Key, make: Callable[[Key], Value]) -> Value:
         """Return the value for the key and mark it as used. `make` creates a missing value."""
         entry = self._entries.get(key)
         if entry is None:
@@ -43,7 +43,7 @@ class Recent(Generic[Key, Value]):
     def drop(self, key: Key) -> None:
         self._entries.pop(key, None)
 
-    def sweep(self, keep: Callable[[Value], bool] = lambda _: False) -> list[Value]:
+    def remove_unused(self, keep: Callable[[Value], bool] = lambda _: False) -> list[Value]:
         """Remove and return the unused values, except those for which `keep` returns true."""
         cutoff = self._clock.now() - UNUSED_SECONDS
         unused_keys = [

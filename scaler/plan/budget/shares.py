@@ -17,7 +17,7 @@ from scaler.text import counted
 _UNITS = (("Gi", 2**30), ("G", 10**9), ("Mi", 2**20), ("M", 10**6))
 
 
-class ShareUse(Struct, frozen=True):
+class ShareUsage(Struct, frozen=True):
     """How much of a share is in use, including the shares below it. `/status` shows these fields."""
 
     path: str
@@ -59,7 +59,7 @@ def path_and_ancestors(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
-def misfit(size: Resources, share: str, budget: Share) -> str | None:
+def why_job_never_fits(size: Resources, share: str, budget: Share) -> str | None:
     """Return why even an empty budget could not admit a Job of this size, or None if it could."""
     if not any(size.get(resource) for resource in budget.limit):
         return (
@@ -88,7 +88,7 @@ def _shares_up_to(top: Share, path: str) -> Iterator[Share]:
 
 def usage_by_share(
     budget: Share, claims: Sequence[Claim], allowances: Sequence[Allowance]
-) -> list[ShareUse]:
+) -> list[ShareUsage]:
     """Return the usage of every share of the budget. A parent comes before its children."""
     uses_by_path: dict[str, list[_ScaledJobUse]] = {share.path: [] for share in budget.walk()}
     for claim, allowance in zip(claims, allowances, strict=True):
@@ -98,7 +98,7 @@ def usage_by_share(
     return [_add_up(share, uses_by_path[share.path], budget) for share in budget.walk()]
 
 
-def _add_up(share: Share, uses: Sequence[_ScaledJobUse], budget: Share) -> ShareUse:
+def _add_up(share: Share, uses: Sequence[_ScaledJobUse], budget: Share) -> ShareUsage:
     """Add up the ScaledJobs of one share. Resources that the budget does not limit are left out."""
     resource_totals = {}
     for resource in budget.limit:
@@ -106,7 +106,7 @@ def _add_up(share: Share, uses: Sequence[_ScaledJobUse], budget: Share) -> Share
         if amounts:
             resource_totals[resource] = sum(amounts)
 
-    return ShareUse(
+    return ShareUsage(
         path=share.path,
         weight=share.weight,
         limit=share.limit,

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from matchers import Needs
 from scaler.plan.job import Job
 from scaler.plan.reading import Agent, FinishedBuild, RunningBuild, WaitingBuild
-from scaler.replay.setups import Assumed
+from scaler.replay.setups import Assumptions
 
 
 class Arrival(NamedTuple):
@@ -30,10 +30,10 @@ class Arrival(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Runner:
+class AgentJob:
     """A Job with its pod and its agent. All three have the same name, which is a serial number."""
 
-    kind: int
+    index: int
     """The index of the Job's ScaledJob."""
     job: Job
     agent: Agent | None = None
@@ -48,44 +48,44 @@ class _AgentEvent(NamedTuple):
     at: float
     serial_number: int
     """Keeps events with the same time in the order in which they were scheduled."""
-    runner: Runner
+    agent_job: AgentJob
 
 
-class World:
-    """The pool and the cluster. A ScaledJob is identified by its index, which is called `kind`."""
+class SimulatedPool:
+    """The pool and the cluster. A ScaledJob is identified by its index."""
 
     def __init__(
         self,
         arrivals: Sequence[Arrival],
-        kinds: int,
+        scaled_job_count: int,
         can_run: Callable[[int, Needs], bool],
-        assumed: Assumed,
+        assumptions: Assumptions,
     ) -> None:
-        """`kinds` is the number of ScaledJobs. `can_run` says whether one's agents can run a build."""
+        """`can_run` says whether the agents of the ScaledJob with some index can run a build."""
         self._arrivals = arrivals
         self._can_run = can_run
-        self._assumed = assumed
+        self._assumptions = assumptions
         self._next_build_id = 0
         self._agent_events: list[_AgentEvent] = []
         """A heap, with the earliest event first."""
         self._serial_numbers = itertools.count(1)
-        self._idle_runners: list[Runner] = []
+        self._idle_jobs: list[AgentJob] = []
         """In the order in which their agents registered."""
         self._finished_builds: list[FinishedBuild] = []
 
         self.now = arrivals[0].queued
         self.waiting: dict[Needs, deque[WaitingBuild]] = {}
         """The builds without an agent, grouped by what they need, oldest first."""
-        self.runners: list[dict[str, Runner]] = [{} for _ in range(kinds)]
+        self.jobs: list[dict[str, AgentJob]] = [{} for _ in range(scaled_job_count)]
         """For each ScaledJob, its unfinished Jobs by name."""
         self.waits: dict[int, float] = {}
         """The seconds that each build waited, by its id. A build that still waits has no entry."""
-        self.idle_spells: list[tuple[float, float]] = []
+        self.idle_periods: list[tuple[float, float]] = []
         """The start and the end of each period in which an agent was idle."""
         self.created: list[float] = []
         """The time at which each Job was created."""
 
-    def next_event(self) -> float:
+    def next_event_time(self) -> float:
         """Return the time of the next event, or infinity if nothing more will happen."""
         next_time = math.inf
         if self._next_build_id < len(self._arrivals):
@@ -97,34 +97,34 @@ class World:
     def advance(self, until: float) -> bool:
         """Let time pass, and return whether any event happened."""
         anything_happened = False
-        event_time = self.next_event()
+        event_time = self.next_event_time()
         while event_time <= until:
             self.now = event_time
             # If an agent becomes free at the moment at which a build is queued, the agent goes first.
             if self._agent_events and self._agent_events[0].at == event_time:
-                self._handle_agent_event(heapq.heappop(self._agent_events).runner)
+                self._handle_agent_event(heapq.heappop(self._agent_events).agent_job)
             else:
                 self._queue_next_build()
             anything_happened = True
-            event_time = self.next_event()
+            event_time = self.next_event_time()
         self.now = until
         return anything_happened
 
-    def create(self, kind: int) -> None:
+    def create_job(self, index: int) -> None:
         """Create a Job, whose agent comes online after the assumed start time."""
         serial_number = next(self._serial_numbers)
         name = str(serial_number)
-        runner = Runner(kind, Job(name, self.now, name, pods=(name,), pending_since=self.now))
-        self.runners[kind][name] = runner
+        agent_job = AgentJob(index, Job(name, self.now, name, pods=(name,), pending_since=self.now))
+        self.jobs[index][name] = agent_job
         self.created.append(self.now)
 
-        online_at = self.now + self._assumed.start_seconds
-        heapq.heappush(self._agent_events, _AgentEvent(online_at, serial_number, runner))
+        online_at = self.now + self._assumptions.start_seconds
+        heapq.heappush(self._agent_events, _AgentEvent(online_at, serial_number, agent_job))
 
-    def remove(self, kind: int, name: str) -> None:
+    def remove_job(self, index: int, name: str) -> None:
         """Delete a Job whose agent is idle."""
-        runner = self.runners[kind].pop(name)
-        self._stop_idling(runner)
+        agent_job = self.jobs[index].pop(name)
+        self._stop_idling(agent_job)
 
     def take_finished(self) -> tuple[FinishedBuild, ...]:
         """Return the builds that have finished since the last call."""
@@ -134,42 +134,47 @@ class World:
 
     def close(self) -> None:
         """Record the idle time of the agents that are still idle when the replay ends."""
-        self.idle_spells += [(runner.idle_since, self.now) for runner in self._idle_runners]
+        self.idle_periods += [(agent_job.idle_since, self.now) for agent_job in self._idle_jobs]
 
     def _queue_next_build(self) -> None:
         build = WaitingBuild(self.now, self._next_build_id)
         needs = self._arrivals[build.id].needs
         self._next_build_id += 1
 
-        for runner in self._idle_runners:
-            if self._can_run(runner.kind, needs):
-                self._stop_idling(runner)
-                self._start_build(runner, build)
+        for agent_job in self._idle_jobs:
+            if self._can_run(agent_job.index, needs):
+                self._stop_idling(agent_job)
+                self._start_build(agent_job, build)
                 return
         self.waiting.setdefault(needs, deque()).append(build)
 
-    def _handle_agent_event(self, runner: Runner) -> None:
+    def _handle_agent_event(self, agent_job: AgentJob) -> None:
         """An agent without a build has just come online. An agent with a build has finished it."""
-        if runner.build is None:
-            self._register_agent(runner)
+        if agent_job.build is None:
+            self._register_agent(agent_job)
         else:
-            self._record_finished_build(runner.build, agent_name=runner.job.name)
-            runner.build = None
-            if not self._assumed.reuse_agents:
-                del self.runners[runner.kind][runner.job.name]
+            self._record_finished_build(agent_job.build, agent_name=agent_job.job.name)
+            agent_job.build = None
+            if not self._assumptions.reuse_agents:
+                del self.jobs[agent_job.index][agent_job.job.name]
                 return
 
-        build = self._take_oldest_waiting_build(runner.kind)
+        build = self._take_oldest_waiting_build(agent_job.index)
         if build is None:
-            self._start_idling(runner)
+            self._start_idling(agent_job)
         else:
-            self._start_build(runner, build)
+            self._start_build(agent_job, build)
 
-    def _register_agent(self, runner: Runner) -> None:
-        name = runner.job.name
-        runner.agent = Agent(int(name), name, status_since=self.now)
-        runner.job = Job(
-            name, runner.job.created_at, name, pods=(name,), started_at=self.now, any_started=True
+    def _register_agent(self, agent_job: AgentJob) -> None:
+        name = agent_job.job.name
+        agent_job.agent = Agent(int(name), name, status_since=self.now)
+        agent_job.job = Job(
+            name,
+            agent_job.job.created_at,
+            name,
+            pods=(name,),
+            started_at=self.now,
+            any_started=True,
         )
 
     def _record_finished_build(self, build: RunningBuild, agent_name: str) -> None:
@@ -178,9 +183,9 @@ class World:
         )
         self._finished_builds.append(finished)
 
-    def _take_oldest_waiting_build(self, kind: int) -> WaitingBuild | None:
+    def _take_oldest_waiting_build(self, index: int) -> WaitingBuild | None:
         """Remove and return the oldest waiting build that this ScaledJob's agents can run."""
-        runnable_needs = [needs for needs in self.waiting if self._can_run(kind, needs)]
+        runnable_needs = [needs for needs in self.waiting if self._can_run(index, needs)]
         if not runnable_needs:
             return None
 
@@ -190,25 +195,25 @@ class World:
             del self.waiting[oldest_needs]
         return build
 
-    def _start_build(self, runner: Runner, build: WaitingBuild) -> None:
+    def _start_build(self, agent_job: AgentJob, build: WaitingBuild) -> None:
         arrival = self._arrivals[build.id]
-        runner.build = RunningBuild(
+        agent_job.build = RunningBuild(
             build.id,
             arrival.needs,
-            runner.job.name,
+            agent_job.job.name,
             queued_at=build.queued_at,
             assigned_at=self.now,
         )
         self.waits[build.id] = self.now - build.queued_at
 
-        finish = _AgentEvent(self.now + arrival.seconds, next(self._serial_numbers), runner)
+        finish = _AgentEvent(self.now + arrival.seconds, next(self._serial_numbers), agent_job)
         heapq.heappush(self._agent_events, finish)
 
-    def _start_idling(self, runner: Runner) -> None:
-        runner.idle_since = self.now
-        self._idle_runners.append(runner)
-        self._idle_runners.sort(key=lambda idle_runner: int(idle_runner.job.name))
+    def _start_idling(self, agent_job: AgentJob) -> None:
+        agent_job.idle_since = self.now
+        self._idle_jobs.append(agent_job)
+        self._idle_jobs.sort(key=lambda idle_runner: int(idle_runner.job.name))
 
-    def _stop_idling(self, runner: Runner) -> None:
-        self._idle_runners.remove(runner)
-        self.idle_spells.append((runner.idle_since, self.now))
+    def _stop_idling(self, agent_job: AgentJob) -> None:
+        self._idle_jobs.remove(agent_job)
+        self.idle_periods.append((agent_job.idle_since, self.now))
