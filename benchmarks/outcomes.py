@@ -16,7 +16,7 @@ from tests.rig.control_plane import OPERATOR, ControlPlane
 from tests.rig.site import Site
 from tests.simulation.stand_ins.pipelines import Pipelines
 from tests.simulation.stand_ins.service_bus import ServiceBus
-from tests.support.trust import CERTIFICATE_AUTHORITY
+from tests.support.trust import AUTHORITY
 
 
 class Result(NamedTuple):
@@ -32,7 +32,7 @@ async def _side(
     clock = Clock()
     pipelines = await stack.enter_async_context(Pipelines(clock))
     bus = await stack.enter_async_context(
-        ServiceBus(clock, CERTIFICATE_AUTHORITY.issue("bus").server_context())
+        ServiceBus(clock, AUTHORITY.issue("bus").server_context())
     )
     pool, sites = pipelines.add_pool("builds"), []
     for cluster in case.clusters:

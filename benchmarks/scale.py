@@ -22,7 +22,7 @@ from tests.rig.api import Api
 from tests.simulation.stand_ins.pipelines import Pipelines
 from tests.simulation.stand_ins.service_bus import Entity, ServiceBus
 from tests.simulation.stand_ins.stand_in import StandIn
-from tests.support.trust import CERTIFICATE_AUTHORITY
+from tests.support.trust import AUTHORITY
 
 POOLS, KINDS, QUEUES, JOBS_EACH, INTERVAL, ROUNDS = 10, 90, 100, 5, 5, 6
 TURNS = 5
@@ -154,7 +154,7 @@ async def measure() -> str:
     clock = Clock()
     async with (
         Pipelines(clock) as pipelines,
-        ServiceBus(clock, CERTIFICATE_AUTHORITY.issue("bus").server_context()) as bus,
+        ServiceBus(clock, AUTHORITY.issue("bus").server_context()) as bus,
         servers.bare_cluster() as api,
     ):
         bus.queues = {f"queue{n}": Entity(locked=JOBS_EACH) for n in range(1000)}

@@ -18,7 +18,7 @@ from tests.rig.api import Api
 from tests.simulation.stand_ins.pipelines import Pipelines
 from tests.simulation.stand_ins.service_bus import Entity, ServiceBus
 from tests.simulation.stand_ins.stand_in import Fault
-from tests.support.trust import CERTIFICATE_AUTHORITY
+from tests.support.trust import AUTHORITY
 
 MINUTES, LIFETIME, NEW_EACH_SECOND = 10, 30, 3
 TOOLS = 400
@@ -86,7 +86,7 @@ async def measure() -> str:
     clock, memory = Clock(), []
     async with (
         Pipelines(clock) as pipelines,
-        ServiceBus(clock, CERTIFICATE_AUTHORITY.issue("bus").server_context()) as bus,
+        ServiceBus(clock, AUTHORITY.issue("bus").server_context()) as bus,
         servers.bare_cluster() as api,
         servers.scaler(api) as server,
         grpc.aio.insecure_channel(server.address) as channel,
