@@ -114,10 +114,13 @@ def _field_values(field: str, highest: int) -> set[int]:
         last = _number(bounds[-1])
         if not first <= last <= highest:
             raise ValueError("the field is out of range")
+        step_size = int(step or 1)
+        if step_size < 1:
+            raise ValueError("the step is not positive")
         # A single number with a step means "from this number on".
         if step and len(bounds) == 1:
             last = highest
-        values.update(range(first, last + 1, int(step or 1)))
+        values.update(range(first, last + 1, step_size))
     return values
 
 

@@ -16,6 +16,7 @@ Everything in this package is a plain function of its arguments: nothing does I/
 8. Decide (`decide.py`): record the level with its reasons (`reasons.py`), and choose the Jobs that
    may be removed (`removal/`).
 
-After a plan, `account/` works out events and statistics, and changes no level. A caller whose Jobs
-the scaler cannot see gets no plan, and is sized by `without_cluster_state.py`.
+After a plan, `conditions/` works out what to tell users, and `counters.py` updates the metrics.
+Neither changes a level. A caller whose Jobs the scaler cannot see gets no plan, and is sized by
+`without_cluster_state.py`.
 """

@@ -87,8 +87,8 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
     if snapshot.policy.organizations:
         wants = _wants(observations, assignments, forecasts, snapshot.now)
         admissions_before_deferring, _ = admit(snapshot, observations, wants)
-        claimants = _claimants(observations, assignments, wants, admissions_before_deferring)
-        with_deferred_builds = defer(snapshot, claimants, build_durations)
+        work = _work_of_scaled_jobs(observations, assignments, wants, admissions_before_deferring)
+        with_deferred_builds = defer(snapshot, work, build_durations)
         assignments = {**assignments, **with_deferred_builds}
 
     assignments, wait_times = add_overdue(snapshot, observations, assignments, memory)
@@ -163,14 +163,14 @@ def _jobs_for_spares(forecast: ForecastState, assignments: Sequence[Assignment])
     return math.ceil(forecast.spares.count / items_per_job)
 
 
-def _claimants(
+def _work_of_scaled_jobs(
     observations: Sequence[Observation],
     assignments: _AssignmentsByKey,
     wants: Mapping[Key, Want],
     admissions: Mapping[Key, Admission],
 ) -> list[ScaledJobWork]:
     """Return each ScaledJob with its items, and with the Jobs for items that its budget refuses."""
-    claimants = []
+    work = []
     for observation in observations:
         key = observation.scaled_job.key
         admission = admissions.get(key)
@@ -179,8 +179,8 @@ def _claimants(
         else:
             allowed_jobs = max(admission.allowance.level, observation.job_count)
         refused_jobs = max(0, wants[key].for_items - allowed_jobs)
-        claimants.append(ScaledJobWork(observation, assignments[key], refused_jobs))
-    return claimants
+        work.append(ScaledJobWork(observation, assignments[key], refused_jobs))
+    return work
 
 
 def _revise(

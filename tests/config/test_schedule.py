@@ -146,7 +146,9 @@ def test_the_advice_for_a_weekly_cron_trigger_gives_a_valid_schedule(start, end,
     assert parse_settings(schedule).schedule
 
 
-@pytest.mark.parametrize(("start", "end"), [("0 8 1 * *", "0 18 1 * *"), ("@daily", "")])
+@pytest.mark.parametrize(
+    ("start", "end"), [("0 8 1 * *", "0 18 1 * *"), ("@daily", ""), ("0 8 * * *", "*/-1 18 * * *")]
+)
 def test_a_cron_trigger_that_cannot_be_converted_gets_general_advice(start, end):
     message = advice_for_cron_trigger(start, end)
 
