@@ -1,7 +1,9 @@
-"""This module translates a ScaledJob's `cron` triggers into a `warmSchedule`.
+"""This module translates KEDA's `cron` triggers into a `warmSchedule`.
 
 People use KEDA's `cron` trigger to keep agents ready during working hours. Beside a trigger of this
-scaler, a `cron` trigger obeys no budget, so `check` suggests a `warmSchedule` with the same hours.
+scaler, a `cron` trigger obeys no budget, so `check` suggests a `warmSchedule` with the same hours,
+and `convert` writes one.
+
 All times in this module are minutes, and a week starts on Monday at 00:00.
 """
 
@@ -29,29 +31,46 @@ class _Hours(NamedTuple):
         return f"{_clock_time(self.start)}-{_clock_time(self.end)}"
 
 
-def advice(crons: Sequence[Mapping[str, str]]) -> str:
-    """Return what to use in place of some `cron` triggers, given the metadata of each.
+class WarmSchedule(NamedTuple):
+    """The values of the trigger keys `warmSchedule` and `timeZone`."""
 
-    The advice holds the exact `warmSchedule` if one can express the triggers.
+    windows: str
+    time_zone: str
+
+
+def warm_schedule(crons: Sequence[Mapping[str, str]], least_jobs: int = 0) -> WarmSchedule | None:
+    """Return the schedule for some `cron` triggers' metadata, or None if none can express them.
+
+    No window asks for fewer than `least_jobs` Jobs.
     """
     time_zones = {cron.get("timezone", "UTC").strip() for cron in crons}
     windows: list[str] = []
     try:
         for cron in crons:
-            windows += _windows(cron)
+            windows += _windows(cron, least_jobs)
     except ValueError:
-        windows = []
+        return None
 
     if not windows or len(windows) > MAX_WINDOWS or len(time_zones) > 1:
+        return None
+    return WarmSchedule("; ".join(windows), time_zones.pop())
+
+
+def advice(crons: Sequence[Mapping[str, str]]) -> str:
+    """Return what to use in place of some `cron` triggers, given the metadata of each.
+
+    The advice holds the exact `warmSchedule` if one can express the triggers.
+    """
+    schedule = warm_schedule(crons)
+    if schedule is None:
         return "use warmSchedule in its place, which goes by days of the week and one timeZone"
-    schedule = "; ".join(windows)
     return (
-        f'in its place, give this scaler\'s trigger warmSchedule: "{schedule}", '
-        f"timeZone: {quoted(time_zones.pop())} and warmStrategy: absorb"
+        f'in its place, give this scaler\'s trigger warmSchedule: "{schedule.windows}", '
+        f"timeZone: {quoted(schedule.time_zone)} and warmStrategy: absorb"
     )
 
 
-def _windows(cron: Mapping[str, str]) -> Iterator[str]:
+def _windows(cron: Mapping[str, str], least_jobs: int) -> Iterator[str]:
     """Yield the windows of one trigger, such as "Mon-Fri 08:00-18:00 = 4"."""
     starts = _firing_times(cron.get("start", ""))
     ends = _firing_times(cron.get("end", ""))
@@ -68,7 +87,7 @@ def _windows(cron: Mapping[str, str]) -> Iterator[str]:
         return min(days_by_hours[hours]), hours
 
     for hours in sorted(days_by_hours, key=first_day_then_hours):
-        replicas = int(cron.get("desiredReplicas", ""))
+        replicas = max(int(cron.get("desiredReplicas", "")), least_jobs)
         yield f"{_day_ranges(days_by_hours[hours])} {hours} = {replicas}"
 
 
