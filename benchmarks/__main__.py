@@ -1,3 +1,9 @@
+"""This is the command that runs the benchmarks and prints their figures as Markdown tables.
+
+With `--write`, the command also replaces the tables and the charts of docs/benchmarks.md, so that
+nobody has to copy figures by hand.
+"""
+
 import argparse
 import asyncio
 import os
@@ -7,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-# First of all: aiohttp reads the trusted authorities when it is imported.
+# This import must come first, because aiohttp reads the trusted certificates when it is imported.
 import tests.support.trust  # noqa: F401
 
 # isort: split
@@ -15,50 +21,81 @@ from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, s
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 PARTS = {
-    "waits": waits,
-    "outcomes": outcomes,
-    "cpu": cpu,
-    "planning": planning,
-    "scale": scale,
-    "large-pool": large_pool,
-    "neighbours": neighbours,
-    "soak": soak,
+    "waits": waits.measure,
+    "outcomes": outcomes.measure,
+    "cpu": cpu.measure,
+    "planning": planning.measure,
+    "scale": scale.measure,
+    "large-pool": large_pool.measure,
+    "neighbours": neighbours.measure,
+    "soak": soak.measure,
+}
+CHART_FILES = {
+    "outcomes": PAGE.with_name("benchmarks.svg"),
+    "waits": PAGE.with_name("waits.svg"),
 }
 
 
-def hardware() -> str:
-    listing = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", listing.read_text() if listing.exists() else "")
-    memory = psutil.virtual_memory().total / 2**30
+def main() -> None:
+    arguments = _parse_arguments()
+    for part in arguments.parts or PARTS:
+        tables = _run_part(part, write_chart=arguments.write)
+        if not tables:
+            continue
+        text = f"{tables}\n\nMachine: {_describe_machine()}"
+        print(f"\n## {part}\n\n{text}", flush=True)
+        if arguments.write:
+            _write_to_page(part, text)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    part_names = ", ".join(PARTS)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"the parts to run (default: all): {part_names}"
+    )
+    parser.add_argument(
+        "--write", action="store_true", help="also write the tables and the charts to docs/"
+    )
+    arguments = parser.parse_args()
+
+    unknown_parts = set(arguments.parts) - PARTS.keys()
+    if unknown_parts:
+        parser.error(f"no such part: {', '.join(unknown_parts)}. Choose from: {part_names}")
+    return arguments
+
+
+def _run_part(part: str, *, write_chart: bool) -> str | None:
+    """Run one benchmark and return its tables, or None if the benchmark was skipped."""
+    measure = PARTS[part]
+    if part not in CHART_FILES:
+        return asyncio.run(measure())
+    chart_file = CHART_FILES[part] if write_chart else None
+    return asyncio.run(measure(chart_file))
+
+
+def _write_to_page(part: str, text: str) -> None:
+    """Replace what the page has between `<!-- PART -->` and `<!-- end -->` with the text."""
+    section = re.compile(rf"(<!-- {part} -->\n).*?(<!-- end -->)", re.DOTALL)
+    new_page = section.sub(lambda match: f"{match[1]}{text}\n{match[2]}", PAGE.read_text())
+    PAGE.write_text(new_page)
+
+
+def _describe_machine() -> str:
+    memory_gib = psutil.virtual_memory().total / 2**30
     return (
-        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB, "
+        f"{_processor_model()}, {os.cpu_count()} cores, {memory_gib:.0f} GiB, "
         f"{platform.system()}, Python {platform.python_version()}."
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all if none")
-    parser.add_argument(
-        "--write", action="store_true", help="put the figures and the chart in docs/"
-    )
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - PARTS.keys():
-        parser.error(f"no such part: {', '.join(unknown)}")
-
-    def publish(name: str, text: str) -> None:
-        print(f"\n## {name}\n\n{text}", flush=True)
-        if arguments.write:
-            place = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-            PAGE.write_text(
-                place.sub(lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text())
-            )
-
-    for name in arguments.parts or PARTS:
-        charts = {"outcomes": PAGE.with_suffix(".svg"), "waits": PAGE.with_name("waits.svg")}
-        chart = [charts[name] if arguments.write else None] if name in charts else []
-        if text := asyncio.run(PARTS[name].measure(*chart)):
-            publish(name, f"{text}\n\nMachine: {hardware()}")
+def _processor_model() -> str:
+    cpu_info = Path("/proc/cpuinfo")
+    if cpu_info.exists():
+        match = re.search(r"model name\s*: (.+)", cpu_info.read_text())
+        if match:
+            return match[1]
+    return platform.machine()
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
-"""The baseline: a grpc.aio server that answers constants."""
+"""This gRPC server answers KEDA's three calls with constants, and does nothing else.
+
+Much of the scaler's CPU time is spent in gRPC itself. The benchmarks therefore use this server as the
+baseline, to show how much the scaler adds. Its one argument is the address to listen on.
+"""
 
 import asyncio
 import sys
 
 import grpc
-import uvloop
 
 from scaler.api.stubs import externalscaler_pb2 as pb
 from scaler.api.stubs import externalscaler_pb2_grpc as pb_grpc
@@ -14,7 +17,7 @@ METRICS = pb.GetMetricsResponse(metricValues=[pb.MetricValue(metricName="constan
 ACTIVE = pb.IsActiveResponse(result=True)
 
 
-class Constants(pb_grpc.ExternalScalerServicer):
+class ConstantScaler(pb_grpc.ExternalScalerServicer):
     async def GetMetricSpec(self, request: object, context: object) -> pb.GetMetricSpecResponse:
         return SPEC
 
@@ -27,11 +30,11 @@ class Constants(pb_grpc.ExternalScalerServicer):
 
 async def serve(address: str) -> None:
     server = grpc.aio.server()
-    pb_grpc.add_ExternalScalerServicer_to_server(Constants(), server)
+    pb_grpc.add_ExternalScalerServicer_to_server(ConstantScaler(), server)
     server.add_insecure_port(address)
     await server.start()
     await server.wait_for_termination()
 
 
 if __name__ == "__main__":
-    (uvloop if "--uvloop" in sys.argv else asyncio).run(serve(sys.argv[1]))
+    asyncio.run(serve(sys.argv[1]))

@@ -1,4 +1,9 @@
-"""Jobs, idle time, waits and requests on the real control plane. The sides of a case run at once."""
+"""This benchmark compares what this scaler and KEDA's built-in triggers do with the same work.
+
+It runs the cases of outcome_cases.py on a real Kubernetes control plane. For each case it reports
+the Jobs created, their idle time, the waits and the requests to Azure. All variants of a case run at
+the same time, so that a slow moment of the machine affects them alike.
+"""
 
 import asyncio
 import tempfile
@@ -6,108 +11,132 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 from statistics import mean
-from typing import NamedTuple
 
-from benchmarks import chart
-from benchmarks.cases import BUILT_IN, CASES, OURS, Case, Contestant, Side
-from benchmarks.figures import markdown, percentile
+from benchmarks.figures import markdown_table, percentile
+from benchmarks.outcome_cases import CASES, Case, CaseResults, Result, Run, Variant
+from benchmarks.outcome_chart import write_chart
 from scaler.clock import Clock
 from tests.rig.control_plane import OPERATOR, ControlPlane
+from tests.rig.pods import Pod
 from tests.rig.site import Site
 from tests.simulation.stand_ins.pipelines import Pipelines
 from tests.simulation.stand_ins.service_bus import ServiceBus
 from tests.support.trust import AUTHORITY
 
-
-class Result(NamedTuple):
-    jobs: int
-    idle_seconds: float
-    waits: list[float]
-    requests: int
-
-
-async def _side(
-    stack: AsyncExitStack, plane: ControlPlane, case: Case, contestant: Contestant, seed: int
-) -> Side:
-    clock = Clock()
-    pipelines = await stack.enter_async_context(Pipelines(clock))
-    bus = await stack.enter_async_context(
-        ServiceBus(clock, AUTHORITY.issue("bus").server_context())
-    )
-    pool, sites = pipelines.add_pool("builds"), []
-    for cluster in case.clusters:
-        sites.append(await stack.enter_async_context(Site(plane, pipelines, pool, bus)))
-        if contestant.ours:
-            await sites[-1].install(
-                clusterName=cluster, allowJobDeletion=True, config={"backoff": {}}
-            )
-    return Side(sites, contestant, seed)
-
-
-async def _play(case: Case, side: Side) -> Result:
-    await case.play(side)
-    end, pool = time.time(), side.site.pool
-    pods = [pod for site in side.sites for pod in site.pods.pods.values()]
-    spans = [(pod.started_at, pod.busy_at or pod.ended_at or end) for pod in pods if pod.started_at]
-    builds = [
-        build for build in [*pool.history, *pool.requests.values()] if build.result != "canceled"
-    ]
-    taken = sorted(pod.busy_at for pod in pods if pod.busy_at)
-    waits = [(build.assigned_at or end) - build.queued_at for build in builds]
-    return Result(
-        jobs=sum(site.created().total() for site in side.sites),
-        idle_seconds=sum(max(0, stop - max(start, side.began)) for start, stop in spans),
-        waits=waits + [at - sent for at, sent in zip(taken, side.sent, strict=False)],
-        requests=side.requests - side.requests_before,
-    )
-
-
-async def run_case(plane: ControlPlane, case: Case) -> dict[str, list[Result]]:
-    results = {contestant.name: [] for contestant in case.contestants}
-    for seed in range(case.seeds):
-        async with AsyncExitStack() as stack:
-            sides = [await _side(stack, plane, case, each, seed) for each in case.contestants]
-            played = await asyncio.gather(*(_play(case, side) for side in sides))
-        for runs, result in zip(results.values(), played, strict=True):
-            runs.append(result)
-    return results
-
-
-def row(title: str, side: str, runs: list[Result]) -> list[object]:
-    waits = [wait for run in runs for wait in run.waits]
-    fewest, most = min(run.jobs for run in runs), max(run.jobs for run in runs)
-    return [
-        title,
-        side,
-        fewest if fewest == most else f"{fewest} to {most}",
-        f"{mean(run.idle_seconds for run in runs):.0f}",
-        *((f"{mean(waits):.1f} s", f"{percentile(waits, 95):.1f} s") if waits else ("-", "-")),
-        f"{mean(run.requests for run in runs):.0f}",
-    ]
+HEADING = [
+    "Case",
+    "Trigger",
+    "Jobs created",
+    "Idle Job-seconds",
+    "Mean wait",
+    "95th percentile",
+    "Requests to Azure",
+]
 
 
 async def measure(chart_file: Path | None) -> str:
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
-        results = {case.title: await run_case(plane, case) for case in CASES}
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as control_plane:
+        results_by_case = {case.title: await _run_case(control_plane, case) for case in CASES}
     if chart_file:
-        chart.draw(chart_file, results, [BUILT_IN.name, OURS.name])
-    rows = [
-        row("" if number else title, side, runs)
-        for title, sides in results.items()
-        for number, (side, runs) in enumerate(sides.items())
-    ]
-    baseline = (
-        "a real KEDA operator"
-        if OPERATOR
-        else "their rule, played by test code, as no operator was given"
+        write_chart(chart_file, results_by_case)
+
+    if OPERATOR:
+        introduction = "The built-in triggers ran as a real KEDA operator."
+    else:
+        introduction = "Test code simulated the built-in triggers, as KEDA_OPERATOR was not set."
+    return f"{introduction}\n\n{_table(results_by_case)}"
+
+
+async def _run_case(control_plane: ControlPlane, case: Case) -> CaseResults:
+    case_results: CaseResults = {variant.name: [] for variant in case.variants}
+    for seed in range(case.seed_count):
+        async with AsyncExitStack() as stack:
+            runs = [
+                await _set_up_run(stack, control_plane, case, variant, seed)
+                for variant in case.variants
+            ]
+            results = await asyncio.gather(*(_run_script(case, run) for run in runs))
+        for variant, result in zip(case.variants, results, strict=True):
+            case_results[variant.name].append(result)
+    return case_results
+
+
+async def _set_up_run(
+    stack: AsyncExitStack, control_plane: ControlPlane, case: Case, variant: Variant, seed: int
+) -> Run:
+    """Start the stand-ins for Azure and the clusters of one run. Closing `stack` stops them."""
+    clock = Clock()
+    pipelines = await stack.enter_async_context(Pipelines(clock))
+    bus_tls = AUTHORITY.issue("bus").server_context()
+    bus = await stack.enter_async_context(ServiceBus(clock, bus_tls))
+    pool = pipelines.add_pool("builds")
+
+    clusters = []
+    for name in case.cluster_names:
+        cluster = await stack.enter_async_context(Site(control_plane, pipelines, pool, bus))
+        if variant.uses_this_scaler:
+            await cluster.install(clusterName=name, allowJobDeletion=True, config={"backoff": {}})
+        clusters.append(cluster)
+    return Run(clusters, variant, seed)
+
+
+async def _run_script(case: Case, run: Run) -> Result:
+    await case.script(run)
+    end = time.time()
+    pods = [pod for cluster in run.clusters for pod in cluster.pods.pods.values()]
+    return Result(
+        jobs_created=sum(cluster.created().total() for cluster in run.clusters),
+        idle_seconds=sum(_idle_seconds(pod, run.measuring_since, end) for pod in pods),
+        waits=_build_waits(run, end) + _message_waits(run, pods),
+        azure_requests=run.measured_requests(),
     )
-    heading = [
-        "Case",
-        "Trigger",
-        "Jobs created",
-        "Idle Job-seconds",
-        "Mean wait",
-        "95th percentile",
-        "Requests to Azure",
-    ]
-    return f"The built-in triggers ran as {baseline}.\n\n{markdown(heading, rows)}"
+
+
+def _idle_seconds(pod: Pod, start: float, end: float) -> float:
+    """Return for how long the pod ran without work between `start` and `end`."""
+    if not pod.started_at:
+        return 0
+    idle_from = max(pod.started_at, start)
+    idle_until = pod.busy_at or pod.ended_at or end
+    return max(0, idle_until - idle_from)
+
+
+def _build_waits(run: Run, end: float) -> list[float]:
+    """Return the waits of the builds that were not cancelled. A waiting build counts until `end`."""
+    waits = []
+    for build in [*run.pool.history, *run.pool.requests.values()]:
+        if build.result != "canceled":
+            waited_until = build.assigned_at or end
+            waits.append(waited_until - build.queued_at)
+    return waits
+
+
+def _message_waits(run: Run, pods: list[Pod]) -> list[float]:
+    """Return the waits of the messages that workers took, assuming the oldest is taken first."""
+    take_times = sorted(pod.busy_at for pod in pods if pod.busy_at)
+    pairs = zip(run.message_send_times, take_times, strict=False)
+    return [taken_at - sent_at for sent_at, taken_at in pairs]
+
+
+def _table(results_by_case: dict[str, CaseResults]) -> str:
+    rows = []
+    for title, case_results in results_by_case.items():
+        for index, (variant_name, results) in enumerate(case_results.items()):
+            case_cell = title if index == 0 else ""
+            rows.append([case_cell, variant_name, *_figure_cells(results)])
+    return markdown_table(HEADING, rows)
+
+
+def _figure_cells(results: list[Result]) -> list[str]:
+    fewest_jobs = min(result.jobs_created for result in results)
+    most_jobs = max(result.jobs_created for result in results)
+    jobs_cell = str(most_jobs) if fewest_jobs == most_jobs else f"{fewest_jobs} to {most_jobs}"
+
+    waits = [wait for result in results for wait in result.waits]
+    wait_cells = ["-", "-"]
+    if waits:
+        wait_cells = [f"{mean(waits):.1f} s", f"{percentile(waits, 95):.1f} s"]
+
+    idle_seconds = mean(result.idle_seconds for result in results)
+    azure_requests = mean(result.azure_requests for result in results)
+    return [jobs_cell, f"{idle_seconds:.0f}", *wait_cells, f"{azure_requests:.0f}"]

@@ -1,4 +1,9 @@
-"""The processes that the cost benchmarks measure, and a cluster with nothing but an API server."""
+"""This module starts the servers whose CPU and memory the benchmarks measure.
+
+So that nothing else disturbs the figures, a measured server gets the machine's last core for itself.
+The module also starts a cluster that has only an API server, and fills it with ScaledJobs, Jobs and
+pods. No controller runs in that cluster, so the objects stay exactly as they were created.
+"""
 
 import asyncio
 import os
@@ -20,9 +25,14 @@ from tests.rig.control_plane import ControlPlane, free_port
 from tests.support.commands import COMMAND
 from tests.support.waiting import until
 
-_CORES = sorted(os.sched_getaffinity(0))
-"""A server gets the last for itself."""
-POD_SPEC = {
+BASELINE = "grpc.aio, answering constants"
+"""The name of `constant_server` in the tables."""
+
+_ALL_CORES = sorted(os.sched_getaffinity(0))
+_SERVER_CORES = _ALL_CORES[-1:]
+_OTHER_CORES = _ALL_CORES[:-1] or _ALL_CORES
+_CONCURRENT_REQUESTS = 8
+_POD_SPEC = {
     "restartPolicy": "Never",
     "containers": [
         {"name": "main", "image": "main", "resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}
@@ -31,21 +41,25 @@ POD_SPEC = {
 
 
 class Server(NamedTuple):
-    address: str
+    grpc_address: str
     process: psutil.Process
-    url: str = ""
+    http_url: str = ""
+    """The URL is empty for the baseline, which serves no HTTP."""
 
     def cpu_seconds(self) -> float:
-        return sum(self.process.cpu_times()[:2])
+        times = self.process.cpu_times()
+        return times.user + times.system
 
-    def mebibytes(self) -> float:
+    def memory_mib(self) -> float:
         return self.process.memory_info().rss / 2**20
 
 
 @asynccontextmanager
-async def _running(*argv: object) -> AsyncIterator[psutil.Process]:
+async def _run_on_server_core(*command: object) -> AsyncIterator[psutil.Process]:
     process = await asyncio.create_subprocess_exec(
-        *map(str, argv), stderr=DEVNULL, preexec_fn=lambda: os.sched_setaffinity(0, _CORES[-1:])
+        *map(str, command),
+        stderr=DEVNULL,
+        preexec_fn=lambda: os.sched_setaffinity(0, _SERVER_CORES),
     )
     try:
         yield psutil.Process(process.pid)
@@ -55,10 +69,11 @@ async def _running(*argv: object) -> AsyncIterator[psutil.Process]:
 
 
 @asynccontextmanager
-async def constant_server(*flags: str) -> AsyncIterator[Server]:
+async def constant_server() -> AsyncIterator[Server]:
+    """Run the baseline, which is a gRPC server that answers constants."""
     address = f"127.0.0.1:{free_port()}"
     async with (
-        _running(sys.executable, "-m", "benchmarks.constant_server", address, *flags) as process,
+        _run_on_server_core(sys.executable, "-m", "benchmarks.constant_server", address) as process,
         grpc.aio.insecure_channel(address) as channel,
     ):
         await channel.channel_ready()
@@ -67,78 +82,104 @@ async def constant_server(*flags: str) -> AsyncIterator[Server]:
 
 @asynccontextmanager
 async def scaler(api: Api | None, *flags: str) -> AsyncIterator[Server]:
-    address, http = (f"127.0.0.1:{free_port()}" for _ in range(2))
-    view = f"--kubeconfig={api.plane.admin}" if api else "--alone"
+    """Run the scaler, and wait until it answers. If `api` is None, it has no cluster view."""
+    grpc_address = f"127.0.0.1:{free_port()}"
+    http_address = f"127.0.0.1:{free_port()}"
+    http_url = f"http://{http_address}"
+    cluster_flag = f"--kubeconfig={api.plane.admin}" if api else "--alone"
+    listen_flags = [f"--listen={grpc_address}", f"--http-listen={http_address}"]
 
-    async def answering() -> bool:
+    async def is_answering() -> bool:
         try:
-            return (await client.get(f"http://{http}/status")).json()["notAnswering"] is None
+            response = await client.get(f"{http_url}/status")
         except httpx.TransportError:
             return False
+        return response.json()["notAnswering"] is None
 
     async with (
-        _running(
-            COMMAND, "serve", f"--listen={address}", f"--http-listen={http}", view, *flags
-        ) as process,
+        _run_on_server_core(COMMAND, "serve", *listen_flags, cluster_flag, *flags) as process,
         httpx.AsyncClient() as client,
     ):
-        await until(answering, seconds=120)
-        yield Server(address, process, f"http://{http}")
+        await until(is_answering, seconds=120)
+        yield Server(grpc_address, process, http_url)
 
 
 @asynccontextmanager
-async def bare_cluster() -> AsyncIterator[Api]:
-    """It, the stand-ins and the load keep off the server's core, if there is another."""
-    os.sched_setaffinity(0, _CORES[:-1] or _CORES)
+async def cluster_without_controllers() -> AsyncIterator[Api]:
+    """Run an API server, and yield a client for it.
+
+    In the meantime this process and its children (the API server, the stand-ins and the load) keep
+    off the measured server's core, unless the machine has only one.
+    """
+    os.sched_setaffinity(0, _OTHER_CORES)
     with (
         tempfile.TemporaryDirectory() as folder,
-        ControlPlane(Path(folder), controllers=False) as plane,
+        ControlPlane(Path(folder), controllers=False) as control_plane,
     ):
-        api = Api(plane)
+        api = Api(control_plane)
         async with api.http:
             yield api
-    os.sched_setaffinity(0, _CORES)
+    os.sched_setaffinity(0, _ALL_CORES)
 
 
 async def add_scaled_job(api: Api, name: str, metadata: dict[str, str], interval: int) -> None:
-    declared = {
-        key: "VARIABLE" if key.endswith("FromEnv") else value for key, value in metadata.items()
+    """Create a ScaledJob with one trigger. `metadata` is what KEDA would send for that trigger."""
+    # In a call, a key that ends in FromEnv holds the secret. In a manifest, it names a variable.
+    manifest_metadata = dict(metadata)
+    for key in metadata:
+        if key.endswith("FromEnv"):
+            manifest_metadata[key] = "VARIABLE"
+
+    scaled_job = {
+        "apiVersion": "keda.sh/v1alpha1",
+        "kind": "ScaledJob",
+        "metadata": {"name": name, "namespace": NAMESPACE},
+        "spec": {
+            "pollingInterval": interval,
+            "jobTargetRef": {"template": {"spec": _POD_SPEC}},
+            "triggers": [{"type": "external", "metadata": manifest_metadata}],
+        },
     }
-    spec = {
-        "pollingInterval": interval,
-        "jobTargetRef": {"template": {"spec": POD_SPEC}},
-        "triggers": [{"type": "external", "metadata": declared}],
-    }
-    meta = {"name": name, "namespace": NAMESPACE}
-    await api.apply(
-        {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledJob", "metadata": meta, "spec": spec}
-    )
+    await api.apply(scaled_job)
 
 
-async def renew(api: Api, name: str, metadata: dict[str, str], interval: int) -> None:
-    """Change a ScaledJob's trigger, and leave its generation at 1."""
+async def recreate_scaled_job(api: Api, name: str, metadata: dict[str, str], interval: int) -> None:
+    """Give a ScaledJob another trigger, and keep its generation at 1.
+
+    An edit would raise the generation, and the scaler would take the existing Jobs for out of date.
+    """
     await api.delete("ScaledJob", NAMESPACE, name)
     await add_scaled_job(api, name, metadata, interval)
 
 
-async def add_running_job(api: Api, owner: str, name: str) -> str:
-    """Returns its pod's name."""
-    labels, marks = {"scaledjob.keda.sh/name": owner}, {"scaledjob.keda.sh/generation": "1"}
-    meta = {"name": name, "labels": labels, "annotations": marks}
-    job = await api.create(
-        "Job", NAMESPACE, {"metadata": meta, "spec": {"template": {"spec": POD_SPEC}}}
-    )
-    parent = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
-    meta = {"name": f"{name}-bcdfg", "labels": labels, "ownerReferences": [parent]}
-    await api.create("Pod", NAMESPACE, {"metadata": meta, "spec": POD_SPEC})
-    await api.patch("Pod", NAMESPACE, f"{meta['name']}/status", {"status": {"phase": "Running"}})
-    return meta["name"]
+async def add_running_job(api: Api, scaled_job_name: str, job_name: str) -> str:
+    """Create a Job of the ScaledJob with a running pod, and return the name of the pod."""
+    labels = {"scaledjob.keda.sh/name": scaled_job_name}
+    annotations = {"scaledjob.keda.sh/generation": "1"}
+    job_manifest = {
+        "metadata": {"name": job_name, "labels": labels, "annotations": annotations},
+        "spec": {"template": {"spec": _POD_SPEC}},
+    }
+    job = await api.create("Job", NAMESPACE, job_manifest)
+
+    pod_name = f"{job_name}-bcdfg"
+    job_uid = job["metadata"]["uid"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job_name, "uid": job_uid}
+    pod_manifest = {
+        "metadata": {"name": pod_name, "labels": labels, "ownerReferences": [owner]},
+        "spec": _POD_SPEC,
+    }
+    await api.create("Pod", NAMESPACE, pod_manifest)
+    await api.patch("Pod", NAMESPACE, f"{pod_name}/status", {"status": {"phase": "Running"}})
+    return pod_name
 
 
-async def a_few_at_once(work: Iterable[Awaitable[object]]) -> None:
-    async def worker() -> None:
-        for step in remaining:
+async def a_few_at_once(steps: Iterable[Awaitable[object]]) -> None:
+    """Await all steps, eight at a time, so that thousands do not reach the API server at once."""
+    remaining_steps = iter(steps)
+
+    async def work_through_steps() -> None:
+        for step in remaining_steps:
             await step
 
-    remaining = iter(work)
-    await asyncio.gather(*(worker() for _ in range(8)))
+    await asyncio.gather(*(work_through_steps() for _ in range(_CONCURRENT_REQUESTS)))
