@@ -1,4 +1,9 @@
-"""While Azure's API is unavailable, agents still get builds, so warm Jobs are kept up."""
+"""Tests that the scaler keeps replacing warm Jobs while it cannot read from Azure.
+
+During an outage of Azure's API, agents often still get builds and workers still get messages. The
+scaler cannot see what is waiting, but as long as it replaces each warm Job that ends, work goes on.
+Every other call from KEDA fails, so that the outage is visible.
+"""
 
 from dataclasses import replace
 
@@ -9,50 +14,66 @@ from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import message_waits, waits
 
 AGENT = Program(node_seconds=(90, 90), register_seconds=(15, 15))
-WARM = {"warmJobs": 2}
+WARM_JOBS = 2
+WARM = {"warmJobs": WARM_JOBS}
 HOUR = 3600
 
 
-def in_an_outage(simulate, *scaled_jobs, **options):
-    sim = simulate(*scaled_jobs, **options).run(300)
+def in_an_outage(simulate, scaled_job, **options):
+    """Return a simulation whose warm Jobs are online, and in which Azure has been down for 90 s."""
+    sim = simulate(scaled_job, **options)
+    sim.run(300)
     sim.azure.is_down = True
-    return sim.run(90)
+    sim.run(90)
+    return sim
+
+
+def run_six_builds(sim):
+    """Queue a short build every five minutes, let all six finish, and return them."""
+    builds = []
+    for _ in range(6):
+        sim.run(300)
+        builds.append(sim.queue(seconds=100))
+    sim.run(600)
+    return builds
 
 
 @pytest.mark.parametrize("strategy", ["buffer", "absorb"])
 @pytest.mark.parametrize(
     "pod", [{}, {"sidecar": True}, {"native_sidecar": True}, {"helper": True}], ids=str
 )
-def test_six_builds_in_a_row_are_all_served(simulate, strategy, pod):
+def test_every_build_in_an_outage_finds_a_warm_agent(simulate, strategy, pod):
     agents = ScaledJob("agents", WARM | {"warmStrategy": strategy}, replace(AGENT, **pod))
     sim = in_an_outage(simulate, agents)
 
-    builds = [sim.run(300).queue(seconds=100) for _ in range(6)]
-    sim.run(600)
+    builds = run_six_builds(sim)
 
     assert waits(builds) == [0] * 6
-    assert sim.totals() == [2 + 6]
+    assert sim.totals() == [WARM_JOBS + len(builds)]
     assert "HTTP 503" in sim.report(agents).errors[0]
     assert "only its warm Jobs are kept up" in sim.explain()
 
 
-def test_warm_workers_are_kept_up_too(simulate):
+def test_every_message_in_an_outage_finds_a_warm_worker(simulate):
     workers = ScaledJob("workers", WARM, AGENT, queue="q")
     sim = in_an_outage(simulate, workers)
 
-    messages = [sim.run(300).send(workers, 1)[0] for _ in range(6)]
+    messages = []
+    for _ in range(6):
+        sim.run(300)
+        messages += sim.send(workers, 1)
     sim.run(600)
 
     assert message_waits(messages) == [0] * 6
 
 
-def test_agents_that_were_busy_when_the_outage_began_are_no_warm_jobs(simulate):
+def test_agents_that_were_busy_when_the_outage_began_do_not_count_as_warm(simulate):
     sim = simulate(ScaledJob("agents", WARM, AGENT))
     sim.queue(count=3, seconds=3 * HOUR)
-    sim.run(300).azure.is_down = True
+    sim.run(300)
+    sim.azure.is_down = True
 
-    builds = [sim.run(300).queue(seconds=100) for _ in range(6)]
-    sim.run(600)
+    builds = run_six_builds(sim)
 
     assert waits(builds) == [0] * 6
 
@@ -66,9 +87,12 @@ def test_warm_jobs_stay_within_their_budget(simulate):
         sim.queue(seconds=100)
         sim.run(300)
 
-    assert (sim.counts(), sim.totals()) == ([2], [2 + 4])
+    # The budget allows two Jobs at a time, and each of the four builds uses one up.
+    assert sim.counts() == [2]
+    assert sim.totals() == [2 + 4]
 
 
+@pytest.mark.slow
 def test_warm_jobs_that_crash_in_an_outage_back_off(simulate):
     agents = ScaledJob("agents", WARM, AGENT)
     sim = in_an_outage(simulate, agents)
@@ -81,15 +105,17 @@ def test_warm_jobs_that_crash_in_an_outage_back_off(simulate):
     assert sim.totals()[0] <= 20
 
 
-def test_a_refused_token_is_no_outage(simulate):
+def test_warm_jobs_are_not_replaced_while_the_token_is_refused(simulate):
     agents = ScaledJob("agents", WARM, AGENT)
-    sim = simulate(agents).run(300)
+    sim = simulate(agents)
+    sim.run(300)
     agents.token = "expired"
-    sim.run(60).queue(count=2, seconds=10)
+    sim.run(60)
+    sim.queue(count=2, seconds=10)
 
     sim.run(HOUR)
 
-    assert sim.totals() == [2]
+    assert sim.totals() == [WARM_JOBS]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +123,7 @@ def test_a_refused_token_is_no_outage(simulate):
     [("ci", "agents"), ("ci", "a-scaled-object"), ("not-watched", "agents")],
     ids=["no warm Job is missing", "a ScaledObject", "a ScaledJob that the server cannot see"],
 )
-def test_every_other_call_fails(simulate, namespace, name):
+def test_a_call_that_replaces_no_warm_job_fails_in_an_outage(simulate, namespace, name):
     agents = ScaledJob("agents", WARM, AGENT)
     sim = in_an_outage(simulate, agents, namespaces=("ci",))
     call = sim.scaler.calls.of(namespace, name, *agents.triggers(resolved=True))
@@ -111,16 +137,21 @@ def test_every_other_call_fails(simulate, namespace, name):
 def test_only_one_of_several_triggers_asks_for_the_warm_jobs(simulate):
     agents = ScaledJob("agents", WARM, AGENT, more_triggers=[{"poolName": "second"}])
     sim = in_an_outage(simulate, agents)
+    # The test calls the triggers in place of KEDA, while one warm Job is missing.
     agents.keda_fault = "silent"
     sim.jobs[0].delete()
-    first, second = (sim.scaler.calls.of("ci", "agents", m) for m in agents.triggers(resolved=True))
+    first_call, second_call = (
+        sim.scaler.calls.of("ci", "agents", metadata) for metadata in agents.triggers(resolved=True)
+    )
 
-    async def ask_both():
+    async def call_both_triggers():
         with pytest.raises(Failure):
-            await sim.scaler.metric(second)
-        assert await sim.scaler.metric(first) == 2
+            await sim.scaler.metric(second_call)
+        return await sim.scaler.metric(first_call)
 
-    asking = sim.run(5).spawn(ask_both())
+    sim.run(5)
+    poll = sim.spawn(call_both_triggers())
     sim.run(10)
 
-    assert asking.done()
+    assert poll.done()
+    assert poll.result() == WARM_JOBS

@@ -1,4 +1,9 @@
-"""`manageAgents`: placeholders come and follow the spec, and dead registrations go."""
+"""Tests `manageAgents`, with which the scaler keeps the registrations in a pool in order.
+
+Azure fails a build at once if no registered agent meets its demands, so the scaler adds a placeholder
+for each trigger. It also deletes the registrations that dead pods leave behind, once they have been
+offline for ten minutes. A deletion cannot be undone, so most tests are about what must stay.
+"""
 
 import pytest
 
@@ -10,11 +15,14 @@ from tests.simulation.api_server import ApiServer, Connection
 from tests.simulation.workload import Program, ScaledJob
 
 MANAGED = {"manageAgents": "true"}
-DEAD = "agents-bcdfg-hjklm"
+DEAD_AGENT = "agents-bcdfg-hjklm"
+"""A name that a pod of the ScaledJob `agents` could have had."""
 
 
 @pytest.fixture
-def empty(simulate):
+def simulate_empty_pool(simulate):
+    """Provide a function like `simulate`, whose pool lacks the usual hand-made placeholder."""
+
     def start(*scaled_jobs):
         sim = simulate(*scaled_jobs)
         sim.organization.pool.agents.clear()
@@ -23,7 +31,8 @@ def empty(simulate):
     return start
 
 
-def names(sim):
+def agent_names(sim):
+    """Return the names of the pool's agents, apart from placeholders."""
     return {agent.name for agent in sim.agents() if not agent.name.startswith("placeholder-")}
 
 
@@ -31,206 +40,318 @@ def placeholders(sim):
     return [agent for agent in sim.agents() if agent.name.startswith("placeholder-")]
 
 
-def test_a_new_kind_scales_from_zero(empty):
+def no_delay(*_):
+    return 0
+
+
+def test_a_placeholder_lets_a_new_scaled_job_scale_from_zero(simulate_empty_pool):
     keys = {"demands": "gpu, java=21", "capabilities": "npm"}
     agents = ScaledJob("agents", keys, Program(has=["gpu", "npm"]))
-    sim = empty(agents)
-    assert sim.run(60).queue("gpu").result == "failed"
+    sim = simulate_empty_pool(agents)
+    sim.run(60)
+    build_without_placeholder = sim.queue("gpu")
+    assert build_without_placeholder.result == "failed"
+
     sim.edit(agents, keys=keys | MANAGED)
-    build = sim.run(35).queue("gpu", "npm")
-    assert sim.run(200) and build.result == "succeeded"
+    sim.run(35)
+    build = sim.queue("gpu", "npm")
+    sim.run(200)
+
+    assert build.result == "succeeded"
     (placeholder,) = placeholders(sim)
     assert placeholder.can_run(["Java -gtVersion 17", "Agent.OS -equals Linux"])
     assert not placeholder.can_run(["zip"])
 
 
-def test_it_follows_an_edit_with_no_gap_and_comes_back_if_deleted(empty):
+def test_a_placeholder_follows_an_edit_without_a_gap_and_returns_if_deleted(simulate_empty_pool):
     agents = ScaledJob("agents", MANAGED | {"demands": "go"})
-    sim = empty(agents).run(5)
-    sim.organization.delay = lambda name: 3 if name in ("add", "delete") else 0
+    sim = simulate_empty_pool(agents)
+    sim.run(5)
+    # Writes are slow, so that a gap between the old and the new placeholder would show.
+    sim.organization.delay = lambda request: 3 if request in ("add", "delete") else 0
+
     sim.edit(agents, keys=MANAGED | {"demands": "go, helm"})
-    assert all(any(a.can_run(["go"]) for a in sim.run(1).agents()) for _ in range(60))
-    assert [each.can_run(["helm"]) for each in placeholders(sim)] == [True]
+    for _ in range(60):
+        sim.run(1)
+        assert any(agent.can_run(["go"]) for agent in sim.agents())
+    (placeholder,) = placeholders(sim)
+    assert placeholder.can_run(["helm"])
+
     sim.organization.pool.agents.clear()
-    assert len(placeholders(sim.run(60))) == 1
+    sim.run(60)
+    assert len(placeholders(sim)) == 1
+
+    # The start, the edit and the deletion have each added a placeholder. A restart adds none.
     sim.restart()
-    assert sim.run(600).organization.requests["add"] == 3
+    sim.run(600)
+    assert sim.organization.requests["add"] == 3
 
 
-def test_two_clusters_with_different_specs_do_not_fight(empty):
-    sim = empty(ScaledJob("agents", MANAGED | {"demands": "go"}))
-    west, there = ApiServer(sim.clock), ScaledJob("agents", MANAGED | {"demands": "go, helm"})
-    west.name = "west"
-    west.put("scaledjobs", there.manifest())
-    other = Scaler(Settings(cluster_view=True), sim.clock, sim.azure, Connection(west))
-    sim.spawn(other.run())
+def test_two_clusters_with_different_specs_keep_each_others_placeholders(simulate_empty_pool):
+    sim = simulate_empty_pool(ScaledJob("agents", MANAGED | {"demands": "go"}))
+    west_agents = ScaledJob("agents", MANAGED | {"demands": "go, helm"})
+    west_api = ApiServer(sim.clock)
+    west_api.name = "west"
+    west_api.put("scaledjobs", west_agents.manifest())
+    west_scaler = Scaler(Settings(cluster_view=True), sim.clock, sim.azure, Connection(west_api))
+    sim.spawn(west_scaler.run())
+
+    # The simulated KEDA polls only in the first cluster, so the test polls in the second.
     for _ in range(40):
-        sim.run(30).spawn(other.metric(other.calls.of(*there.key, *there.triggers(resolved=True))))
-    assert (len(placeholders(sim)), sim.organization.requests["add"]) == (2, 2)
+        sim.run(30)
+        call = west_scaler.calls.of(*west_agents.key, *west_agents.triggers(resolved=True))
+        sim.spawn(west_scaler.metric(call))
+
+    assert len(placeholders(sim)) == 2
+    assert sim.organization.requests["add"] == 2
     assert sim.organization.requests["delete"] == 0
 
 
-@pytest.mark.parametrize("azure_says_since_when", [True, False])
-def test_only_its_own_dead_registrations_go(empty, azure_says_since_when):
-    stay = {
-        "another ScaledJob's": "agents-linux-bcdfg-hjklm",
+@pytest.mark.parametrize("azure_shows_status_times", [True, False])
+def test_only_the_registrations_of_the_scaled_jobs_dead_pods_are_deleted(
+    simulate_empty_pool, azure_shows_status_times
+):
+    must_stay = {
+        "of another ScaledJob": "agents-linux-bcdfg-hjklm",
         "a VM": "agents-linux-vm001",
         "a parent": "agents-ppppp-ppppp",
-        "with a request": "agents-rrrrr-rrrrr",
+        "with a build": "agents-rrrrr-rrrrr",
         "online": "agents-nnnnn-nnnnn",
     }
     agents = ScaledJob("agents", MANAGED | {"warmJobs": 1, "demands": "go"})
-    sim = empty(agents, ScaledJob("other", {"parent": stay["a parent"].upper()}, paused=True))
-    sim.organization.shows_status_times, pool = azure_says_since_when, sim.organization.pool
-    known = {n: pool.register(n, online=n == stay["online"]) for n in (DEAD, *stay.values())}
-    pool.start(pool.queue(), known[stay["with a request"]])
-    with_a_pod = sim.run(10).jobs[0].pods[0].agent
-    with_a_pod.online = False
-    assert DEAD in names(sim.run(580))
-    assert names(sim.run(80)) >= {*stay.values(), with_a_pod.name}
-    assert DEAD not in names(sim)
-    assert sim.run(600).organization.requests["delete"] == 1
+    with_parent = ScaledJob("other", {"parent": must_stay["a parent"].upper()}, paused=True)
+    sim = simulate_empty_pool(agents, with_parent)
+    sim.organization.shows_status_times = azure_shows_status_times
+    pool = sim.organization.pool
+    registered = {}
+    for name in (DEAD_AGENT, *must_stay.values()):
+        registered[name] = pool.register(name, online=name == must_stay["online"])
+    pool.start(pool.queue(), registered[must_stay["with a build"]])
+    sim.run(10)
+    agent_with_a_pod = sim.jobs[0].pods[0].agent
+    agent_with_a_pod.online = False
+
+    # After 590 s, the dead agent has not been offline for ten minutes yet.
+    sim.run(580)
+    assert DEAD_AGENT in agent_names(sim)
+
+    sim.run(80)
+    assert agent_names(sim) >= {*must_stay.values(), agent_with_a_pod.name}
+    assert DEAD_AGENT not in agent_names(sim)
+
+    sim.run(600)
+    assert sim.organization.requests["delete"] == 1
 
 
 @pytest.mark.parametrize(
-    "other_team", ["uses our trigger", "is paused", "cannot be watched", "is not watched"]
+    "team_b", ["is polled", "is paused", "cannot be watched", "is not watched"]
 )
-def test_the_placeholder_of_a_namesake_in_another_namespace_stays(simulate, other_team):
-    ours = ScaledJob("agents", MANAGED | {"demands": "go"}, namespace="team-a")
-    theirs = ScaledJob("agents", {"demands": "gpu"}, namespace="team-b")
+def test_nothing_is_deleted_if_another_namespace_may_have_a_scaled_job_of_the_same_name(
+    simulate, team_b
+):
+    managed = ScaledJob("agents", MANAGED | {"demands": "go"}, namespace="team-a")
+    same_name = ScaledJob("agents", {"demands": "gpu"}, namespace="team-b")
     # A paused ScaledJob makes no calls, so in a namespace that cannot be watched nothing shows it.
-    theirs.paused = other_team in ("is paused", "cannot be watched")
-    watcher = ("team-a",) if other_team == "is not watched" else ("team-a", "team-b")
-    sim = simulate(ours, theirs, namespaces=watcher)
-    if other_team == "cannot be watched":
+    same_name.paused = team_b in ("is paused", "cannot be watched")
+    namespaces = ("team-a",) if team_b == "is not watched" else ("team-a", "team-b")
+    sim = simulate(managed, same_name, namespaces=namespaces)
+    if team_b == "cannot be watched":
         sim.api.forbid(["team-b"])
-    sim.organization.pool.register(DEAD, {"gpu": ""}, online=False)
+    # Team B may keep this registration of a dead pod as its placeholder.
+    sim.organization.pool.register(DEAD_AGENT, {"gpu": ""}, online=False)
 
     sim.run(1800)
 
-    assert DEAD in names(sim)
-    assert other_team == "cannot be watched" or "team-b/agents has the same name" in sim.notes(ours)
+    assert DEAD_AGENT in agent_names(sim)
+    if team_b != "cannot be watched":
+        assert "team-b/agents has the same name" in sim.notes(managed)
 
 
-def test_a_namesake_on_another_pool_does_not_stop_the_cleaning(simulate):
-    theirs = ScaledJob("agents", {"poolName": "second"}, namespace="team-b")
-    sim = simulate(ScaledJob("agents", MANAGED), theirs)
-    sim.organization.pool.register(DEAD, online=False)
+def test_a_scaled_job_of_the_same_name_on_another_pool_does_not_stop_the_clean_up(simulate):
+    same_name = ScaledJob("agents", {"poolName": "second"}, namespace="team-b")
+    sim = simulate(ScaledJob("agents", MANAGED), same_name)
+    sim.organization.pool.register(DEAD_AGENT, online=False)
 
     sim.run(1800)
 
-    assert DEAD not in names(sim)
+    assert DEAD_AGENT not in agent_names(sim)
 
 
-def test_nothing_goes_before_a_placeholder_is_there(empty):
-    def refuse(name):
-        if name == "add":
+def test_nothing_is_deleted_until_the_placeholder_has_been_added(simulate_empty_pool):
+    def refuse_to_add(request):
+        if request == "add":
             raise Failure(ErrorKind.UNAUTHENTICATED, "Azure Pipelines refused the credential; ...")
         return 0
 
     agents = ScaledJob("agents", MANAGED)
-    sim = empty(agents)
-    sim.organization.delay = refuse
-    sim.organization.pool.register(DEAD, online=False)
-    build = sim.run(1000).queue()
-    assert (sim.run(100) and build.result, names(sim)) == ("succeeded", {DEAD})
+    sim = simulate_empty_pool(agents)
+    sim.organization.delay = refuse_to_add
+    sim.organization.pool.register(DEAD_AGENT, online=False)
+
+    # Only the dead agent's registration keeps Azure from failing this build.
+    sim.run(1000)
+    build = sim.queue()
+    sim.run(100)
+    assert build.result == "succeeded"
+    assert agent_names(sim) == {DEAD_AGENT}
     (warning,) = sim.events("SettingIgnored")
-    assert "Read & manage" in warning == sim.notes(agents)
-    sim.organization.delay = lambda _: 0
-    assert (sim.run(100).notes(agents), names(sim)) == ("", set())
+    assert "Read & manage" in warning
+    assert sim.notes(agents) == warning
+
+    sim.organization.delay = no_delay
+    sim.run(100)
+    assert sim.notes(agents) == ""
+    assert agent_names(sim) == set()
 
 
-def test_a_parent_is_the_placeholder(empty):
+def test_a_parent_agent_serves_as_the_placeholder(simulate_empty_pool):
     agents = ScaledJob("agents", MANAGED | {"parent": "template"})
-    sim = empty(agents)
-    sim.organization.pool.register(DEAD, online=False)
-    assert 'the pool has no agent "template"' in sim.run(700).notes(agents)
-    assert names(sim) == {DEAD}
+    sim = simulate_empty_pool(agents)
+    sim.organization.pool.register(DEAD_AGENT, online=False)
+
+    sim.run(700)
+    assert 'the pool has no agent "template"' in sim.notes(agents)
+    assert agent_names(sim) == {DEAD_AGENT}
+
     sim.organization.pool.register("Template", online=False)
-    assert [agent.name for agent in sim.run(700).agents()] == ["Template"]
+    sim.run(700)
+    assert [agent.name for agent in sim.agents()] == ["Template"]
 
 
-def test_a_name_that_kubernetes_cuts_could_be_anothers(empty):
-    sim = empty(ScaledJob("a" * 60, MANAGED))
-    sim.organization.pool.register("a" * 58 + "bcdfg", online=False)
-    assert len(names(sim.run(1000))) == 1
+def test_a_registration_stays_if_its_name_holds_only_part_of_the_scaled_jobs_name(
+    simulate_empty_pool,
+):
+    """Kubernetes keeps 58 characters before the suffix, which other ScaledJobs may share."""
+    sim = simulate_empty_pool(ScaledJob("a" * 60, MANAGED))
+    shortened_name = "a" * 58 + "bcdfg"
+    sim.organization.pool.register(shortened_name, online=False)
+
+    sim.run(1000)
+
+    assert agent_names(sim) == {shortened_name}
 
 
-def test_so_could_one_whose_pods_names_are_cut(empty):
-    longer = ScaledJob("a" * 52 + "-bcdfg")
-    sim = empty(ScaledJob("a" * 52, MANAGED), longer)
-    for name in (longer.name + "hjklm", "a" * 52 + "-zzzzzhjklm"):
-        sim.organization.pool.register(name, online=False)
-    assert names(sim.run(1000)) == {longer.name + "hjklm"}
+def test_a_registration_stays_if_its_shortened_name_fits_another_scaled_job_too(
+    simulate_empty_pool,
+):
+    managed = ScaledJob("a" * 52, MANAGED)
+    # This name is also a possible name for a Job of the first ScaledJob.
+    longer = ScaledJob(managed.name + "-bcdfg")
+    sim = simulate_empty_pool(managed, longer)
+    fits_both = longer.name + "hjklm"
+    fits_only_managed = managed.name + "-zzzzzhjklm"
+    sim.organization.pool.register(fits_both, online=False)
+    sim.organization.pool.register(fits_only_managed, online=False)
+
+    sim.run(1000)
+
+    assert agent_names(sim) == {fits_both}
 
 
-def test_a_trigger_that_an_edit_has_broken_keeps_its_placeholder(empty):
+def test_a_trigger_that_an_edit_has_broken_keeps_its_placeholder(simulate_empty_pool):
     agents = ScaledJob("agents", MANAGED, more_triggers=[MANAGED | {"demands": "go"}])
-    sim = empty(agents).run(60)
+    sim = simulate_empty_pool(agents)
+    sim.run(60)
+
     sim.edit(agents, more_triggers=[MANAGED | {"demnds": "go"}])
-    assert len(placeholders(sim.run(200))) == 2
+    sim.run(200)
+
+    assert len(placeholders(sim)) == 2
 
 
-def test_an_edit_that_is_taken_back_in_mid_check_deletes_nothing(empty):
+def test_a_trigger_with_a_typo_in_manage_agents_keeps_its_placeholder(simulate_empty_pool):
+    agents = ScaledJob(
+        "agents", MANAGED | {"demands": "helm"}, more_triggers=[MANAGED | {"demands": "go"}]
+    )
+    sim = simulate_empty_pool(agents)
+    sim.run(60)
+
+    sim.edit(agents, more_triggers=[{"manageAgents": "ture", "demands": "go"}])
+    sim.run(120)
+
+    assert len(placeholders(sim)) == 2
+
+
+def test_an_edit_that_is_reverted_during_a_check_keeps_the_first_placeholder(simulate_empty_pool):
     agents = ScaledJob("agents", MANAGED | {"demands": "go"}, interval=5)
-    sim = empty(agents).run(5)
-    (first,) = placeholders(sim)
-    sim.organization.delay = lambda name: 20 if name == "add" else 0
+    sim = simulate_empty_pool(agents)
+    sim.run(5)
+    (first_placeholder,) = placeholders(sim)
+    requests = sim.organization.requests
+    sim.organization.delay = lambda request: 20 if request == "add" else 0
     sim.edit(agents, keys=MANAGED | {"demands": "helm"})
-    assert sim.run_until(lambda: sim.organization.requests["add"] == 2, 100, step=1)
+    sim.run_until(lambda: requests["add"] == 2, at_most=100, step=1)
+    assert requests["add"] == 2
+
+    # The request that adds the second placeholder is still under way.
     sim.edit(agents, keys=MANAGED | {"demands": "go"})
-    assert not sim.run_until(lambda: all(a is not first for a in sim.agents()), 200, step=1)
-    assert placeholders(sim) == [first]
+    for _ in range(200):
+        sim.run(1)
+        assert any(agent is first_placeholder for agent in sim.agents())
+
+    assert placeholders(sim) == [first_placeholder]
 
 
-def test_nothing_goes_while_its_pods_cannot_be_seen(simulate):
-    sim = simulate(ScaledJob("agents", MANAGED), namespaces=("ci", "other")).run(60)
+def test_nothing_is_deleted_while_the_pods_cannot_be_watched(simulate):
+    sim = simulate(ScaledJob("agents", MANAGED), namespaces=("ci", "other"))
+    sim.run(60)
     sim.api.forbid(["ci"])
-    sim.organization.pool.register(DEAD, online=False)
-    assert DEAD in names(sim.run(1000))
+    sim.organization.pool.register(DEAD_AGENT, online=False)
+
+    sim.run(1000)
+
+    assert DEAD_AGENT in agent_names(sim)
 
 
 @pytest.mark.parametrize("write", ["add", "delete"])
-def test_nothing_is_written_once_the_lease_has_run_out_in_mid_check(empty, write):
-    """The Lease ends within 7 s, but its last renewal hangs past 9 s, and till then the duties run."""
-    listed_at = []
+def test_nothing_is_written_if_the_lease_expires_during_a_check(simulate_empty_pool, write):
+    """The Lease expires within 7 s, while the scaler waits 8 s for the list of agents.
 
-    def list_slowly(name):
-        if name != "agents with builds":
+    The last attempt to renew the Lease hangs for more than 9 s, and background tasks keep running
+    until then. So the check itself has to notice that the Lease has expired.
+    """
+    listing_times = []
+
+    def list_agents_slowly(request):
+        if request != "agents with builds":
             return 0
-        listed_at.append(sim.elapsed)
+        listing_times.append(sim.elapsed)
         return 8
 
-    def refuse_and_then_hang(method, path):
-        if not listed_at or "/leases/" not in path:
+    def fail_renewals_and_then_hang(method, path):
+        if not listing_times or "/leases/" not in path:
             return 0
-        if sim.elapsed < listed_at[0] + 4:
+        if sim.elapsed < listing_times[0] + 4:
             raise KubeError(500, f"{method} {path}")
         return 1000
 
-    sim = empty(ScaledJob("agents", MANAGED)).run(60)
-    pool, requests = sim.organization.pool, sim.organization.requests
+    sim = simulate_empty_pool(ScaledJob("agents", MANAGED))
+    sim.run(60)
+    pool = sim.organization.pool
     if write == "add":
         pool.agents.clear()
     else:
         pool.register(placeholders(sim)[0].name + "-outdated", online=False)
-    before = requests[write]
-    sim.organization.delay, sim.api.delay = list_slowly, refuse_and_then_hang
-    assert sim.run(100) and (len(listed_at), requests[write]) == (1, before)
-    sim.api.delay = sim.organization.delay = lambda *_: 0
-    assert sim.run(100) and requests[write] == before + 1
+    requests = sim.organization.requests
+    earlier_writes = requests[write]
+
+    sim.organization.delay = list_agents_slowly
+    sim.api.delay = fail_renewals_and_then_hang
+    sim.run(100)
+    assert len(listing_times) == 1
+    assert requests[write] == earlier_writes
+
+    # The write follows once the scaler holds the Lease again.
+    sim.organization.delay = no_delay
+    sim.api.delay = no_delay
+    sim.run(100)
+    assert requests[write] == earlier_writes + 1
 
 
-def test_without_the_key_nothing_is_touched(empty):
-    sim = empty(ScaledJob("agents"))
-    sim.organization.pool.register(DEAD, online=False)
-    assert [agent.name for agent in sim.run(1000).agents()] == [DEAD]
+def test_without_manage_agents_nothing_is_added_or_deleted(simulate_empty_pool):
+    sim = simulate_empty_pool(ScaledJob("agents"))
+    sim.organization.pool.register(DEAD_AGENT, online=False)
 
+    sim.run(1000)
 
-def test_a_typo_in_the_key_costs_no_placeholder(empty):
-    agents = ScaledJob(
-        "agents", MANAGED | {"demands": "helm"}, more_triggers=[MANAGED | {"demands": "go"}]
-    )
-    sim = empty(agents).run(60)
-    sim.edit(agents, more_triggers=[{"manageAgents": "ture", "demands": "go"}])
-    assert len(placeholders(sim.run(120))) == 2
+    assert [agent.name for agent in sim.agents()] == [DEAD_AGENT]

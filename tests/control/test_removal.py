@@ -1,211 +1,165 @@
-"""Idle and stuck Jobs go, and a busy one never does."""
+"""Tests which Jobs the scaler removes: idle and stuck Jobs, but never a Job that may be busy.
+
+Deleting a busy Job kills a build, so a Job stays whenever the evidence is incomplete or out of date.
+Idle Jobs are removed only with `idleTimeoutSeconds`, and Jobs that never start only with a `backoff`
+section. The steps of a single removal are tested in test_removal_steps.py.
+"""
 
 from dataclasses import replace
 
 import pytest
 
-from scaler.cluster.kube import KubeError
 from scaler.failure import ErrorKind, Failure
 from tests.simulation.workload import Program, ScaledJob
+from tests.support.removals import (
+    IDLE_TIMEOUT,
+    LONG_BUILDS,
+    no_removal_is_under_way,
+    with_idle_agents,
+)
 
-TIMEOUT = {"idleTimeoutSeconds": 60}
-LONG = Program(work_seconds=(1000, 1000))
 BACKOFF = {"backoff": None}
-
-
-def idle(simulate, program=LONG, count=1, keys=TIMEOUT, config=None, **fields):
-    """A simulation in which builds were cancelled once their Jobs had been created."""
-    sim = simulate(ScaledJob("agents", keys, program, **fields), config=config)
-    builds = sim.queue(count=count)
-    sim.run(1)
-    for build in builds:
-        sim.organization.finish(build, "canceled")
-    return sim
-
-
-def on_request(sim, name, nth, act):
-    """Act just before Azure answers the nth request of this name."""
-
-    def delay(asked):
-        if asked == name and sim.organization.requests[name] == nth:
-            act()
-        return 0.2
-
-    sim.organization.delay = delay
-
-
-def is_clean(sim):
-    return sim.stored().removals == () and all(agent.enabled for agent in sim.agents())
+"""A config file with an empty `backoff` section. A Job then has 900 s to start."""
+NO_IMAGE = Program(fault="image")
+WITH_EXITED_CONTAINER = replace(LONG_BUILDS, helper=True)
+"""Its pod looks just like a pod whose agent has exited and whose sidecar runs on."""
+OTHER_ORGANIZATION = "https://dev.azure.com/other"
+HOUR = 3600
 
 
 @pytest.mark.parametrize("own_name", [False, True])
-def test_idle_agents_beyond_the_warm_ones_go_with_their_registrations(simulate, own_name):
-    keys = TIMEOUT | {"warmJobs": 1, "warmStrategy": "absorb"}
-    sim = idle(simulate, replace(LONG, own_name=own_name), 4, keys)
-    assert sim.run(85).counts() == [4]
-    assert (sim.run(15).counts(), len(sim.agents())) == ([1], 1)
-    assert (sim.run(900).totals(), is_clean(sim)) == ([4], True)
+def test_idle_agents_beyond_the_warm_jobs_are_removed_with_their_registrations(simulate, own_name):
+    keys = IDLE_TIMEOUT | {"warmJobs": 1, "warmStrategy": "absorb"}
+    sim = with_idle_agents(simulate, replace(LONG_BUILDS, own_name=own_name), count=4, keys=keys)
+
+    # The idle timeout of 60 s runs from the second poll, which is the first to see idle agents.
+    sim.run(85)
+    assert sim.counts() == [4]
+
+    sim.run(15)
+    assert sim.counts() == [1]
+    assert len(sim.agents()) == 1
+
+    sim.run(900)
+    assert sim.totals() == [4]
+    assert no_removal_is_under_way(sim)
 
 
-def test_an_agent_that_runs_many_builds_goes_once_it_has_idled(simulate):
-    sim = simulate(ScaledJob("agents", TIMEOUT, Program(once=False, work_seconds=(40, 40))))
+def test_an_agent_that_runs_many_builds_is_removed_only_after_its_last_build(simulate):
+    sim = simulate(ScaledJob("agents", IDLE_TIMEOUT, Program(once=False, work_seconds=(40, 40))))
+
+    # The agent is idle for 35 s between two builds, which is less than the timeout.
     builds = []
     for _ in range(10):
         builds.append(sim.queue())
         sim.run(75)
     assert {build.result for build in builds} == {"succeeded"}
-    assert (sim.totals(), sim.run(120).counts()) == ([1], [0])
+    assert sim.totals() == [1]
 
-
-@pytest.mark.parametrize(
-    ("name", "nth"),
-    [("agents with builds", 1), ("disable", 1), ("agent", 1), ("agents with builds", 2)],
-)
-def test_a_build_that_arrives_at_any_step_is_finished(simulate, name, nth):
-    sim, builds = idle(simulate), []
-    sim.organization.assign_seconds = 1.5
-    on_request(sim, name, nth, lambda: builds.append(sim.queue()))
-    sim.run(1500)
-    assert ([build.result for build in builds], sim.killed()) == (["succeeded"], [])
-    assert is_clean(sim)
-
-
-@pytest.mark.parametrize("lands_after", [6, 40, 100])
-def test_an_agent_stays_disabled_while_a_delete_that_timed_out_may_land(simulate, lands_after):
-    sim, sent = idle(simulate), []
-
-    def delay(method, _):
-        return sent.append(method) or lands_after if method == "DELETE" else 0
-
-    sim.api.delay = delay
-    assert sim.run_until(lambda: sent, 200, step=1)
-    build = sim.queue()
-    if lands_after > 6:
-        sim.run(10).restart(crash=True)
-    sim.run(1500)
-    assert (build.result, len(sim.deletions), sim.killed()) == ("succeeded", 1, [])
-    assert (sim.agents(), is_clean(sim)) == ([], True)
-
-
-@pytest.mark.parametrize(("status", "disabled_for"), [(0, 120), (403, 0)])
-def test_it_is_enabled_again_once_the_delete_cannot_land(simulate, status, disabled_for):
-    sim, sent = idle(simulate), []
-
-    def refuse(method, path):
-        if method == "DELETE":
-            sent.append(sim.elapsed)
-            raise KubeError(status, path)
-        return 0
-
-    sim.api.delay = refuse
-    assert sim.run_until(lambda: sent, 200, step=1)
-    assert sim.run_until(lambda: is_clean(sim), 200, step=1)
-    assert disabled_for <= sim.elapsed - sent[0] <= disabled_for + 30
+    sim.run(120)
+    assert sim.counts() == [0]
 
 
 def test_a_job_stays_while_one_of_its_pods_has_no_agent(simulate):
-    sim = idle(simulate, replace(LONG, node_seconds=(5, 5)), parallelism=2)
-    sim.jobs[0].program = replace(LONG, node_seconds=(600, 600))
+    sim = with_idle_agents(simulate, replace(LONG_BUILDS, node_seconds=(5, 5)), parallelism=2)
+    # The second pod is replaced by a pod that needs 600 s to get a node.
+    job = sim.jobs[0]
+    job.program = replace(LONG_BUILDS, node_seconds=(600, 600))
     sim.scaled_jobs[0].backoff_limit = 1
-    sim.jobs[0].pods[1].kill()
-    assert (sim.run(600).deletions, sim.organization.requests["disable"]) == ([], 0)
-    assert (len(sim.run(100).deletions), sim.agents()) == (1, [])
+    job.pods[1].kill()
+
+    sim.run(600)
+    assert sim.deletions == []
+    assert sim.organization.requests["disable"] == 0
+
+    sim.run(100)
+    assert len(sim.deletions) == 1
+    assert sim.agents() == []
 
 
-def test_a_pod_that_registers_during_a_removal_keeps_its_job(simulate):
-    sim, builds = idle(simulate, replace(LONG, node_seconds=(2, 2)), backoff_limit=1), []
-    sim.api.lag = lambda: 20 * bool(builds)
-    sim.organization.delay = lambda name: 6 * bool(builds)
-
-    def replace_pod():
-        if not builds:
-            # The agent of a pod that was killed can show as online for minutes.
-            (agent,) = sim.agents()
-            sim.jobs[0].pods[0].kill()
-            agent.online = True
-            builds.append(sim.queue())
-
-    assert sim.run_until(lambda: sim.organization.requests["disable"], 200, step=0.1)
-    replace_pod()
-    sim.run(60)
-    assert (sim.jobs[0].busy, sim.deletions) == (True, [])
-
-
-@pytest.mark.parametrize("name", ["disable", "agent", "delete"])
-def test_a_crash_at_any_step_leaves_no_agent_disabled(simulate, name):
-    sim = idle(simulate)
-    on_request(sim, name, 1, lambda: sim.clock.loop.call_soon(lambda: sim.restart(crash=True)))
-    assert (sim.run(600).counts(), sim.agents(), sim.stored().removals) == ([0], [], ())
-
-
-def test_a_removal_is_undone_without_a_poll(simulate):
-    sim = idle(simulate)
-    on_request(sim, "agent", 1, lambda: sim.pause(sim.scaled_jobs[0]))
-    assert (sim.run(200).counts(), sim.organization.requests["enable"]) == ([1], 1)
-    assert is_clean(sim)
-
-
-def test_a_token_that_may_only_read_costs_the_removal_and_no_more(simulate, log):
-    def refuse(name):
-        if name == "disable":
-            raise Failure(ErrorKind.UNAUTHENTICATED, "refused")
-        return 0
-
-    sim = idle(simulate)
-    sim.organization.delay = refuse
-    build = sim.run(300).queue()
-    assert (sim.run(60).totals(), build.agent is not None, is_clean(sim)) == ([1], True, True)
-    assert log("a removal failed")[0]["why"] == "refused"
-
-
-def test_a_stuck_job_goes_with_backoff_and_stays_without(simulate, config):
-    workers = ScaledJob("w", {}, Program(fault="image"), queue="q")
+def test_a_job_that_never_starts_is_deleted_only_with_a_backoff_section(simulate, config):
+    workers = ScaledJob("w", {}, NO_IMAGE, queue="q")
     sim = simulate(workers, config=config)
     sim.send(workers, 1)
-    assert [len(sim.run(seconds).deletions) for seconds in (890, 60)] == [0, 1 if config else 0]
+
+    sim.run(890)
+    assert sim.deletions == []
+
+    sim.run(60)
+    expected_deletions = 1 if config else 0
+    assert len(sim.deletions) == expected_deletions
 
 
-@pytest.mark.parametrize("lag", [0, 30])
-def test_a_worker_that_works_in_an_init_container_is_kept(simulate, lag):
+@pytest.mark.parametrize("watch_lag", [0, 30])
+def test_a_worker_that_works_in_an_init_container_is_kept(simulate, watch_lag):
+    # The pod starts 5 s before its time is up, so a watch that lags shows the start too late.
     program = Program(in_init=True, node_seconds=(895, 895), work_seconds=(2000, 2000))
     workers = ScaledJob("w", {}, program, queue="q")
     sim = simulate(workers, config=BACKOFF)
     sim.send(workers, 1)
-    sim.run(10).api.lag = lambda: lag
-    assert (sim.run(3000).azure.queues["q"].done, sim.killed()) == (1, [])
-    assert lag or (sim.totals(), sim.events("BackOff")) == ([1], [])
+    sim.run(10)
+    sim.api.lag = lambda: watch_lag
+
+    sim.run(3000)
+
+    assert sim.azure.queues["q"].done == 1
+    assert sim.killed() == []
+    if watch_lag == 0:
+        assert sim.totals() == [1]
+        assert sim.events("BackOff") == []
 
 
-@pytest.mark.parametrize("queue", [None, "q"])
-def test_a_suspended_job_is_kept_earns_no_strike_and_gets_the_full_time_later(simulate, queue):
+@pytest.mark.parametrize("source", ["pool", "queue"])
+def test_a_suspended_job_is_kept_and_gets_its_full_time_to_start_when_resumed(simulate, source):
+    """Kueue suspends Jobs in this way until there is quota for them."""
     program = Program(node_seconds=(600, 600))
-    kueued = ScaledJob("a", {} if queue else TIMEOUT, program, queue=queue, suspend=True)
-    sim = simulate(kueued, config=BACKOFF)
-    sim.send(kueued, 1) if queue else sim.queue()
-    assert "min: it is suspended" in sim.run(2000).explain()
+    if source == "queue":
+        workers = ScaledJob("a", {}, program, queue="q", suspend=True)
+        sim = simulate(workers, config=BACKOFF)
+        sim.send(workers, 1)
+    else:
+        sim = simulate(ScaledJob("a", IDLE_TIMEOUT, program, suspend=True), config=BACKOFF)
+        sim.queue()
+
+    sim.run(2000)
+    assert "min: it is suspended" in sim.explain()
+
     sim.jobs[0].resume()
-    assert (sim.run(700).counts(), sim.totals()) == ([0], [1])
-    assert (sim.deletions, sim.events("BackOff")) == ([], [])
+    sim.run(700)
+    assert sim.counts() == [0]
+    assert sim.totals() == [1]
+    assert sim.deletions == []
+    assert sim.events("BackOff") == []
 
 
-@pytest.mark.parametrize("program", [LONG, Program(fault="image")], ids=["idle", "stuck"])
+@pytest.mark.parametrize("program", [LONG_BUILDS, NO_IMAGE], ids=["idle", "stuck"])
 @pytest.mark.parametrize(
-    "foreign",
+    "other_trigger",
     [{"cron": 2}, {"more_triggers": [{"scalerAddress": "other:1", "queueName": "x"}]}],
     ids=["built in", "external"],
 )
-def test_nothing_is_removed_beside_a_foreign_trigger(simulate, program, foreign, monkeypatch):
-    agents = ScaledJob("agents", TIMEOUT, program, **foreign)
-    declared = agents.triggers
-    monkeypatch.setattr(
-        agents, "triggers", lambda resolved: declared(resolved=resolved)[: 2 - resolved]
-    )
+def test_nothing_is_removed_from_a_scaled_job_that_has_another_scalers_trigger(
+    simulate, program, other_trigger, monkeypatch
+):
+    agents = ScaledJob("agents", IDLE_TIMEOUT, program, **other_trigger)
+    all_triggers = agents.triggers
+
+    def triggers(resolved):
+        """Show every trigger in the manifest, but let KEDA send only the first to this scaler."""
+        metadata = all_triggers(resolved=resolved)
+        return metadata[:1] if resolved else metadata
+
+    monkeypatch.setattr(agents, "triggers", triggers)
     sim = simulate(agents, config=BACKOFF)
     builds = sim.queue(count=2)
     sim.run(1)
     for build in builds:
         sim.organization.finish(build, "canceled")
-    assert (sim.run(1500).totals(), sim.deletions) == ([2], [])
+
+    sim.run(1500)
+
+    assert sim.totals() == [len(builds)]
+    assert sim.deletions == []
     (warning,) = sim.events("SettingIgnored")
     assert "another scaler's trigger may have started any Job" in warning
 
@@ -219,76 +173,101 @@ def test_nothing_is_removed_beside_a_foreign_trigger(simulate, program, foreign,
         {"own_name": True, "host": "windows"},
         {"own_name": True, "host": "other"},
     ],
-    ids=str,
+    ids=["named after its pod", "pod's host name", "Windows host name", "unrelated host name"],
 )
-def test_a_container_that_exits_beside_a_busy_agent_removes_nothing(simulate, naming, restart):
-    sim = simulate(ScaledJob("agents", TIMEOUT, replace(LONG, helper=True, **naming)))
+def test_a_job_stays_when_a_container_exits_beside_its_busy_agent(simulate, naming, restart):
+    sim = simulate(ScaledJob("agents", IDLE_TIMEOUT, replace(WITH_EXITED_CONTAINER, **naming)))
     build = sim.queue()
     if restart:
-        sim.run(100).restart()
-    assert (sim.run(1100).killed(), build.result) == ([], "succeeded")
+        sim.run(100)
+        sim.restart()
 
+    sim.run(1100)
 
-def test_a_vm_that_was_online_before_does_not_keep_a_sidecars_job(simulate):
-    sim = simulate(ScaledJob("agents", TIMEOUT, Program(sidecar=True, work_seconds=(5, 5))))
-    sim.organization.pool.register("vm-1", {})
-    sim.run(100).queue()
-    assert (sim.run(290).counts(), sim.run(100).counts()) == ([1], [0])
-
-
-def test_a_job_of_an_older_spec_may_be_at_work_in_another_pool(simulate):
-    agents = ScaledJob("agents", TIMEOUT, replace(LONG, helper=True))
-    sim = simulate(agents)
-    build = sim.queue()
-    sim.run(100).edit(agents, url="https://dev.azure.com/other")
-    assert (sim.run(1000).killed(), build.result) == ([], "succeeded")
-
-
-@pytest.mark.parametrize("change", ["a Secret changes", "it is made again"])
-def test_a_busy_job_stays_when_its_trigger_comes_to_read_another_pool(simulate, change):
-    agents = ScaledJob("agents", TIMEOUT, replace(LONG, helper=True))
-    sim = simulate(agents)
-    build = sim.queue(seconds=7200)
-    sim.run(600)
-
-    if change == "a Secret changes":
-        agents.url = "https://dev.azure.com/other"
-    else:
-        sim.api.drop("scaledjobs", *agents.key)
-        agents.keys = TIMEOUT | {"poolName": "new"}
-        sim.run(5).apply(agents)
-    sim.run(3600)
-
-    assert sim.deletions == []
-    assert "never seen in this pool" in sim.explain()
-    assert sum(each.requests["finished builds"] for each in sim.azure.organizations.values()) == 1
-    sim.run(3600)
+    assert sim.killed() == []
     assert build.result == "succeeded"
 
 
-def test_a_job_whose_agent_left_an_offline_registration_goes(simulate):
-    exits = Program(fault="update", sidecar=True)
-    agents = ScaledJob("agents", TIMEOUT, exits)
+def test_a_vm_that_was_online_earlier_is_not_taken_for_the_agent_of_a_spent_job(simulate):
+    sim = simulate(ScaledJob("agents", IDLE_TIMEOUT, Program(sidecar=True, work_seconds=(5, 5))))
+    sim.organization.pool.register("vm-1", {})
+    sim.run(100)
+    sim.queue()
+
+    # The scaler never sees this Job's agent, so it waits 300 s for the agent to come online.
+    sim.run(290)
+    assert sim.counts() == [1]
+
+    sim.run(100)
+    assert sim.counts() == [0]
+
+
+def test_a_job_of_an_older_spec_stays_because_it_may_be_busy_in_another_pool(simulate):
+    agents = ScaledJob("agents", IDLE_TIMEOUT, WITH_EXITED_CONTAINER)
     sim = simulate(agents)
-    cancelled = sim.queue()
-    sim.run(20).organization.finish(cancelled, "canceled")
+    build = sim.queue()
+    sim.run(100)
+
+    sim.edit(agents, url=OTHER_ORGANIZATION)
+    sim.run(1000)
+
+    assert sim.killed() == []
+    assert build.result == "succeeded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["a Secret changes", "the ScaledJob is created again"])
+def test_a_busy_job_stays_when_the_pool_changes_without_a_new_generation(simulate, change):
+    agents = ScaledJob("agents", IDLE_TIMEOUT, WITH_EXITED_CONTAINER)
+    sim = simulate(agents)
+    build = sim.queue(seconds=2 * HOUR)
+    sim.run(600)
+
+    if change == "a Secret changes":
+        agents.url = OTHER_ORGANIZATION
+    else:
+        sim.api.drop("scaledjobs", *agents.key)
+        agents.keys = IDLE_TIMEOUT | {"poolName": "new"}
+        sim.run(5)
+        sim.apply(agents)
+    sim.run(HOUR)
+
+    assert sim.deletions == []
+    assert "never seen in this pool" in sim.explain()
+    # The scaler looks for the Job's agent among the finished builds once, not at every poll.
+    organizations = sim.azure.organizations.values()
+    assert sum(organization.requests["finished builds"] for organization in organizations) == 1
+
+    sim.run(HOUR)
+    assert build.result == "succeeded"
+
+
+def test_a_job_whose_agent_exited_and_left_an_offline_registration_is_removed(simulate):
+    sim = simulate(ScaledJob("agents", IDLE_TIMEOUT, Program(fault="update", sidecar=True)))
+    build = sim.queue()
+    sim.run(20)
+    sim.organization.finish(build, "canceled")
 
     sim.run(600)
 
-    assert (sim.counts(), sim.agents()) == ([0], [])
+    assert sim.counts() == [0]
+    assert sim.agents() == []
 
 
-def test_nothing_is_removed_on_a_stale_reading(simulate):
-    def fail(name):
-        if name == "builds":
+def test_nothing_is_removed_while_the_reading_is_stale(simulate):
+    def fail_to_list_builds(request):
+        if request == "builds":
             raise Failure(ErrorKind.UNAVAILABLE, "failing")
         return 0
 
-    sim = simulate(
-        ScaledJob("w", {}, Program(fault="image")), config=BACKOFF, max_stale_seconds=10_000
-    )
+    sim = simulate(ScaledJob("w", {}, NO_IMAGE), config=BACKOFF, max_stale_seconds=10_000)
     sim.queue()
-    sim.run(10).organization.delay = fail
-    assert sim.run(1500).deletions == []
+    sim.run(10)
+
+    sim.organization.delay = fail_to_list_builds
+    sim.run(1500)
+    assert sim.deletions == []
+
     sim.organization.delay = lambda _: 0
-    assert len(sim.run(60).deletions) == 1
+    sim.run(60)
+    assert len(sim.deletions) == 1
