@@ -16,6 +16,7 @@ from scaler.manifests.check_priority_classes import check_priority_classes
 from scaler.manifests.files import File, read_files
 from scaler.manifests.findings import Finding, ParsedTrigger
 from scaler.manifests.installations import choose_installation, find_installations
+from scaler.manifests.passed_over import report_unread
 from scaler.manifests.review import Review, check_file, report_kustomizations, review_objects
 from scaler.manifests.text_search import embedded_external_triggers
 from scaler.manifests.values import Installation
@@ -43,6 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     installation_files, findings = find_installations(files)
     installation, ambiguity_warnings = choose_installation(installation_files)
     findings += _check_files(files)
+    findings += report_unread(arguments.files, files)
 
     objects = [scaled for file in files for scaled in file.scaled_jobs_and_objects]
     if objects:
@@ -63,6 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     for entry in installation_files:
         config = entry.installation.config
         if config:
+            findings += [Finding.warning(entry.file.label, text) for text in config.warnings]
             findings += check_priority_classes(entry.file.label, config, triggers_of_config)
 
     if arguments.live:

@@ -1,8 +1,9 @@
 """Rewrite built-in azure-pipelines and azure-servicebus triggers to this scaler's.
 
 The manifests go to standard output, or back into their files, and all messages go to standard
-error. If any file cannot be migrated, nothing is written. `--prepare` cannot do harm, so it changes
-what it can and names the rest. The edits themselves are in `scaler.manifests.migration`.
+error. If any file cannot be migrated, or a migrated trigger would have no credential, nothing is
+written. `--prepare` cannot do harm, so it changes what it can and names the rest. The edits
+themselves are in `scaler.manifests.migration`.
 """
 
 import argparse
@@ -18,14 +19,19 @@ from scaler.failure import ErrorKind, Failure
 from scaler.manifests.check_values import values_that_meet
 from scaler.manifests.files import STDIN, File, read_files
 from scaler.manifests.migration import migrate, prepare, unprepared_scaled_jobs
-from scaler.manifests.objects import SCALER_ADDRESS, is_for_this_scaler
-from scaler.manifests.review import check_file, report_kustomizations, review_objects
+from scaler.manifests.objects import SCALER_ADDRESS, KedaObject, is_built_in, is_for_this_scaler
+from scaler.manifests.passed_over import report_unmigrated
+from scaler.manifests.review import Review, check_file, report_kustomizations, review_objects
 from scaler.manifests.values import Installation
 from scaler.text import printable, quoted
 
 DEFAULT_ADDRESS = "keda-azure-scaler.keda-azure-scaler.svc:9090"
 
 _FROM_ENV_CREDENTIAL_KEYS = {f"connection{FROM_ENV}", f"personalAccessToken{FROM_ENV}"}
+_FIX_THE_CREDENTIAL = (
+    "without a working credential no Job or pod would start. Correct the built-in trigger, or add "
+    "connectionRef to its metadata, and run migrate again"
+)
 _PREPARE_FIRST = (
     "warning: reverting this change would remove rollout.strategy: gradual, and KEDA would then "
     "delete the running Jobs. Make and apply a commit with `migrate --prepare` first."
@@ -72,11 +78,16 @@ def run(arguments: argparse.Namespace) -> int:
     files = read_files(arguments.files or [STDIN])
     results = [_edit_file(file, arguments) for file in files]
     problems = [problem for result in results for problem in result.problems]
-    if problems and not arguments.prepare:
-        raise Failure(ErrorKind.INVALID, "\n".join([*problems, "nothing was changed"]))
+    notes = [str(finding) for finding in report_kustomizations(files)]
+    notes += [str(finding) for finding in report_unmigrated(arguments.files, files)]
+    if not arguments.prepare:
+        review = _review(results)
+        problems += _credential_problems(files, review)
+        if problems:
+            raise Failure(ErrorKind.INVALID, "\n".join([*problems, *notes, "nothing was changed"]))
     _write_results(results, in_place=arguments.in_place)
 
-    messages = [str(finding) for finding in report_kustomizations(files)]
+    messages = list(notes)
     for result in results:
         messages += result.messages
     if problems:
@@ -85,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
     elif not any(result.is_changed for result in results):
         messages.append(_nothing_to_do_message(arguments))
     elif not arguments.prepare:
-        messages += _next_steps(results)
+        messages += _next_steps(results, review)
     print("\n".join(messages), file=sys.stderr)
     return 1 if problems else 0
 
@@ -141,16 +152,41 @@ def _byte_order_mark(file: File) -> bytes:
 
 def _nothing_to_do_message(arguments: argparse.Namespace) -> str:
     where = printable(", ".join(arguments.files)) or "standard input"
-    reason = "no ScaledJob to prepare" if arguments.prepare else "no built-in Azure trigger"
+    reason = "no ScaledJob to prepare" if arguments.prepare else "no built-in Azure trigger to edit"
     return f"{where}: {reason}; unchanged"
 
 
-def _next_steps(results: Sequence[_FileResult]) -> Iterator[str]:
-    """Yield what `check` would find in the migrated files, and the chart values that they need."""
+def _review(results: Sequence[_FileResult]) -> Review:
+    """Return what `check` would find in the migrated files."""
     files = [result.edited for result in results]
-    all_objects = [scaled for file in files for scaled in file.scaled_jobs_and_objects]
-    objects = [scaled for scaled in all_objects if any(map(is_for_this_scaler, scaled.triggers))]
-    review = review_objects(objects, files, Installation())
+    return review_objects(_objects_of_this_scaler(results), files, Installation())
+
+
+def _objects_of_this_scaler(results: Sequence[_FileResult]) -> list[KedaObject]:
+    objects = [scaled for result in results for scaled in result.edited.scaled_jobs_and_objects]
+    return [scaled for scaled in objects if any(map(is_for_this_scaler, scaled.triggers))]
+
+
+def _credential_problems(originals: Sequence[File], review: Review) -> list[str]:
+    """Return why a trigger that this run migrates would be left without a working credential."""
+    migrated_triggers = {
+        scaled.where_trigger(index)
+        for file in originals
+        for scaled in file.scaled_jobs_and_objects
+        for index, node in enumerate(scaled.triggers)
+        if is_built_in(node)
+    }
+    problems = [
+        printable(f"{finding.where}: {finding.message}")
+        for finding in review.credential_errors
+        if finding.where in migrated_triggers
+    ]
+    return [*problems, _FIX_THE_CREDENTIAL] if problems else []
+
+
+def _next_steps(results: Sequence[_FileResult], review: Review) -> Iterator[str]:
+    """Yield what `check` would find in the migrated files, and the chart values that they need."""
+    objects = _objects_of_this_scaler(results)
     requirements = review.unchecked_requirements
 
     for finding in review.findings:

@@ -132,7 +132,8 @@ def organization_url(text: str) -> str:
         raise ValueError("contains a password; remove it, and give the token as a credential")
     if host == "dev.azure.com" and len(segments) != 1:
         raise ValueError(
-            "must name the organization and nothing else: https://dev.azure.com/ORGANIZATION"
+            "must name the organization and nothing else, not even a project: "
+            "https://dev.azure.com/ORGANIZATION"
         )
 
     if port == _DEFAULT_PORTS[url.scheme]:

@@ -78,6 +78,8 @@ class Config(Struct, frozen=True):
 
     For example, `allowed_namespaces["share"]["root/dev"]` says who may set `share: root/dev`.
     """
+    warnings: tuple[str, ...] = ()
+    """A message for each value that is ignored, because the file is valid without it."""
 
     def reference_error(self, key: str, name: str, namespace: str | None) -> Failure | None:
         """Return the error for a trigger that sets `key: name`, or None if the trigger may do so.
@@ -160,9 +162,11 @@ def parse_config(tree: yaml_text.Tree) -> Config:
 
     connections = {}
     namespaces_by_connection = {}
+    warnings = []
     for name, entry in root.named_sections("connections", _CONNECTION_KEYS):
         connections[name] = _read_connection(entry)
         namespaces_by_connection[name] = read_namespaces(entry)
+        warnings += _ignored_value_warnings(entry)
 
     root.require_single_values("startDeadlineSeconds")
     budgets, namespaces_by_share = read_budgets(root)
@@ -183,7 +187,7 @@ def parse_config(tree: yaml_text.Tree) -> Config:
         "share": namespaces_by_share,
         "priorityClass": namespaces_by_class,
     }
-    return Config(connections, allowed_hosts, policy, allowed_namespaces)
+    return Config(connections, allowed_hosts, policy, allowed_namespaces, tuple(warnings))
 
 
 def _read_connection(entry: Section) -> Connection:
@@ -218,6 +222,19 @@ def _check_connection_form(entry: Section) -> None:
     if not any(given_keys == set(form) for form in _VALID_CONNECTION_FORMS):
         forms = "; ".join(" with ".join(form) for form in _VALID_CONNECTION_FORMS)
         entry.problems.append(Problem(entry.path, f"give exactly one of: {forms}"))
+        entry.require_single_values(*_CONNECTION_TEXT_KEYS)
+
+
+def _ignored_value_warnings(entry: Section) -> list[str]:
+    """Return a warning for each text key of a connection that holds a list or a mapping.
+
+    If the other keys make a valid connection, that connection works, so the file is not refused.
+    """
+    return [
+        f"{entry.path}.{key}: is ignored, because it is not a single value; correct or remove it"
+        for key in _CONNECTION_TEXT_KEYS
+        if isinstance(entry.raw_values.get(key), list | dict)
+    ]
 
 
 def _read_allowed_hosts(root: Section) -> tuple[str, ...] | None:

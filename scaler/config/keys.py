@@ -6,7 +6,7 @@ Any other unknown key is only reported. docs/triggers.md says what each key mean
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from scaler.config.fields import Fields, nearest
@@ -128,6 +128,19 @@ def signature(metadata: Mapping[str, str]) -> Signature:
 def canonical_key(typed: str) -> str | None:
     """Return the documented spelling of a key, such as `poolID` for "poolid", or None if unknown."""
     return _KEYS_BY_FOLDED_NAME.get(typed.strip().casefold())
+
+
+def from_env_hints(unknown_keys: Iterable[str]) -> str:
+    """Return what to add to a message if a key such as `queueNameFromEnv` is among the unknown keys.
+
+    People expect the suffix to work on every key, and then do not see why `queueName` is missing.
+    """
+    hints = ""
+    for unknown_key in unknown_keys:
+        key = canonical_key(unknown_key.removesuffix(FROM_ENV))
+        if key:
+            hints += f"; {unknown_key} is not supported, so write the value itself under {key}"
+    return hints
 
 
 def check_size(metadata: Mapping[str, str]) -> None:

@@ -14,12 +14,23 @@ from msgspec.structs import replace
 from scaler.config.bus_trigger import BusSource, read_bus
 from scaler.config.fields import Fields, Problem
 from scaler.config.file import Config
-from scaler.config.keys import BUS_KEYS, PIPELINES_KEYS, canonical_key, check_size, read_keys
+from scaler.config.keys import (
+    BUS_KEYS,
+    PIPELINES_KEYS,
+    canonical_key,
+    check_size,
+    from_env_hints,
+    read_keys,
+)
 from scaler.config.pipelines_trigger import PipelinesSource, read_pipelines
 from scaler.config.schedule import parse_time_zone, parse_warm_schedule
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.settings import ScaledJobSettings, WarmStrategy
 from scaler.plan.warm.schedule import UTC
+
+_NO_SOURCE = "no source"
+# The problem of a trigger that does not say what to read is filed under one of these.
+_REQUIRED_KEYS = (_NO_SOURCE, "queueName", "subscriptionName", "poolName", "endpointSuffix")
 
 # Scaling works without these keys, so a wrong value can be ignored. Each key maps to the keys that
 # must then be ignored too: without its time zone a schedule would apply at the wrong hours, and
@@ -72,7 +83,7 @@ def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trig
     scaled_job_settings = _read_scaled_job_settings(fields)
     minimum = fields.whole_number("minReplicaCount", 0)
     if source is None or fields.problems:
-        raise InvalidTrigger(fields.problems)
+        raise InvalidTrigger(_with_from_env_hints(fields, unknown_keys))
     return Trigger(
         source=source,
         scaled_job_settings=scaled_job_settings,
@@ -81,6 +92,16 @@ def parse_trigger(metadata: Mapping[str, str], *, resolved: bool = True) -> Trig
         keys=frozenset(fields.values),
         unknown_keys=unknown_keys,
     )
+
+
+def _with_from_env_hints(fields: Fields, unknown_keys: tuple[str, ...]) -> list[Problem]:
+    """Return the problems. One about a missing key also names the keys that may be meant for it."""
+    hints = from_env_hints(unknown_keys)
+    problems = []
+    for problem in fields.problems:
+        is_missing_key = problem.key in _REQUIRED_KEYS and problem.key not in fields
+        problems.append(Problem(problem.key, problem.text + hints) if is_missing_key else problem)
+    return problems
 
 
 def parse_ignoring_bad_optional_keys(metadata: Mapping[str, str], *, resolved: bool) -> Trigger:
@@ -126,7 +147,7 @@ def _source(fields: Fields, *, resolved: bool) -> BusSource | PipelinesSource | 
     pipelines_keys = [key for key in PIPELINES_KEYS if key in fields]
     if not bus_keys and not pipelines_keys:
         fields.reject(
-            "no source",
+            _NO_SOURCE,
             "give queueName, or topicName with subscriptionName, for Service Bus; "
             "or poolName or poolID for Azure Pipelines",
         )

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from matchers import Demand, Fit, Matcher, Needs
+from scaler.config.access import canonical_organization_url
 from scaler.config.credentials import url_in_trigger
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.manifests.check_object import job_requests
@@ -133,15 +134,23 @@ def _propose_costs(candidates: Sequence[_Candidate]) -> str:
 
 def _compete_for_work(left: ParsedTrigger, right: ParsedTrigger) -> bool:
     """Return whether two triggers belong to different ScaledJobs and can get the same work."""
-    if str(left.owner) == str(right.owner):
-        return False
-    left_source = left.trigger.source
-    right_source = right.trigger.source
-    if _known_to_differ(url_in_trigger(left_source), url_in_trigger(right_source)):
+    return str(left.owner) != str(right.owner) and match_same_work(left, right, Fit.KNOWN)
+
+
+def match_same_work(left: ParsedTrigger, right: ParsedTrigger, least_fit: Fit) -> bool:
+    """Return whether two triggers that name the same pool or queue can match the same item."""
+    if _known_to_differ(_address(left), _address(right)):
         return False
     if _known_to_differ(left.trigger.connection, right.trigger.connection):
         return False
-    return _match_a_common_build(left_source.settings.matcher, right_source.settings.matcher)
+    left_matcher = left.trigger.source.settings.matcher
+    right_matcher = right.trigger.source.settings.matcher
+    return _match_a_common_build(left_matcher, right_matcher, least_fit)
+
+
+def _address(parsed: ParsedTrigger) -> str | None:
+    url = url_in_trigger(parsed.trigger.source)
+    return canonical_organization_url(url) if url else None
 
 
 def _known_to_differ(left: str | None, right: str | None) -> bool:
@@ -149,8 +158,8 @@ def _known_to_differ(left: str | None, right: str | None) -> bool:
     return bool(left and right and left != right)
 
 
-def _match_a_common_build(left: Matcher, right: Matcher) -> bool:
-    """Return whether there is a build that both matchers are known to be able to run.
+def _match_a_common_build(left: Matcher, right: Matcher, least_fit: Fit) -> bool:
+    """Return whether there is a build that fits both matchers at least as well as `least_fit`.
 
     Four builds are tried: one without demands, one with the demands of each matcher, and one with
     the demands of both. Each asks only that the capabilities exist, whatever their values.
@@ -158,6 +167,6 @@ def _match_a_common_build(left: Matcher, right: Matcher) -> bool:
     for capabilities in ((), left.demands, right.demands, left.demands | right.demands):
         demands = frozenset(Demand(capability.name) for capability in capabilities)
         build = Needs(demands, any_agent=not capabilities)
-        if left.fit(build) is Fit.KNOWN and right.fit(build) is Fit.KNOWN:
+        if min(left.fit(build), right.fit(build)) >= least_fit:
             return True
     return False

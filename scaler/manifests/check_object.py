@@ -5,7 +5,7 @@ server would reject. Further checks cover what only the manifest shows, such as 
 quotes. The last step checks the triggers of the object together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 import yaml
@@ -14,8 +14,9 @@ from scaler.cluster import wire
 from scaler.cluster.resource_requests import job_size, pod_requests, pods_at_once
 from scaler.config import yaml_text
 from scaler.config.credentials import check_connection, config_reference_errors
+from scaler.config.fields import parse_whole_number
 from scaler.config.file import Config
-from scaler.config.keys import FROM_ENV, LABEL, signature
+from scaler.config.keys import FROM_ENV, LABEL, canonical_key, from_env_hints, read_keys, signature
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.scaled_job import (
     CLUSTER_KEYS,
@@ -29,6 +30,7 @@ from scaler.config.trigger import Trigger
 from scaler.failure import Failure
 from scaler.manifests import cron
 from scaler.manifests.check_commas import comma_warnings
+from scaler.manifests.check_pod import keeps_warm_jobs
 from scaler.manifests.check_scaled_objects import check_unsafe_keys
 from scaler.manifests.findings import Finding, ParsedTrigger, skipped_template_variables
 from scaler.manifests.objects import (
@@ -76,6 +78,22 @@ def check_object(
     return parsed_triggers, findings
 
 
+def parse_built_in_triggers(scaled: KedaObject) -> tuple[list[ParsedTrigger], list[Finding]]:
+    """Return the built-in Azure triggers that this scaler accepts, and warnings about the others."""
+    parsed_triggers = []
+    findings = []
+    for index, node in enumerate(scaled.triggers):
+        if not is_built_in(node):
+            continue
+        try:
+            parsed_triggers.append(_parse(scaled, index))
+        except Failure as failure:
+            for line in failure.message.splitlines():
+                message = f"{line} (migrate refuses this)"
+                findings.append(Finding.warning(scaled.where_trigger(index), message))
+    return parsed_triggers, findings
+
+
 def job_requests(scaled_job: KedaObject) -> Resources:
     """Return the resources that one Job requests. Raise ValueError if `jobTargetRef` is malformed."""
     node = child(scaled_job.node, "spec", "jobTargetRef")
@@ -95,25 +113,22 @@ def _report_unchecked_triggers(scaled: KedaObject) -> Iterator[Finding]:
         trigger_type = text_at(node, "type")
         if trigger_type and not is_built_in(node) and not is_for_this_scaler(node):
             message = f"this {quoted(trigger_type)} trigger belongs to another scaler"
-            yield Finding.skipped(f"{scaled.where}: triggers[{index}]", message)
+            yield Finding.skipped(scaled.where_trigger(index), message)
 
 
 def _check_trigger(
     scaled: KedaObject, index: int, config: Config | None
 ) -> tuple[ParsedTrigger | None, list[Finding]]:
     """Return the parsed trigger, or None if the trigger is invalid, and the findings about it."""
-    where = f"{scaled.where}: triggers[{index}]"
-    node = scaled.triggers[index]
-    metadata = trigger_metadata(node)
-    findings = list(_check_what_keda_needs(where, node, scaled))
+    where = scaled.where_trigger(index)
+    findings = list(_check_what_keda_needs(where, scaled.triggers[index]))
     try:
-        trigger = parse_templated_trigger(metadata)
+        parsed = _parse(scaled, index)
     except Failure as failure:
         findings += [Finding.error(where, line) for line in failure.message.splitlines()]
         return None, findings
 
-    templated_keys = keys_with_template_variables(metadata)
-    parsed = ParsedTrigger(where, scaled, node, trigger, templated_keys)
+    templated_keys = parsed.templated_keys
     findings += _check_keys(parsed)
     if config:
         findings += _check_against_config(parsed, config)
@@ -125,12 +140,43 @@ def _check_trigger(
     return parsed, findings
 
 
+def _parse(scaled: KedaObject, index: int) -> ParsedTrigger:
+    """Parse a trigger as KEDA would send it. Raise a Failure if the trigger is invalid."""
+    node = scaled.triggers[index]
+    metadata = trigger_metadata(node)
+    trigger = parse_templated_trigger(metadata)
+
+    dropped_keys = _keys_without_variable(metadata, scaled.environment)
+    if dropped_keys:
+        sent = {key: value for key, value in metadata.items() if key not in dropped_keys}
+        trigger = parse_templated_trigger(sent)
+    templated_keys = keys_with_template_variables(metadata)
+    where = scaled.where_trigger(index)
+    return ParsedTrigger(where, scaled, node, trigger, templated_keys, dropped_keys)
+
+
+def _keys_without_variable(
+    metadata: Mapping[str, str], environment: Mapping[str, str] | None
+) -> tuple[str, ...]:
+    """Return the known `FromEnv` keys whose variable the container is sure not to have."""
+    if environment is None or any(has_template_variable(name) for name in environment):
+        return ()
+    return tuple(
+        key
+        for key, variable in metadata.items()
+        if key.endswith(FROM_ENV)
+        and canonical_key(key)
+        and variable not in environment
+        and not has_template_variable(variable)
+    )
+
+
 def _key_of(finding: Finding) -> str:
     """Return the key that a finding is about. Such a message has the form "key: problem"."""
     return finding.message.partition(":")[0]
 
 
-def _check_what_keda_needs(where: str, node: yaml.Node, scaled: KedaObject) -> Iterator[Finding]:
+def _check_what_keda_needs(where: str, node: yaml.Node) -> Iterator[Finding]:
     """Yield the mistakes that would keep the trigger's metadata from ever reaching the server."""
     address = text_at(node, "metadata", "scalerAddress")
     if not address:
@@ -140,14 +186,11 @@ def _check_what_keda_needs(where: str, node: yaml.Node, scaled: KedaObject) -> I
     elif not SCALER_ADDRESS.fullmatch(address):
         yield Finding.error(where, f"scalerAddress: {quoted(address)} is not HOST:PORT")
 
-    environment = scaled.environment
     for key, (_, value) in yaml_text.pairs(child(node, "metadata")).items():
         if not isinstance(value, yaml.ScalarNode):
             problem = "must be a single string; separate entries with commas"
         elif value.tag.endswith((":int", ":float", ":bool")):
             problem = "Kubernetes takes only a string here; put the value in quotes"
-        elif key.endswith(FROM_ENV) and environment is not None and value.value not in environment:
-            problem = "the container has no such variable, so KEDA would drop the key"
         else:
             continue
         yield Finding.error(where, f"{key}: {problem}")
@@ -155,7 +198,10 @@ def _check_what_keda_needs(where: str, node: yaml.Node, scaled: KedaObject) -> I
 
 def _check_keys(parsed: ParsedTrigger) -> Iterator[Finding]:
     for key in parsed.trigger.unknown_keys:
-        yield Finding.warning(parsed.where, f"{key}: unknown key, which is ignored")
+        message = f"{key}: unknown key, which is ignored{from_env_hints([key])}"
+        yield Finding.warning(parsed.where, message)
+    if {"poolName", "poolID"} <= parsed.trigger.keys:
+        yield Finding.warning(parsed.where, _unused_pool_id_warning(parsed))
     for message in comma_warnings(trigger_metadata(parsed.node)):
         yield Finding.warning(parsed.where, message)
 
@@ -164,6 +210,17 @@ def _check_keys(parsed: ParsedTrigger) -> Iterator[Finding]:
             if key in parsed.trigger.keys:
                 yield Finding.error(parsed.where, f"{key}: works only in a ScaledJob")
         yield from check_unsafe_keys(parsed)
+
+
+def _unused_pool_id_warning(parsed: ParsedTrigger) -> str:
+    """The server never reads a `poolID` beside a `poolName`, so even a wrong one is no error."""
+    fields, _ = read_keys(trigger_metadata(parsed.node))
+    message = "is ignored, because poolName wins; remove one of the two"
+    try:
+        parse_whole_number(fields.values["poolID"], least=1)
+    except ValueError as error:
+        return f"poolID: {error}, and {message}"
+    return f"poolID: {message}"
 
 
 def _check_against_config(parsed: ParsedTrigger, config: Config) -> Iterator[Finding]:
@@ -228,12 +285,10 @@ def _check_scaled_job(
 def _incomplete_settings(scaled_job: KedaObject, triggers: Sequence[Trigger]) -> Iterator[str]:
     """Yield a warning for each setting that should come with another setting, but does not."""
     settings = merged_settings(triggers)
-    has_minimum = text_at(scaled_job.node, "spec", "minReplicaCount") not in ("", "0")
-    has_warm_jobs = bool(settings.warm_jobs or settings.schedule or settings.target_wait_seconds)
     runs_only_agents = bool(triggers) and all(
         isinstance(trigger.source, PipelinesSource) for trigger in triggers
     )
-    keeps_idle_agents = runs_only_agents and (has_warm_jobs or has_minimum)
+    keeps_idle_agents = runs_only_agents and keeps_warm_jobs(scaled_job, triggers)
 
     if keeps_idle_agents and settings.idle_timeout_seconds is None:
         yield "idleTimeoutSeconds: is not set, so agents beyond the warm ones can idle for ever"

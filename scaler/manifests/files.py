@@ -8,7 +8,7 @@ that cannot be read or parsed raises no exception: the reason is kept in `File.p
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from scaler.manifests.template_variables import protect_hash_variables
 from scaler.text import printable
 
 STDIN = "-"
+SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".ps1", ".psm1", ".cmd", ".bat", ".mk")
 
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 _TERRAFORM_SUFFIXES = (".tf", ".tfvars", ".hcl")
@@ -36,6 +37,7 @@ _TEMPLATE_SYNTAX = re.compile(r"\{\{|\{%|%\{")
 
 _KEDA_WORDS = re.compile(rb"(?i)keda\.sh/v1|Scaled(Job|Object)|scalerAddress|scaling_?Strategy")
 _AZURE_TRIGGER_WORDS = re.compile(rb"azure-(pipelines|servicebus)")
+_AGENT_WORDS = re.compile(rb"AZP_URL")
 _INSTALLATION_WORDS = re.compile(
     rb"TriggerAuthentication|triggerAuthentication|workloadIdentity|allowJobDeletion|clusterName"
     rb"|namespaces|connections|allowedHosts|budgets|priorityClasses|backoff|organizations"
@@ -74,7 +76,8 @@ class File:
         """Return whether the file becomes a manifest only after some tool has rendered it."""
         if self.problem is None:
             return False
-        return bool(_TEMPLATE_SYNTAX.search(self.text)) or self.name.endswith(_TEMPLATE_SUFFIXES)
+        has_template_suffix = self.name.endswith(_TEMPLATE_SUFFIXES + SCRIPT_SUFFIXES)
+        return has_template_suffix or bool(_TEMPLATE_SYNTAX.search(self.text))
 
     @property
     def must_be_valid(self) -> bool:
@@ -109,6 +112,8 @@ def parse_file(file: File) -> File:
         file.text = yaml_text.decode(file.data)
         if file.name.endswith(_TERRAFORM_SUFFIXES):
             raise YamlError("is a Terraform file, not a manifest")
+        if file.name.endswith(SCRIPT_SUFFIXES):
+            raise YamlError("is a script, not a manifest")
         documents = yaml_text.documents(protect_hash_variables(file.text), _forbids_no_break_spaces)
         file.objects = list(keda_objects(documents, file.label))
         file.documents = documents
@@ -124,6 +129,18 @@ def _forbids_no_break_spaces(document: yaml.Node) -> bool:
 
 def _candidate_paths(folder: str) -> Iterator[Path]:
     """Yield the YAML, JSON and template files below a folder, apart from hidden ones."""
+    for path in walk(folder, skips_folder=lambda name: name.startswith(".")):
+        if is_candidate(path.name) and not path.name.startswith("."):
+            yield path
+
+
+def is_candidate(file_name: str) -> bool:
+    """Return whether the name is that of a YAML, JSON or template file."""
+    return file_name.lower().endswith(_YAML_SUFFIXES + _TEMPLATE_SUFFIXES)
+
+
+def walk(folder: str, skips_folder: Callable[[str], bool]) -> Iterator[Path]:
+    """Yield the regular files below a folder. `skips_folder` is given the name of each subfolder."""
     visited_folders = set()
     for parent, subfolders, file_names in os.walk(folder, followlinks=True):
         visited_folders.add(Path(parent).resolve())
@@ -132,13 +149,22 @@ def _candidate_paths(folder: str) -> Iterator[Path]:
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not name.startswith(".") and Path(parent, name).resolve() not in visited_folders
+            if not skips_folder(name) and Path(parent, name).resolve() not in visited_folders
         )
         for name in sorted(file_names):
             path = Path(parent, name)
-            has_known_suffix = name.lower().endswith(_YAML_SUFFIXES + _TEMPLATE_SUFFIXES)
-            if has_known_suffix and not name.startswith(".") and path.is_file():
+            # Unlike Path.is_file, this does not raise for a file that the user may not look at.
+            if os.path.isfile(path):  # noqa: PTH113
                 yield path
+
+
+def read_text(name: str) -> File:
+    """Return a file whose text can be searched for triggers. The file is not parsed."""
+    file = _read(name, given_by_name=False)
+    if _mentions(_KEDA_WORDS, file.data) or _mentions(_AZURE_TRIGGER_WORDS, file.data):
+        # The words to search for are ASCII, so the file's encoding does not matter.
+        file.text = file.data.replace(b"\0", b"").decode("ascii", errors="ignore")
+    return file
 
 
 def _read_named_file(name: str) -> File:
@@ -153,7 +179,7 @@ def _read_file_in_folder(name: str) -> File | None:
         return file
     if SCALER_NAME in name or "kustomization" in name.lower():
         return parse_file(file)
-    for words in (_KEDA_WORDS, _AZURE_TRIGGER_WORDS, _INSTALLATION_WORDS):
+    for words in (_KEDA_WORDS, _AZURE_TRIGGER_WORDS, _AGENT_WORDS, _INSTALLATION_WORDS):
         if _mentions(words, file.data):
             return parse_file(file)
     return None

@@ -47,7 +47,7 @@ class Finding(NamedTuple):
 
 
 class ParsedTrigger(NamedTuple):
-    """A valid trigger of this scaler, together with its place in the manifests."""
+    """A valid Azure trigger, together with its place in the manifests."""
 
     where: str
     """This names the trigger in findings, as in "a.yaml: ScaledJob ci/linux: triggers[0]"."""
@@ -57,6 +57,8 @@ class ParsedTrigger(NamedTuple):
     trigger: Trigger
     templated_keys: list[str]
     """These keys hold a template variable, so their values in `trigger` are not the real ones."""
+    dropped_keys: tuple[str, ...] = ()
+    """KEDA drops these `FromEnv` keys, as their variables do not exist. `trigger` lacks them too."""
 
 
 def skipped_template_variables(where: str, keys: Sequence[str]) -> Finding:

@@ -2,7 +2,8 @@
 
 A built-in Azure trigger becomes an external trigger that calls this scaler. A ScaledJob also gets
 `rollout.strategy: gradual`, because KEDA otherwise deletes its running Jobs on any edit. The
-ScaledJob loses a scaling strategy with which KEDA would add Jobs on every poll.
+ScaledJob loses a scaling strategy with which KEDA would add Jobs on every poll. What `accurate`
+did for its warm Jobs and its workers is kept by two trigger keys.
 """
 
 from collections import Counter
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from scaler.config.keys import LABEL, signature
+from scaler.config.keys import BUS_KEYS, LABEL, read_keys, signature
 from scaler.config.scaled_job import ADDING_STRATEGIES, conflicts
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.edits import Edits
@@ -52,6 +53,8 @@ def migrate(file: File, scaler_address: str) -> tuple[File, list[str]]:
     for scaled in objects:
         object_messages = _make_triggers_external(scaled, scaler_address, edits)
         object_messages += _remove_adding_strategy(scaled, edits)
+        object_messages += _keep_warm_jobs_absorbing(scaled, edits)
+        object_messages += _keep_busy_workers_uncounted(scaled, edits)
         object_messages += _behaviour_differences(scaled)
         messages += [f"{scaled}: {message}" for message in object_messages]
     return edits.result(), messages
@@ -164,6 +167,58 @@ def _remove_adding_strategy(scaled: KedaObject, edits: Edits) -> list[str]:
     return [
         f"scalingStrategy.strategy is removed, as {scaled.strategy} would add Jobs on every poll"
     ]
+
+
+def _keep_warm_jobs_absorbing(scaled: KedaObject, edits: Edits) -> list[str]:
+    """Set `warmStrategy: absorb` where `accurate` let the Jobs of `minReplicaCount` take the work.
+
+    With a minimum of 2 and 2 running builds, `accurate` has 2 Jobs. The default `buffer` has 4.
+    """
+    if scaled.strategy != "accurate" or not scaled.has_minimum:
+        return []
+    keys_by_index = _keys_of_azure_triggers(scaled)
+    if any("warmStrategy" in keys for keys in keys_by_index.values()):
+        return []
+
+    for index in keys_by_index:
+        _set_key(scaled, index, "warmStrategy", "absorb", edits)
+    return [
+        "warmStrategy is now absorb, because under accurate the Jobs of minReplicaCount took the "
+        "first work and were not replaced; without this key they would idle on top of the busy Jobs"
+    ]
+
+
+def _keep_busy_workers_uncounted(scaled: KedaObject, edits: Edits) -> list[str]:
+    """Set `receiveMode: receiveAndDelete` where `accurate` started Jobs beside the running ones."""
+    if scaled.strategy != "accurate":
+        return []
+
+    messages = []
+    for index, keys in _keys_of_azure_triggers(scaled).items():
+        if keys.isdisjoint(BUS_KEYS) or "receiveMode" in keys:
+            continue
+        _set_key(scaled, index, "receiveMode", "receiveAndDelete", edits)
+        messages.append(
+            f"triggers[{index}]: receiveMode is now receiveAndDelete, because accurate assumes that "
+            "a message leaves the queue once a worker has it; without this key, new messages would "
+            "wait for busy workers. If your workers keep their message locked until they are done, "
+            "set peekLock to start fewer Jobs"
+        )
+    return messages
+
+
+def _keys_of_azure_triggers(scaled: KedaObject) -> dict[int, set[str]]:
+    """Return the keys that each Azure trigger sets, by the trigger's index."""
+    keys_by_index = {}
+    for index, node in enumerate(scaled.triggers):
+        if is_built_in(node) or is_for_this_scaler(node):
+            fields, _ = read_keys(trigger_metadata(node))
+            keys_by_index[index] = set(fields.values)
+    return keys_by_index
+
+
+def _set_key(scaled: KedaObject, index: int, key: str, value: str, edits: Edits) -> None:
+    edits.set((*scaled.location, "spec", "triggers", index), ["metadata", key], value)
 
 
 def _has_only_key(node: yaml.Node | None, key: str) -> bool:

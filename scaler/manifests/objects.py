@@ -112,13 +112,24 @@ class KedaObject:
         return text_at(self.node, "spec", "scalingStrategy", "strategy")
 
     @property
+    def has_minimum(self) -> bool:
+        """Return whether `minReplicaCount` is above 0, or is a template variable that may be."""
+        return text_at(self.node, "spec", "minReplicaCount") not in ("", "0")
+
+    @property
+    def pod_spec(self) -> yaml.Node | None:
+        """Return the spec of a ScaledJob's pods. A ScaledObject has none of its own."""
+        return child(self.node, "spec", "jobTargetRef", "template", "spec")
+
+    @property
     def environment(self) -> dict[str, str] | None:
         """Return the environment variables from which KEDA resolves the `FromEnv` keys.
 
         A variable's value is "" unless the manifest states it. Return None if the manifest does not
         show which variables exist, because it has no such container or uses `envFrom`.
         """
-        container = self._env_source_container()
+        name = text_at(self.node, "spec", "envSourceContainerName")
+        container = env_source_container(self.pod_spec, name)
         if container is None or child(container, "envFrom"):
             return None
         variables = items_at(container, "env")
@@ -129,18 +140,21 @@ class KedaObject:
         """Return the name of the object in findings, such as "a.yaml: ScaledJob ci/linux"."""
         return f"{self.file_label}: {self}"
 
+    def where_trigger(self, index: int) -> str:
+        """Return the name of one of the object's triggers in findings."""
+        return f"{self.where}: triggers[{index}]"
+
     def __str__(self) -> str:
         namespace = f"{self.stated_namespace}/" if self.stated_namespace else ""
         return printable(f"{self.kind} {namespace}{self.name}".strip())
 
-    def _env_source_container(self) -> yaml.Node | None:
-        """Return the container that `envSourceContainerName` names, or else the first container."""
-        name = text_at(self.node, "spec", "envSourceContainerName")
-        pod_spec = child(self.node, "spec", "jobTargetRef", "template", "spec")
-        for container in items_at(pod_spec, "containers"):
-            if name in ("", text_at(container, "name")):
-                return container
-        return None
+
+def env_source_container(pod_spec: yaml.Node | None, name: str) -> yaml.Node | None:
+    """Return the container with the name from `envSourceContainerName`, or else the first one."""
+    for container in items_at(pod_spec, "containers"):
+        if name in ("", text_at(container, "name")):
+            return container
+    return None
 
 
 def keda_objects(documents: Sequence[yaml.Node], file_label: str) -> Iterator[KedaObject]:
@@ -148,7 +162,7 @@ def keda_objects(documents: Sequence[yaml.Node], file_label: str) -> Iterator[Ke
 
     Raise YamlError if such an object is malformed.
     """
-    for location, node in _top_level_objects(documents):
+    for location, node in top_level_objects(documents):
         kind = text_at(node, "kind")
         is_unknown_keda_kind = _has_keda_api_version(node) and kind not in _IGNORED_KEDA_KINDS
         if not nearest(kind, _CHECKED_KINDS) and not is_unknown_keda_kind:
@@ -160,7 +174,7 @@ def keda_objects(documents: Sequence[yaml.Node], file_label: str) -> Iterator[Ke
         yield KedaObject(node, file_label, location, kind, namespace, name)
 
 
-def _top_level_objects(documents: Sequence[yaml.Node]) -> Iterator[tuple[Location, yaml.Node]]:
+def top_level_objects(documents: Sequence[yaml.Node]) -> Iterator[tuple[Location, yaml.Node]]:
     """Yield each document or, for a Kubernetes List, each of its items."""
     for document_index, document in enumerate(documents):
         if text_at(document, "kind").endswith("List"):

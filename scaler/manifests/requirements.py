@@ -15,7 +15,7 @@ from scaler.config.authentication import Authentication
 from scaler.config.bus_trigger import BusSource
 from scaler.config.credentials import check_address, credential_parameter, url_in_trigger
 from scaler.config.file import Config, Connection
-from scaler.config.keys import FROM_ENV
+from scaler.config.keys import FROM_ENV, from_env_hints
 from scaler.failure import Failure
 from scaler.manifests.authentication_refs import AuthenticationRef
 from scaler.manifests.findings import Finding, ParsedTrigger
@@ -47,7 +47,40 @@ class Requirement(NamedTuple):
 def trigger_requirements(
     parsed: ParsedTrigger, ref: AuthenticationRef | None, config: Config | None
 ) -> Iterator[Requirement | Finding]:
-    """Yield what the trigger requires of the values, and the problems that no value can fix."""
+    """Yield what the trigger requires of the values, and the problems that no value can fix.
+
+    Each Finding that is an error means that the server would have no credential that it can use.
+    """
+    results = list(_requirements(parsed, ref, config))
+    dropped_key_warnings = check_dropped_keys(parsed)
+    for index, result in enumerate(results):
+        if isinstance(result, Finding) and result.level == "error":
+            # A dropped key is probably the cause of the error, so the two make a single finding.
+            messages = [result.message, *(warning.message for warning in dropped_key_warnings)]
+            results[index] = result._replace(message=". ".join(messages))
+            dropped_key_warnings = []
+    yield from results
+    yield from dropped_key_warnings
+
+
+def check_dropped_keys(parsed: ParsedTrigger) -> list[Finding]:
+    """Return a warning for each `FromEnv` key whose variable does not exist.
+
+    That alone is no error. The key is often left over from before the move to an identity.
+    """
+    return [
+        Finding.warning(
+            parsed.where,
+            f"{key}: the container has no such variable, so KEDA drops the key; add the variable, "
+            "or remove the key if an identity or another key has replaced it",
+        )
+        for key in parsed.dropped_keys
+    ]
+
+
+def _requirements(
+    parsed: ParsedTrigger, ref: AuthenticationRef | None, config: Config | None
+) -> Iterator[Requirement | Finding]:
     trigger = parsed.trigger
     if trigger.scaled_job_settings.idle_timeout_seconds:
         message = "idleTimeoutSeconds: has no effect, as the server is not allowed to delete Jobs"
@@ -146,7 +179,8 @@ def _missing_part(parsed: ParsedTrigger, label: str, authentication: Authenticat
 
     uses_identity = _identity_in_use(parsed, authentication) is not None
     if uses_identity and _is_service_bus(parsed) and "namespace" not in parsed.trigger.keys:
-        return "a workload identity needs the trigger key namespace"
+        hints = from_env_hints(parsed.trigger.unknown_keys)
+        return f"a workload identity needs the trigger key namespace{hints}"
     return None
 
 

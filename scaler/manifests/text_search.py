@@ -71,6 +71,16 @@ def embedded_external_triggers(file: File) -> list[str]:
     ]
 
 
+def unmigrated_lines(file: File) -> list[int]:
+    """Return the numbers of the lines that `lines_to_migrate_by_hand` has a message for."""
+    return [match.line_number for match in _built_in_triggers(file) + _adding_strategies(file)]
+
+
+def external_trigger_lines(file: File) -> list[int]:
+    """Return the numbers of the lines that `embedded_external_triggers` has a message for."""
+    return [match.line_number for match in _search(_SCALER_ADDRESS_KEY, file)]
+
+
 def _built_in_triggers(file: File) -> list[_Match]:
     # An application's own settings may say `Type: azure-servicebus` too.
     if not _WORDS_ABOUT_SCALING.search(file.text):

@@ -75,7 +75,7 @@ def test_a_valid_manifest_passes_however_it_was_saved(check, form):
         ),
         ("connectionRef: builds", "", "no credential"),
         ("connectionRef: builds", "connectionRef: bild", "did you mean builds?"),
-        (OPTIONAL_LINE, "personalAccessTokenFromEnv: TOKEN", "the container has no such variable"),
+        ("connectionRef: builds", "personalAccessTokenFromEnv: TOKEN", "has no such variable"),
         (
             "  rollout:",
             "  scalingStrategy: {strategy: accurate}\n  rollout:",

@@ -24,6 +24,18 @@ UNSAFE_KEYS = [
 ]
 
 
+@pytest.fixture
+def check(check):
+    """Leave out the warning that all agents under a ScaledObject get, which has its own tests."""
+
+    def run_check(*contents):
+        result = check(*contents)
+        findings = [finding for finding in result.findings if "scaling in can end" not in finding]
+        return result._replace(findings=findings)
+
+    return run_check
+
+
 def manifest(metadata, kind="ScaledObject", trigger_type="external"):
     spec = {"triggers": [{"type": trigger_type, "metadata": metadata}]}
     if kind == "ScaledJob":

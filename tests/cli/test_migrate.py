@@ -113,12 +113,12 @@ def test_list_items_that_share_their_spec_through_an_alias_are_all_migrated(migr
 
 
 def test_a_scaled_object_gets_no_job_settings(migrate):
-    trigger = "{type: azure-servicebus, metricType: Value, metadata: {queueName: q}}"
+    metadata = "{queueName: q, connectionFromEnv: BUS}"
+    trigger = f"{{type: azure-servicebus, metricType: Value, metadata: {metadata}}}"
 
     result = migrate(f"kind: ScaledObject\nspec:\n  triggers:\n  - {trigger}\n")
 
     assert yaml.safe_load(result.stdout)["spec"].keys() == {"triggers"}
-    assert "no credential" in result.stderr
     assert "counts replicas" in result.stderr
 
 
@@ -257,18 +257,6 @@ def test_the_chart_values_are_printed_once_and_pass_check(migrate, check):
     assert checked.exit_code == 0
     assert checked.findings == []
     assert checked.summary == "2 triggers and 1 config file parsed; 0 errors, 0 warnings"
-
-
-def test_a_key_vault_that_the_server_cannot_read_is_listed_as_something_to_do(migrate):
-    key_vault = (
-        "kind: TriggerAuthentication\nmetadata: {name: azure-devops}\nspec: {azureKeyVault: {a: b}}"
-    )
-
-    result = migrate(f"{BUILT_IN}---\n{key_vault}")
-
-    lines = [line for line in result.stderr.splitlines() if "Vault" in line]
-    assert len(lines) == 1
-    assert lines[0].startswith("to do: a.yaml: ScaledJob ci/agents: triggers[0]: authenticationRef")
 
 
 def test_an_alias_is_replaced_and_its_anchor_stays(migrated_text):

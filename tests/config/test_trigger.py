@@ -147,8 +147,9 @@ def test_the_default_message_count_is_five_as_in_the_built_in_trigger():
     assert parse_trigger(QUEUE).source.settings.load.items_per_job == 5
 
 
-def test_pool_name_wins_over_pool_id():
-    assert parse_trigger(POOL | {"poolID": "7"}).source.pool == "builds"
+@pytest.mark.parametrize("pool_id", ["7", "not a number"])
+def test_pool_name_wins_over_pool_id(pool_id):
+    assert parse_trigger(POOL | {"poolID": pool_id}).source.pool == "builds"
 
 
 def test_require_all_demands_wins_if_both_flags_are_set():
