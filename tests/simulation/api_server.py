@@ -1,4 +1,9 @@
-"""As much of Kubernetes' API server as the scaler uses: objects with versions, lists and watches."""
+"""Simulates as much of Kubernetes' API server as the scaler uses: objects, lists and watches.
+
+The scaler talks to `ApiServer` through a `Connection`, which replaces the HTTP client. The simulated
+KEDA, Job controller and kubelet call `put` and `drop` directly. A test can delay or refuse requests,
+and can make watches lag behind.
+"""
 
 import asyncio
 import bisect
@@ -15,11 +20,17 @@ from tests.simulation.clock import SimClock
 
 T = TypeVar("T")
 Object: TypeAlias = dict[str, Any]
+"""A Kubernetes object, in the shape of its JSON."""
+
+_WATCHED_PLURALS = ("scaledjobs", "jobs", "pods")
 
 
 class _Change(NamedTuple):
+    """One event of a watch."""
+
     version: int
-    shown_at: float
+    visible_at: float
+    """When the event reaches the watches."""
     namespace: str
     line: bytes
 
@@ -28,105 +39,131 @@ class ApiServer:
     def __init__(self, clock: SimClock) -> None:
         self.clock = clock
         self.name = "cluster"
+        """The cluster's name, which keeps the uids of two simulated clusters apart."""
         self.objects: dict[str, dict[tuple[str, str], Object]] = defaultdict(dict)
-        """By plural, then by namespace and name."""
+        """All objects by plural, such as `jobs`, and then by namespace and name."""
         self.lag: Callable[[], float] = lambda: 0
-        """How long a change takes to reach the watches."""
+        """Returns how many seconds a change takes to reach the watches."""
         self.delay: Callable[[str, str], float] = lambda _method, _path: 0
-        """How long a request takes. It may also raise a `KubeError`, to refuse it."""
-        self.on_delete: Callable[[str], None] = lambda _: None
+        """Returns how many seconds a request takes, or raises a `KubeError` to refuse the request."""
+        self.on_delete: Callable[[str], None] = lambda _name: None
+        """Is called with the name of an object that a request deletes, and must drop the object."""
         self._changes: dict[str, list[_Change]] = defaultdict(list)
         self._changed: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._forbidden: Collection[str] = ()
+        self._forbidden_namespaces: Collection[str] = ()
         self._version = 0
-        self._names = itertools.count()
+        self._name_suffixes = itertools.count()
 
     def forbid(self, namespaces: Collection[str]) -> None:
-        """Refuse every request for these, and for no others."""
-        self._forbidden = namespaces
-        for changed in self._changed.values():
-            changed.set()
-            changed.clear()
+        """Refuse all requests and watches in these namespaces, and allow them in all others."""
+        self._forbidden_namespaces = namespaces
+        for plural in self._changed:
+            self._wake_watches(plural)
 
-    def put(self, plural: str, item: Object) -> Object:
-        meta = item["metadata"]
-        self.objects[plural][meta["namespace"], meta["name"]] = item
-        self._announce(plural, "MODIFIED", item)
-        return item
+    def put(self, plural: str, resource: Object) -> Object:
+        """Create or replace an object, and give it a new resourceVersion."""
+        metadata = resource["metadata"]
+        self.objects[plural][metadata["namespace"], metadata["name"]] = resource
+        self._record_change(plural, "MODIFIED", resource)
+        return resource
 
     def drop(self, plural: str, namespace: str, name: str) -> None:
-        if item := self.objects[plural].pop((namespace, name), None):
-            self._announce(plural, "DELETED", item)
+        """Delete an object if it exists."""
+        resource = self.objects[plural].pop((namespace, name), None)
+        if resource:
+            self._record_change(plural, "DELETED", resource)
 
     def handle(self, method: str, path: str, body: Any, params: Mapping[str, str]) -> Object:
-        plural, namespace, name = _parts(path)
-        if namespace in self._forbidden:
-            raise KubeError(403, f"{method} {path}")
+        """Carry out a request and return the reply, or raise a `KubeError` with the HTTP status."""
+        plural, namespace, name = _parse_path(path)
+        request = f"{method} {path}"
+        if namespace in self._forbidden_namespaces:
+            raise KubeError(403, request)
         if method == "POST":
-            meta = body["metadata"]
-            name = meta.get("name") or f"{meta['generateName']}{next(self._names)}"
-            if (namespace, name) in self.objects[plural]:
-                raise KubeError(409, f"{method} {path}")
-            return self.put(
-                plural,
-                body
-                | {
-                    "metadata": {"name": name, "namespace": namespace, "uid": f"{self.name}/{name}"}
-                },
-            )
+            return self._create(plural, namespace, body, request)
         if not name:
-            label, _, value = params.get("labelSelector", "").partition("=")
-            items = [
-                item
-                for (where, _), item in self.objects[plural].items()
-                if namespace in ("", where)
-                and (not value or item["metadata"].get("labels", {}).get(label) == value)
-            ]
-            return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
-        item = self.objects[plural].get((namespace, name))
-        if item is None:
-            raise KubeError(404, f"{method} {path}")
+            return self._list(plural, namespace, params.get("labelSelector", ""))
+
+        resource = self.objects[plural].get((namespace, name))
+        if resource is None:
+            raise KubeError(404, request)
         if method == "PATCH":
-            version = item["metadata"]["resourceVersion"]
-            if body["metadata"].get("resourceVersion", version) != version:
-                raise KubeError(409, f"{method} {path}")
-            parts = {key: item.get(key, {}) | part for key, part in body.items()}
-            return self.put(plural, item | parts)
+            return self._patch(plural, resource, body, request)
         if method == "DELETE":
-            version = body["preconditions"].get("resourceVersion")
-            if version not in (None, item["metadata"]["resourceVersion"]):
-                raise KubeError(409, f"{method} {path}")
+            required_version = body["preconditions"].get("resourceVersion")
+            if required_version not in (None, resource["metadata"]["resourceVersion"]):
+                raise KubeError(409, request)
             self.on_delete(name)
-        return item
+        return resource
 
     async def changes(self, path: str, version: int) -> AsyncIterator[bytes]:
-        plural, namespace, _ = _parts(path)
+        """Yield the lines of a watch that starts after the given resourceVersion."""
+        plural, namespace, _ = _parse_path(path)
         changes = self._changes[plural]
-        at = bisect.bisect(changes, version, key=lambda change: change.version)
+        index = bisect.bisect(changes, version, key=lambda change: change.version)
         while True:
-            while at == len(changes) and namespace not in self._forbidden:
+            while index == len(changes) and namespace not in self._forbidden_namespaces:
                 await self._changed[plural].wait()
-            if namespace in self._forbidden:
+            if namespace in self._forbidden_namespaces:
                 raise KubeError(403, f"watching {path}")
-            change, at = changes[at], at + 1
-            if change.shown_at > self.clock.now():
-                await self.clock.sleep(change.shown_at - self.clock.now())
+
+            change = changes[index]
+            index += 1
+            if change.visible_at > self.clock.now():
+                await self.clock.sleep(change.visible_at - self.clock.now())
             if namespace in ("", change.namespace):
                 yield change.line
 
-    def _announce(self, plural: str, kind: str, item: Object) -> None:
+    def _create(self, plural: str, namespace: str, body: Object, request: str) -> Object:
+        name = body["metadata"].get("name")
+        if not name:
+            name = f"{body['metadata']['generateName']}{next(self._name_suffixes)}"
+        if (namespace, name) in self.objects[plural]:
+            raise KubeError(409, request)
+        metadata = {"name": name, "namespace": namespace, "uid": f"{self.name}/{name}"}
+        return self.put(plural, body | {"metadata": metadata})
+
+    def _list(self, plural: str, namespace: str, label_selector: str) -> Object:
+        """List objects. A selector other than a single `label=value` matches every object."""
+        label, _, value = label_selector.partition("=")
+        items = []
+        for (resource_namespace, _), resource in self.objects[plural].items():
+            if namespace not in ("", resource_namespace):
+                continue
+            if value and resource["metadata"].get("labels", {}).get(label) != value:
+                continue
+            items.append(resource)
+        return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
+
+    def _patch(self, plural: str, resource: Object, patch: Object, request: str) -> Object:
+        """Merge a patch into an object, one level below `metadata`, `spec` and the like."""
+        version = resource["metadata"]["resourceVersion"]
+        if patch["metadata"].get("resourceVersion", version) != version:
+            raise KubeError(409, request)
+        merged = {section: resource.get(section, {}) | fields for section, fields in patch.items()}
+        return self.put(plural, resource | merged)
+
+    def _record_change(self, plural: str, event_type: str, resource: Object) -> None:
         self._version += 1
-        item["metadata"]["resourceVersion"] = str(self._version)
-        if plural in ("scaledjobs", "jobs", "pods"):
-            line = msgspec.json.encode({"type": kind, "object": item})
-            shown_at, namespace = self.clock.now() + self.lag(), item["metadata"]["namespace"]
-            self._changes[plural].append(_Change(self._version, shown_at, namespace, line))
-            self._changed[plural].set()
-            self._changed[plural].clear()
+        resource["metadata"]["resourceVersion"] = str(self._version)
+        if plural not in _WATCHED_PLURALS:
+            return
+        change = _Change(
+            version=self._version,
+            visible_at=self.clock.now() + self.lag(),
+            namespace=resource["metadata"]["namespace"],
+            line=msgspec.json.encode({"type": event_type, "object": resource}),
+        )
+        self._changes[plural].append(change)
+        self._wake_watches(plural)
+
+    def _wake_watches(self, plural: str) -> None:
+        self._changed[plural].set()
+        self._changed[plural].clear()
 
 
 class Connection(KubeClient):
-    """One replica's line to the API server, in place of the HTTP client."""
+    """Connects one replica of the scaler to the simulated API server, in place of the HTTP client."""
 
     def __init__(self, server: ApiServer) -> None:
         self._server = server
@@ -161,6 +198,7 @@ class Connection(KubeClient):
                 raise TimeoutError
             reply = await server.clock.request(server.delay(method, path), seconds, apply)
         except TimeoutError:
+            # Status 0 means that no reply arrived.
             raise KubeError(0, f"{method} {path}") from None
         return msgspec.json.decode(reply, type=shape)
 
@@ -172,10 +210,14 @@ class Connection(KubeClient):
         self._closed.set()
 
 
-def _parts(path: str) -> tuple[str, str, str]:
-    """The plural, the namespace and the name."""
-    before, _, after = path.partition("/namespaces/")
-    if not after:
-        return before.rpartition("/")[2], "", ""
-    namespace, plural, *name = after.split("/")
+def _parse_path(path: str) -> tuple[str, str, str]:
+    """Return the plural, the namespace and the name in a path. A missing part is empty.
+
+    For example, `/api/v1/namespaces/ci/pods/a` gives ("pods", "ci", "a"), and `/api/v1/pods` gives
+    ("pods", "", "").
+    """
+    _, _, namespaced_path = path.partition("/namespaces/")
+    if not namespaced_path:
+        return path.rpartition("/")[2], "", ""
+    namespace, plural, *name = namespaced_path.split("/")
     return plural, namespace, "".join(name)

@@ -1,4 +1,8 @@
-"""Azure as the scaler's clients see it: organizations by URL, and queues by name."""
+"""Simulates Azure for the scaler and for the pods, without any HTTP.
+
+`Azure` holds the Azure DevOps organizations and the Service Bus queues, and gives the scaler the
+clients with which it reads them. The queues are defined here, and an organization in `pipelines.py`.
+"""
 
 import asyncio
 from collections import defaultdict, deque
@@ -14,31 +18,36 @@ from tests.simulation.pools_client import PoolsClient
 
 URL = "https://dev.azure.com/acme"
 TOKEN = "made-up"
+"""The only personal access token that the organizations accept."""
 CONNECTION = "Endpoint=sb://acme.servicebus.windows.net/;SharedAccessKeyName=a;SharedAccessKey=a"
 MAX_DELIVERIES = 10
-"""Azure's default. After so many deliveries a message goes to the dead-letter queue."""
+"""After this many deliveries a message goes to the dead-letter queue. This is Azure's default."""
 
 
 @dataclass(eq=False)
 class Message:
     sent_at: float
     poison: bool = False
-    """The worker that takes it crashes."""
+    """Whether the message crashes every worker that receives it."""
     taken_at: float | None = None
-    """When a worker first received it."""
+    """When a worker first received the message."""
     deliveries: int = 0
 
 
 class Queue:
+    """A Service Bus queue."""
+
     def __init__(self, clock: SimClock) -> None:
         self._clock = clock
         self.messages: deque[Message] = deque()
-        """Those that no worker has, oldest first."""
+        """The messages that wait for a worker, in the order of their delivery."""
         self.locked = 0
+        """How many messages workers have locked. Azure still counts these as active."""
         self.done = 0
+        """How many messages workers have completed."""
         self.sessions: int | None = None
-        """How many it lists, if it requires them."""
-        self._sent = asyncio.Event()
+        """How many sessions the queue lists, or None if the queue does not require sessions."""
+        self._message_arrived = asyncio.Event()
 
     @property
     def waiting(self) -> int:
@@ -47,36 +56,42 @@ class Queue:
     def send(self, count: int, *, poison: bool = False) -> list[Message]:
         messages = [Message(self._clock.now(), poison) for _ in range(count)]
         self.messages += messages
-        self._sent.set()
+        self._message_arrived.set()
         return messages
 
     async def receive(self, *, lock: bool) -> Message:
+        """Wait for the next message. Without `lock`, the message leaves the queue for good."""
         while not self.messages:
-            self._sent.clear()
-            await self._sent.wait()
+            self._message_arrived.clear()
+            await self._message_arrived.wait()
         message = self.messages.popleft()
-        message.taken_at = message.taken_at or self._clock.now()
+        if message.taken_at is None:
+            message.taken_at = self._clock.now()
         message.deliveries += 1
-        self.locked += lock
+        if lock:
+            self.locked += 1
         return message
 
     def abandon(self, message: Message) -> None:
-        """Deliver a locked message again, ahead of all others."""
+        """Put a locked message back at the front of the queue, unless it has no deliveries left."""
         if message.deliveries < MAX_DELIVERIES:
             self.messages.appendleft(message)
-            self._sent.set()
+            self._message_arrived.set()
 
 
 class Azure:
     def __init__(self, clock: SimClock) -> None:
         self.organizations: dict[str, Organization] = defaultdict(lambda: Organization(clock))
+        """The organizations by URL. An organization is created when it is first used."""
         self.queues: dict[str, Queue] = defaultdict(lambda: Queue(clock))
+        """The queues by name. A queue is created when it is first used."""
         self.revoked: set[str] = set()
-        """Shared access keys."""
+        """The shared access keys that Service Bus refuses."""
         self.is_down = False
         """While this is set, no pool and no queue can be read. Agents and workers carry on."""
 
     def check_available(self) -> None:
+        """Raise a Failure if Azure is down."""
         if self.is_down:
             raise Failure(ErrorKind.UNAVAILABLE, "Azure answered with HTTP 503")
 
@@ -89,26 +104,36 @@ class Azure:
 
 
 class BusClient:
+    """Reads the simulated queues for the scaler, in place of the Service Bus client."""
+
     throttled = False
 
     def __init__(self, azure: Azure, access: BusAccess) -> None:
         self._check_available = azure.check_available
         self._queues = azure.queues
-        self._revoked = azure.revoked
+        self._revoked_keys = azure.revoked
         self._credential = access.credential
 
     async def entities(self, asked: Entities) -> tuple[Entity, ...]:
+        """Return the named queue, or all queues if no name is given."""
         self._check_available()
-        if isinstance(self._credential, SharedKey) and self._credential.key.value in self._revoked:
+        credential = self._credential
+        if isinstance(credential, SharedKey) and credential.key.value in self._revoked_keys:
             raise Failure(ErrorKind.UNAUTHENTICATED, "Service Bus refused the credential")
         names = [asked.name] if asked.name else list(self._queues)
-        queues = ((name, self._queues[name]) for name in names)
-        return tuple(
-            Entity(n, q.waiting + q.locked, None, q.sessions is not None) for n, q in queues
-        )
+        return tuple(self._entity(name) for name in names)
 
     async def sessions(self, asked: Entities) -> int:
         return self._queues[asked.name or ""].sessions or 0
 
     async def close(self) -> None:
-        """There is no connection."""
+        """Do nothing, because there is no connection to close."""
+
+    def _entity(self, name: str) -> Entity:
+        queue = self._queues[name]
+        return Entity(
+            name=name,
+            active_messages=queue.waiting + queue.locked,
+            blocking_status=None,
+            requires_session=queue.sessions is not None,
+        )

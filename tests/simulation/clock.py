@@ -1,6 +1,7 @@
-"""An event loop that skips ahead whenever every task waits, so that hours pass in a moment.
+"""Lets hours of simulated time pass in a moment.
 
-Nothing on it may use a socket or a thread, as it would not wait for them.
+Whenever every task waits, `SkippingLoop` jumps to the next timer instead of sleeping. Code on this
+event loop must not use a socket or a thread, because the loop would not wait for them.
 """
 
 import asyncio
@@ -11,11 +12,14 @@ from typing import TypeVar
 from scaler.clock import Clock
 
 START = 1_800_000_000
+"""The Unix time at which every simulation starts: Friday, 15 January 2027, 08:00 UTC."""
 
 T = TypeVar("T")
 
 
-class _Skipping(selectors.SelectSelector):
+class _SkippingSelector(selectors.SelectSelector):
+    """Adds up the time for which the event loop asks to sleep, and returns at once."""
+
     elapsed = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
@@ -26,15 +30,19 @@ class _Skipping(selectors.SelectSelector):
 
 
 class SkippingLoop(asyncio.SelectorEventLoop):
+    """An event loop whose `time` is the number of simulated seconds since its start."""
+
     def __init__(self) -> None:
-        self._skipping = _Skipping()
-        super().__init__(self._skipping)
+        self._skipping_selector = _SkippingSelector()
+        super().__init__(self._skipping_selector)
 
     def time(self) -> float:
-        return self._skipping.elapsed
+        return self._skipping_selector.elapsed
 
 
 class SimClock(Clock):
+    """Tells the simulated time. With `ahead`, the clock is wrong by that many seconds."""
+
     def __init__(self, loop: SkippingLoop, ahead: float = 0) -> None:
         self.loop = loop
         self._offset = START + ahead
@@ -42,13 +50,17 @@ class SimClock(Clock):
     def now(self) -> float:
         return self._offset + self.loop.time()
 
-    async def request(self, delay: float, patience: float, apply: Callable[[], T]) -> T:
-        """A request that takes effect after `delay`, even if its caller has given up or died."""
+    async def request(self, delay: float, timeout: float, apply: Callable[[], T]) -> T:
+        """Simulate a request to a server: call `apply` after `delay` seconds and return its result.
+
+        Raise TimeoutError after `timeout` seconds. As on a real network, the request still takes
+        effect when its caller has timed out or has been cancelled.
+        """
         if not delay:
             return apply()
         reply: asyncio.Future[T] = self.loop.create_future()
 
-        def land() -> None:
+        def apply_and_reply() -> None:
             try:
                 result = apply()
             except Exception as error:
@@ -58,6 +70,6 @@ class SimClock(Clock):
                 if not reply.done():
                     reply.set_result(result)
 
-        self.loop.call_later(delay, land)
-        async with self.timeout(patience):
+        self.loop.call_later(delay, apply_and_reply)
+        async with self.timeout(timeout):
             return await reply

@@ -1,224 +1,270 @@
-"""One pod: the kubelet's reports, and the agent or worker that runs in it."""
+"""Simulates one pod, from waiting for a node until its containers have exited.
+
+A pod runs an agent, or a worker if its ScaledJob has a queue. At each step the pod writes to the API
+server the status that the scheduler or the kubelet would write. The pod's `Program` decides how long
+each step takes and which step goes wrong.
+"""
 
 import asyncio
-from datetime import UTC, datetime
-from random import Random
-from typing import NamedTuple
 
 from scaler.cluster.wire import SCALED_JOB_LABEL
-from tests.simulation.api_server import ApiServer, Object
-from tests.simulation.azure import Azure
-from tests.simulation.clock import SimClock
+from tests.simulation.api_server import Object
 from tests.simulation.stand_ins.agent_pool import Agent
-from tests.simulation.workload import Program, ScaledJob, Seconds
+from tests.simulation.workload import Program, ScaledJob
+from tests.simulation.world import World
 
-_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _SCHEDULER_RETRY_SECONDS = 10
-_UPDATE_SECONDS = 7
-_POISON_SECONDS = (2, 2)
+_AGENT_UPDATE_SECONDS = 7
+_POISON_MESSAGE_SECONDS = (2, 2)
 _NATIVE_SIDECAR_STOP_SECONDS = 600
+_OUT_OF_MEMORY_EXIT_CODE = 137
+_WINDOWS_HOST_NAME_LENGTH = 15
 _UNSCHEDULABLE = {
     "type": "PodScheduled",
     "status": "False",
     "reason": "Unschedulable",
     "message": "0/3 nodes are available: 3 Insufficient nvidia.com/gpu.",
 }
-_DRAINED = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+_EVICTED = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
 _NOT_PULLED = {"reason": "ImagePullBackOff", "message": 'Back-off pulling image "agent:typo"'}
 
 
-class World(NamedTuple):
-    clock: SimClock
-    random: Random
-    api: ApiServer
-    azure: Azure
-
-    def suffixed(self, name: str) -> str:
-        return f"{name}-{''.join(self.random.choices(_SUFFIX_LETTERS, k=5))}"
-
-    def stamp(self) -> datetime:
-        return datetime.fromtimestamp(int(self.clock.now()), UTC)
-
-    async def sleep(self, seconds: Seconds) -> None:
-        await self.clock.sleep(self.random.uniform(*seconds))
-
-
 class Pod:
-    def __init__(self, world: World, owner: ScaledJob, job: str, program: Program) -> None:
+    def __init__(self, world: World, owner: ScaledJob, job_name: str, program: Program) -> None:
         self._world = world
         self._owner = owner
-        self._job = job
+        self._job_name = job_name
         self._program = program
         self._organization = world.azure.organizations[owner.url]
-        self._created = world.stamp()
-        self.name = world.suffixed(job)
+        self._created_at = world.timestamp()
+        self._is_out_of_memory = False
+        self.name = world.generate_name(job_name)
         self.agent: Agent | None = None
-        self.busy = self._out_of_memory = False
+        """The pod's agent, once the agent has registered."""
+        self.busy = False
+        """Whether the pod is working on a build or a message. Killing the pod does not reset this."""
         self.has_worked = False
-        """It has taken a build or a message."""
-        self._report()
+        """Whether the pod has ever taken a build or a message."""
+        self._write_status()
         self.task = world.clock.loop.create_task(self._run())
-        """Its result is whether the pod succeeded."""
+        """The task's result is whether the pod succeeded. Killing the pod cancels the task."""
 
     def kill(self) -> None:
-        """Delete it, as an eviction or the deletion of its Job does."""
-        self.task.cancel()
-        if self.agent:
-            self._organization.lose(self.agent)
+        """Delete the pod, as an eviction or the deletion of its Job does."""
+        self._interrupt_program()
         self._world.api.drop("pods", self._owner.namespace, self.name)
 
     def evict(self) -> None:
-        self._report(*self._reported, conditions=[_DRAINED])
+        """Mark the pod as evicted and delete it, as draining its node does."""
+        self._write_status(*self._last_status, conditions=[_EVICTED])
         self.kill()
 
     def run_out_of_memory(self) -> None:
-        self._out_of_memory = True
+        """End the agent's or worker's container with the reason OOMKilled."""
+        self._is_out_of_memory = True
+        self._interrupt_program()
+
+    def _interrupt_program(self) -> None:
         self.task.cancel()
         if self.agent:
             self._organization.lose(self.agent)
 
     async def _run(self) -> bool:
-        owner = self._owner
         if self._program.fault == "node":
-            self._report(conditions=[_UNSCHEDULABLE])
-            await _for_ever()
-        owner.pods_wanting_node.append(self)
+            self._write_status(conditions=[_UNSCHEDULABLE])
+            await _wait_forever()
+
+        self._owner.pods_wanting_node.append(self)
         try:
-            if not self._has_node():
-                self._report(conditions=[_UNSCHEDULABLE])
-                while not self._has_node():
-                    await self._world.clock.sleep(_SCHEDULER_RETRY_SECONDS)
-                self._report()
+            await self._wait_for_free_node()
+            await self._world.sleep(self._program.node_seconds)
             return await self._run_containers()
         finally:
-            owner.pods_wanting_node.remove(self)
+            self._owner.pods_wanting_node.remove(self)
+
+    async def _wait_for_free_node(self) -> None:
+        if self._has_node():
+            return
+        self._write_status(conditions=[_UNSCHEDULABLE])
+        while not self._has_node():
+            await self._world.clock.sleep(_SCHEDULER_RETRY_SECONDS)
+        self._write_status()
 
     def _has_node(self) -> bool:
-        """The oldest pods get the nodes, so that the order of equal timers decides nothing."""
+        # The oldest pods get the nodes, so that the order of simultaneous timers decides nothing.
         owner = self._owner
         return owner.nodes is None or owner.pods_wanting_node.index(self) < owner.nodes
 
     async def _run_containers(self) -> bool:
-        program, world = self._program, self._world
-        await world.sleep(program.node_seconds)
+        """Run the agent or worker beside the other containers, and return whether it succeeded."""
+        program = self._program
         if program.fault == "image":
-            self._report("Pending", [{"state": {"waiting": _NOT_PULLED}}])
-            await _for_ever()
-        run = {"startedAt": world.stamp()}
-        sidecar: Object = {"name": "sidecar", "state": {"running": run}}
-        helper = {"name": "helper", "state": {"terminated": run | {"finishedAt": world.stamp()}}}
-        others = [sidecar] * program.sidecar + [helper] * program.helper
-        native_sidecars = [sidecar] * program.native_sidecar
-        own: list[Object] = [{"name": "agent", "state": {"running": run}}]
-        if program.in_init:
-            self._report("Pending", [{}], own)
-        else:
-            self._report("Running", own + others, native_sidecars)
-        try:
-            code = await self._main()
-        except asyncio.CancelledError:
-            if not self._out_of_memory:
-                raise
-            code = 137
-        end = {"exitCode": code, "reason": "OOMKilled" if self._out_of_memory else ""}
-        own = [
-            {"name": "agent", "state": {"terminated": run | end | {"finishedAt": world.stamp()}}}
-        ]
-        if program.sidecar:
-            self._report("Running", own + others)
-            await _for_ever()
-        if program.native_sidecar:
-            self._report("Running", own + others, native_sidecars)
-            await world.clock.sleep(_NATIVE_SIDECAR_STOP_SECONDS)
-        self._report("Failed" if code else "Succeeded", own + others)
-        return not code
+            self._write_status("Pending", [{"state": {"waiting": _NOT_PULLED}}])
+            await _wait_forever()
 
-    async def _main(self) -> int:
+        started = {"startedAt": self._world.timestamp()}
+        running_main = _container_status("agent", "running", started)
+        running_sidecar = _container_status("sidecar", "running", started)
+        native_sidecars = [running_sidecar] if program.native_sidecar else []
+        other_containers = [running_sidecar] if program.sidecar else []
+        if program.helper:
+            finished = {"finishedAt": self._world.timestamp()}
+            other_containers.append(_container_status("helper", "terminated", started | finished))
+
+        if program.in_init:
+            self._write_status("Pending", containers=[{}], init_containers=[running_main])
+        else:
+            self._write_status("Running", [running_main, *other_containers], native_sidecars)
+
+        exit_code = await self._run_until_exit()
+
+        exited = {
+            "exitCode": exit_code,
+            "reason": "OOMKilled" if self._is_out_of_memory else "",
+            "finishedAt": self._world.timestamp(),
+        }
+        containers = [_container_status("agent", "terminated", started | exited), *other_containers]
+        if program.sidecar:
+            self._write_status("Running", containers)
+            await _wait_forever()
+        if program.native_sidecar:
+            self._write_status("Running", containers, native_sidecars)
+            await self._world.clock.sleep(_NATIVE_SIDECAR_STOP_SECONDS)
+
+        succeeded = exit_code == 0
+        self._write_status("Succeeded" if succeeded else "Failed", containers)
+        return succeeded
+
+    async def _run_until_exit(self) -> int:
+        """Return the program's exit code, also if the program runs out of memory."""
+        try:
+            return await self._run_program()
+        except asyncio.CancelledError:
+            if not self._is_out_of_memory:
+                raise
+            return _OUT_OF_MEMORY_EXIT_CODE
+
+    async def _run_program(self) -> int:
         program = self._program
         await self._world.sleep(program.register_seconds)
         if program.fault == "hang":
-            await _for_ever()
+            await _wait_forever()
         if program.fault == "exit":
             return program.exit_code
         if self._owner.queue:
-            return await self._work(self._owner.queue)
-        return await self._build()
+            return await self._run_worker(self._owner.queue)
+        return await self._run_agent()
 
-    async def _work(self, name: str) -> int:
-        queue = self._world.azure.queues[name]
-        lock = self._owner.keys.get("receiveMode") != "receiveAndDelete"
-        message = await queue.receive(lock=lock)
-        self.busy = self.has_worked = True
-        is_done = False
+    async def _run_worker(self, queue_name: str) -> int:
+        """Wait for one message, handle it and return the exit code."""
+        queue = self._world.azure.queues[queue_name]
+        locks_message = self._owner.keys.get("receiveMode") != "receiveAndDelete"
+        message = await queue.receive(lock=locks_message)
+        self.busy = True
+        self.has_worked = True
+
+        seconds = _POISON_MESSAGE_SECONDS if message.poison else self._program.work_seconds
+        is_completed = False
         try:
-            await self._world.sleep(
-                _POISON_SECONDS if message.poison else self._program.work_seconds
-            )
-            is_done = not message.poison
+            await self._world.sleep(seconds)
+            is_completed = not message.poison
         finally:
-            queue.locked -= lock
-            if lock and not is_done:
-                queue.abandon(message)
-        self.busy = False
-        queue.done += is_done
-        return 0 if is_done else 1
+            # The lock is also released when the pod is killed.
+            if locks_message:
+                queue.locked -= 1
+                if not is_completed:
+                    queue.abandon(message)
 
-    async def _build(self) -> int:
-        program, organization, random = self._program, self._organization, self._world.random
-        hosts = {"pod": self.name, "windows": self.name[:15].upper(), "other": "some-host"}
-        name = f"Agent{random.getrandbits(40)}" if program.own_name else self.name
-        capabilities = dict.fromkeys(program.has, "")
-        pool = organization.named(str(self._owner.keys.get("poolName", "builds")))
-        agent = self.agent = pool.register(name, capabilities, host=hosts[program.host])
-        agent.once = program.once
+        self.busy = False
+        if not is_completed:
+            return 1
+        queue.done += 1
+        return 0
+
+    async def _run_agent(self) -> int:
+        """Register an agent, run builds and return the exit code."""
+        program = self._program
+        organization = self._organization
+        agent = self._register_agent()
+        self.agent = agent
         if program.fault == "update":
-            await self._world.clock.sleep(_UPDATE_SECONDS)
+            await self._world.clock.sleep(_AGENT_UPDATE_SECONDS)
             organization.lose(agent)
             return program.exit_code
+
         while True:
             build = await organization.next_build(agent)
-            self.busy = self.has_worked = True
-            seconds = organization.seconds.get(build.id) or random.uniform(*program.work_seconds)
+            self.busy = True
+            self.has_worked = True
+            seconds = organization.seconds.get(build.id)
+            if not seconds:
+                seconds = self._world.random.uniform(*program.work_seconds)
             await self._world.clock.sleep(seconds)
             self.busy = False
             organization.finish(build)
             if program.once:
                 return 0
 
-    def _report(
+    def _register_agent(self) -> Agent:
+        program = self._program
+        agent_name = self.name
+        if program.own_name:
+            agent_name = f"Agent{self._world.random.getrandbits(40)}"
+        host_names = {
+            "pod": self.name,
+            "windows": self.name[:_WINDOWS_HOST_NAME_LENGTH].upper(),
+            "other": "some-host",
+        }
+        capabilities = dict.fromkeys(program.has, "")
+        pool = self._organization.named(str(self._owner.keys.get("poolName", "builds")))
+        agent = pool.register(agent_name, capabilities, host=host_names[program.host])
+        agent.once = program.once
+        return agent
+
+    def _write_status(
         self,
         phase: str = "Pending",
-        main: list[Object] | None = None,
-        init: list[Object] | None = None,
+        containers: list[Object] | None = None,
+        init_containers: list[Object] | None = None,
         conditions: list[Object] | None = None,
     ) -> None:
-        self._reported = (phase, main, init)
-        requests = dict(self._program.requests or self._owner.requests)
-        meta = {
-            "name": self.name,
-            "namespace": self._owner.namespace,
-            "creationTimestamp": self._created,
-            "labels": {SCALED_JOB_LABEL: self._owner.name, "job-name": self._job},
-            "ownerReferences": [{"kind": "Job", "name": self._job}],
-        }
+        """Write the pod to the API server with this status."""
+        self._last_status = (phase, containers, init_containers)
         status = {
             "phase": phase,
             "conditions": conditions or [],
-            "containerStatuses": main or [],
-            "initContainerStatuses": init or [],
+            "containerStatuses": containers or [],
+            "initContainerStatuses": init_containers or [],
         }
-        spec: Object = {"containers": [{"name": "agent", "resources": {"requests": requests}}]}
-        if self._program.native_sidecar:
-            spec["initContainers"] = [{"name": "sidecar", "restartPolicy": "Always"}]
         api = self._world.api
-        api.put("pods", {"metadata": meta, "spec": spec, "status": status})
+        api.put("pods", {"metadata": self._metadata(), "spec": self._spec(), "status": status})
 
         # The Job controller counts the pods that are ready, which gives the Job a new version.
-        job = api.objects["jobs"].get((self._owner.namespace, self._job))
+        job = api.objects["jobs"].get((self._owner.namespace, self._job_name))
         if job and phase == "Running":
             job["status"] = {"ready": 1}
             api.put("jobs", job)
 
+    def _metadata(self) -> Object:
+        return {
+            "name": self.name,
+            "namespace": self._owner.namespace,
+            "creationTimestamp": self._created_at,
+            "labels": {SCALED_JOB_LABEL: self._owner.name, "job-name": self._job_name},
+            "ownerReferences": [{"kind": "Job", "name": self._job_name}],
+        }
 
-async def _for_ever() -> None:
+    def _spec(self) -> Object:
+        requests = dict(self._program.requests or self._owner.requests)
+        spec: Object = {"containers": [{"name": "agent", "resources": {"requests": requests}}]}
+        if self._program.native_sidecar:
+            spec["initContainers"] = [{"name": "sidecar", "restartPolicy": "Always"}]
+        return spec
+
+
+def _container_status(name: str, state: str, details: Object) -> Object:
+    return {"name": name, "state": {state: details}}
+
+
+async def _wait_forever() -> None:
     await asyncio.Event().wait()

@@ -1,7 +1,13 @@
-"""Runs the real control layer against a made-up cluster, KEDA and Azure."""
+"""Runs the scaler's real control layer against a simulated cluster, KEDA and Azure.
+
+A test describes some ScaledJobs, adds builds or messages, and lets time pass. Meanwhile the simulated
+KEDA polls the scaler and creates Jobs, whose pods take the work. The test can then compare what really
+happened with what the scaler reports. Most tests get a simulation from the `simulate` fixture, which
+adds the helpers of `tests/support/simulations.py`.
+"""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple, Self
 
@@ -15,53 +21,68 @@ from tests.simulation.api_server import ApiServer, Connection
 from tests.simulation.azure import URL, Azure
 from tests.simulation.clock import SimClock, SkippingLoop
 from tests.simulation.jobs import Job
-from tests.simulation.pods import World
 from tests.simulation.workload import ScaledJob
+from tests.simulation.world import World
+
+_FIRST_POLL_SECONDS = 0.5
+"""KEDA's first poll leaves the scaler a moment to start."""
 
 
 class Deletion(NamedTuple):
-    """Of a Job, by the scaler."""
+    """A Job that the scaler has deleted."""
 
     job: Job
     was_busy: bool
+    """Whether the deletion interrupted a build or a message."""
 
 
 class _Replica(NamedTuple):
+    """One running instance of the scaler."""
+
     scaler: Scaler
     connection: Connection
     task: asyncio.Task[None]
 
 
 class Simulation:
-    """Time passes only in `run`. Between runs, the caller may change anything."""
+    """Time passes only in `run`. Between two runs, a test may change anything.
+
+    Use the simulation as a context manager, so that its tasks are stopped at the end.
+    """
 
     def __init__(self, scaled_jobs: Sequence[ScaledJob], settings: Settings, seed: int = 0) -> None:
         self._settings = settings
         self._loop = SkippingLoop()
         self._errors: list[BaseException] = []
-        self._loop.set_exception_handler(self._note_error)
+        self._loop.set_exception_handler(self._record_error)
         self.clock = SimClock(self._loop)
         self.random = Random(seed)
-        self.api, self.azure = ApiServer(self.clock), Azure(self.clock)
+        self.api = ApiServer(self.clock)
+        self.azure = Azure(self.clock)
         self.organization = self.azure.organizations[URL]
+        """The organization that ScaledJobs use unless they have another `url`."""
         self.scaled_jobs = list(scaled_jobs)
         self.jobs: list[Job] = []
-        """All that were ever created."""
+        """Every Job that KEDA has created, oldest first, including finished and deleted Jobs."""
         self.deletions: list[Deletion] = []
         self._world = World(self.clock, self.random, self.api, self.azure)
-        self._unfinished: dict[ScaledJob, list[Job]] = {each: [] for each in scaled_jobs}
+        self._unfinished: dict[ScaledJob, list[Job]] = {
+            scaled_job: [] for scaled_job in scaled_jobs
+        }
         self._tasks: list[asyncio.Task[None]] = []
-        self.api.on_delete = self._delete
-        for each in scaled_jobs:
-            self.apply(each)
+        self.api.on_delete = self._delete_job
+
+        for scaled_job in scaled_jobs:
+            self.apply(scaled_job)
         self._replica = self._start_replica()
-        for each in scaled_jobs:
-            self.spawn(self._poll_for_ever(each))
+        for scaled_job in scaled_jobs:
+            self.spawn(self._poll_forever(scaled_job))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        # A task may start further tasks while it is being cancelled.
         while tasks := asyncio.all_tasks(self._loop):
             for task in tasks:
                 task.cancel()
@@ -71,14 +92,16 @@ class Simulation:
 
     @property
     def elapsed(self) -> float:
+        """The simulated seconds since the start."""
         return self._loop.time()
 
     @property
     def scaler(self) -> Scaler:
+        """The scaler that is running. A restart replaces it."""
         return self._replica.scaler
 
     def run(self, seconds: float) -> Self:
-        """Whatever a task of the scaler or of the simulation has raised is raised here."""
+        """Let time pass, and then raise any error of the scaler's or the simulation's tasks."""
         self._loop.run_until_complete(self.clock.sleep(seconds))
         for task in self._tasks:
             if task.done() and not task.cancelled():
@@ -88,88 +111,114 @@ class Simulation:
         return self
 
     def run_until(self, done: Callable[[], object], at_most: float, step: float = 10) -> bool:
+        """Check `done` every `step` seconds, and return whether it became true within `at_most`."""
         end = self.elapsed + at_most
         while not done() and self.elapsed < end:
             self.run(step)
         return bool(done())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.append(self._loop.create_task(work))
-        return self._tasks[-1]
+        """Add a task to the simulation. The task makes progress only during `run`."""
+        task = self._loop.create_task(work)
+        self._tasks.append(task)
+        return task
 
     def apply(self, scaled_job: ScaledJob) -> None:
+        """Write the ScaledJob's manifest to the cluster, as `kubectl apply` does."""
         self.api.put("scaledjobs", scaled_job.manifest())
 
     def restart(self, *, crash: bool = False, clock_ahead: float = 0) -> None:
-        """Replace the server by one that knows only the cluster and the stored state."""
+        """Replace the scaler with a new one, which knows only the cluster and the stored state.
 
-        async def stop(old: _Replica) -> None:
+        With `crash`, the old scaler cannot reach the API server while it shuts down. The new
+        scaler's clock is `clock_ahead` seconds ahead of the cluster's.
+        """
+
+        async def stop(replica: _Replica) -> None:
             if crash:
-                await old.connection.close()
-            await old.scaler.close()
+                await replica.connection.close()
+            await replica.scaler.close()
 
         self._replica.task.cancel()
         self.spawn(stop(self._replica))
         self._replica = self._start_replica(clock_ahead)
 
     def unfinished(self, scaled_job: ScaledJob) -> list[Job]:
-        self._unfinished[scaled_job] = [
-            job for job in self._unfinished[scaled_job] if job.unfinished
-        ]
-        return list(self._unfinished[scaled_job])
+        """Return the ScaledJob's Jobs that have neither finished nor been deleted."""
+        jobs = [job for job in self._unfinished[scaled_job] if job.unfinished]
+        self._unfinished[scaled_job] = jobs
+        return list(jobs)
 
     def status(self, build: str | None = None) -> Status:
+        """Return what the scaler would serve at `/status`."""
         return gather_status(self.scaler, build)
 
     def report(self, scaled_job: ScaledJob) -> Report:
-        return next(r for r in self.status().scaled_jobs if (r.namespace, r.name) == scaled_job.key)
+        """Return the ScaledJob's part of `/status`."""
+        reports = self.status().scaled_jobs
+        return next(
+            report for report in reports if (report.namespace, report.name) == scaled_job.key
+        )
 
     def _start_replica(self, clock_ahead: float = 0) -> _Replica:
         connection = Connection(self.api)
         scaler = Scaler(self._settings, SimClock(self._loop, clock_ahead), self.azure, connection)
         return _Replica(scaler, connection, self.spawn(scaler.run()))
 
-    async def _poll_for_ever(self, scaled_job: ScaledJob) -> None:
-        """KEDA's loop for one ScaledJob. The first poll leaves the server a moment to start."""
-        await self.clock.sleep(0.5 + scaled_job.phase)
+    async def _poll_forever(self, scaled_job: ScaledJob) -> None:
+        """Run KEDA's loop for one ScaledJob."""
+        await self.clock.sleep(_FIRST_POLL_SECONDS + scaled_job.phase)
         while True:
-            began = self.elapsed
+            poll_started_at = self.elapsed
             if not scaled_job.paused and scaled_job.keda_fault != "silent":
                 await self._poll(scaled_job)
-            await self.clock.sleep(began + scaled_job.interval - self.elapsed)
+            await self.clock.sleep(poll_started_at + scaled_job.interval - self.elapsed)
+
+    async def _poll(self, scaled_job: ScaledJob) -> None:
+        """Ask the ScaledJob's triggers, and create as many Jobs as KEDA would."""
+        metrics = await self._metrics(scaled_job)
+        unfinished = len(self.unfinished(scaled_job))
+        new_jobs = keda.new_jobs(metrics, unfinished, scaled_job.minimum, scaled_job.maximum)
+        for _ in range(new_jobs):
+            if scaled_job.create_seconds:
+                await self.clock.sleep(scaled_job.create_seconds)
+            if scaled_job.keda_fault != "quota":
+                job = Job(self._world, scaled_job)
+                self.jobs.append(job)
+                self._unfinished[scaled_job].append(job)
 
     async def _metrics(self, scaled_job: ScaledJob) -> list[keda.Metric]:
-        """What the ScaledJob's triggers answer. A trigger that fails is left out, as in KEDA."""
-        metrics = [keda.Metric(scaled_job.cron, active=True)] if scaled_job.cron else []
+        """Return the answers of the ScaledJob's triggers. As in KEDA, a failed trigger is left out."""
+        metrics = []
+        if scaled_job.cron:
+            metrics.append(keda.Metric(scaled_job.cron, active=True))
         for metadata in scaled_job.triggers(resolved=True):
             scaler = self.scaler
             try:
-                call = scaler.calls.of(*scaled_job.key, metadata)
-                try:
-                    value = await scaler.metric(call)
-                except Failure:
-                    value = await scaler.metric(call)  # KEDA tries once more.
-                metric = keda.Metric(value, await scaler.is_active(call))
+                metric = await _ask_trigger(scaler, scaled_job, metadata)
             except Failure:
                 continue
+            # The answer never reaches KEDA if the scaler was restarted during the call.
             if scaler is self.scaler:
                 metrics.append(metric)
         return metrics
 
-    async def _poll(self, scaled_job: ScaledJob) -> None:
-        metrics = await self._metrics(scaled_job)
-        count = len(self.unfinished(scaled_job))
-        for _ in range(keda.new_jobs(metrics, count, scaled_job.minimum, scaled_job.maximum)):
-            if scaled_job.create_seconds:
-                await self.clock.sleep(scaled_job.create_seconds)
-            if scaled_job.keda_fault != "quota":
-                self.jobs.append(Job(self._world, scaled_job))
-                self._unfinished[scaled_job].append(self.jobs[-1])
-
-    def _delete(self, name: str) -> None:
+    def _delete_job(self, name: str) -> None:
         job = next(job for job in self.jobs if job.name == name)
         self.deletions.append(Deletion(job, job.busy))
         job.delete()
 
-    def _note_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    def _record_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         self._errors.append(context.get("exception") or RuntimeError(context["message"]))
+
+
+async def _ask_trigger(
+    scaler: Scaler, scaled_job: ScaledJob, metadata: Mapping[str, str]
+) -> keda.Metric:
+    call = scaler.calls.of(*scaled_job.key, metadata)
+    try:
+        value = await scaler.metric(call)
+    except Failure:
+        # KEDA tries once more.
+        value = await scaler.metric(call)
+    return keda.Metric(value, await scaler.is_active(call))

@@ -1,3 +1,9 @@
+"""Runs the installed `keda-azure-scaler` command, and other programs, from a test.
+
+The stand-ins for Azure run on the test's event loop. A blocking `subprocess.run` would keep them
+from answering the program, so these helpers are asynchronous.
+"""
+
 import asyncio
 import json
 import shlex
@@ -6,22 +12,26 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 ROOT = Path(__file__).parents[2]
+"""The root of the repository."""
 COMMAND = str(Path(sys.executable).with_name("keda-azure-scaler"))
 
 
 async def run(*argv, stdin=b"", expect=0, **options):
-    """Run a program while the stand-ins keep serving, and return all that it printed."""
+    """Run a program, assert that its exit code is `expect`, and return its stdout and stderr."""
     process = await asyncio.create_subprocess_exec(
         *map(str, argv), stdin=PIPE, stdout=PIPE, stderr=STDOUT, **options
     )
-    output = (await process.communicate(stdin))[0].decode()
+    output_bytes, _ = await process.communicate(stdin)
+    output = output_bytes.decode()
     assert process.returncode == expect, output
     return output
 
 
 async def migrated(manifest, *flags):
-    """The object after `migrate`, which gets it on standard input."""
-    argv = shlex.join([COMMAND, "migrate", *flags])
-    return json.loads(
-        await run("sh", "-c", f"{argv} 2>/dev/null", stdin=json.dumps(manifest).encode())
+    """Pipe a manifest through the `migrate` command, and return the resulting object."""
+    command_line = shlex.join([COMMAND, "migrate", *flags])
+    # `run` would mix the command's notes on stderr into the JSON.
+    output = await run(
+        "sh", "-c", f"{command_line} 2>/dev/null", stdin=json.dumps(manifest).encode()
     )
+    return json.loads(output)

@@ -1,4 +1,9 @@
-"""The simulation as tests use it: once with this scaler, and once with KEDA's built-in trigger."""
+"""The two kinds of simulation that tests use.
+
+`Observed` runs this scaler, and adds short helpers to set up work and to look at the outcome.
+`BuiltIn` has the same helpers, but its KEDA uses the built-in triggers, so that a test can compare
+the two.
+"""
 
 import math
 
@@ -9,82 +14,107 @@ from tests.simulation.workload import ScaledJob
 
 
 def waits(builds):
-    """The seconds from being queued to having an agent. They are infinite for one without."""
+    """Return how many seconds each build waited for an agent, or infinity if it got none."""
     return [build.assigned_at - build.queued_at if build.agent else math.inf for build in builds]
 
 
 def message_waits(messages):
-    return [each.taken_at - each.sent_at if each.taken_at else math.inf for each in messages]
+    """Return how many seconds each message waited for a worker, or infinity if it got none."""
+    return [
+        message.taken_at - message.sent_at if message.taken_at else math.inf for message in messages
+    ]
 
 
 class Observed(Simulation):
-    """With the short forms that tests ask for again and again."""
+    """A simulation with the helpers that many tests need."""
 
-    def queue(self, *demands, count=None, **about):
-        builds = [self.organization.queue(*demands, **about) for _ in range(count or 1)]
-        return builds if count else builds[0]
+    def queue(self, *demands, count=None, **details):
+        """Queue one build and return it. With `count`, queue that many builds and return a list.
+
+        The `details` are those of `Organization.queue`, such as `seconds` and `pool`.
+        """
+        if not count:
+            return self.organization.queue(*demands, **details)
+        return [self.organization.queue(*demands, **details) for _ in range(count)]
 
     def send(self, scaled_job, count, poison=False):
+        """Send messages to the ScaledJob's queue, and return them."""
         return self.azure.queues[scaled_job.queue].send(count, poison=poison)
 
     def run_to(self, second):
-        """Let time pass until so many seconds after the start."""
+        """Let time pass until this many seconds after the start."""
         return self.run(max(0, second - self.elapsed))
 
     def counts(self):
-        return [len(self.unfinished(each)) for each in self.scaled_jobs]
+        """Return how many unfinished Jobs each ScaledJob has."""
+        return [len(self.unfinished(scaled_job)) for scaled_job in self.scaled_jobs]
 
     def created(self, scaled_job):
+        """Return when each Job of the ScaledJob was created, in seconds after the start."""
         return [job.created_at for job in self.jobs if job.owner is scaled_job]
 
     def totals(self):
-        return [len(self.created(each)) for each in self.scaled_jobs]
+        """Return how many Jobs each ScaledJob has had since the start."""
+        return [len(self.created(scaled_job)) for scaled_job in self.scaled_jobs]
 
     def decision(self, scaled_job):
+        """Return the ScaledJob's decision in `/status`."""
         return self.report(scaled_job).decision
 
     def notes(self, scaled_job):
+        """Return the notes of the ScaledJob's decision as one text."""
         return "\n".join(self.decision(scaled_job).notes)
 
     def explain(self, build=None):
-        return "\n".join((render_found if build else render)(self.status(build)))
+        """Return what the `explain` command would print, about everything or about one build."""
+        status = self.status(build)
+        lines = render_found(status) if build else render(status)
+        return "\n".join(lines)
 
     def agents(self):
-        return [a for a in self.organization.pool.agents.values() if a.name != "placeholder"]
+        """Return the agents that are registered in the default pool, without the placeholder."""
+        agents = self.organization.pool.agents.values()
+        return [agent for agent in agents if agent.name != "placeholder"]
 
     def events(self, reason):
-        return [e["message"] for e in self.api.objects["events"].values() if e["reason"] == reason]
+        """Return the messages of the Kubernetes events with this reason."""
+        events = self.api.objects["events"].values()
+        return [event["message"] for event in events if event["reason"] == reason]
 
     def apply_built_in(self, name, paused=False, **metadata):
-        """Add a ScaledJob with KEDA's own trigger, which the scaler only sees and never answers."""
+        """Add a ScaledJob with KEDA's built-in trigger. The scaler sees it, but nothing polls it."""
         manifest = ScaledJob(name, paused=paused).manifest()
         manifest["spec"]["triggers"] = [{"type": "azure-pipelines", "metadata": metadata}]
         self.api.put("scaledjobs", manifest)
 
     def stored(self):
+        """Return the state that the scaler keeps across restarts."""
         return self.scaler.leader.store.state
 
     def killed(self):
+        """Return the names of the Jobs that the scaler deleted while they were busy."""
         return [deletion.job.name for deletion in self.deletions if deletion.was_busy]
 
     def edit(self, scaled_job, **changes):
+        """Change fields of the ScaledJob, and apply it with its next generation."""
         vars(scaled_job).update(changes, generation=scaled_job.generation + 1)
         self.apply(scaled_job)
 
     def pause(self, scaled_job):
+        """Pause the ScaledJob. This changes only an annotation, so the generation stays."""
         scaled_job.paused = True
         self.apply(scaled_job)
 
 
 class BuiltIn(Observed):
-    """The same world, in which KEDA asks its own triggers."""
+    """A simulation in which KEDA uses its built-in triggers, and the scaler does not run."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._replica.task.cancel()
 
     def restart(self, **_):
-        """There is no scaler to restart."""
+        """Do nothing, because there is no scaler to restart."""
 
     async def _metrics(self, scaled_job):
         if self.azure.is_down:
@@ -98,4 +128,4 @@ class BuiltIn(Observed):
             pool = self.organization.named(metadata["poolName"])
             count = keda.built_in_count([build.demands for build in pool.waiting], metadata)
             items_per_job = metadata.get("targetPipelinesQueueLength", 1)
-        return [keda.Metric(count, count > 0, int(items_per_job))]
+        return [keda.Metric(count, active=count > 0, target=int(items_per_job))]
