@@ -1,7 +1,9 @@
-"""The example in docs/agent-pod.md: its manifest, and its start script in a real shell.
+"""Tests the example in docs/agent-pod.md, which users copy: its manifest and its start script.
 
-The script runs against the stand-ins for the agent's programs in tests/support/agent. They take
-their orders from files, and append what happens to the file `events`.
+The script must let a running build finish when the pod is stopped, and must remove the agent's
+registration. It runs here in a real shell, against the stand-ins for the agent's programs in
+tests/support/agent. A test controls those by creating files, such as `queued-build` or `crash`, and
+they append what happens to the file `events`.
 """
 
 import contextlib
@@ -14,7 +16,6 @@ import subprocess
 import pytest
 import yaml
 
-from tests.rig.api import Api
 from tests.support.commands import COMMAND, ROOT, run
 from tests.support.waiting import until
 
@@ -112,14 +113,14 @@ def container(tmp_path):
     assert TOKEN not in created.read("log")
 
 
-async def test_check_and_the_api_server_accept_the_manifest(plane):
-    assert "0 errors, 0 warnings" in await run(COMMAND, "check", "-", stdin=MANIFEST.encode())
+async def test_check_and_the_api_server_accept_the_manifest(api):
+    output = await run(COMMAND, "check", "-", stdin=MANIFEST.encode())
+    assert "0 errors, 0 warnings" in output
 
     metadata = {"name": "agent", "namespace": "default"}
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": JOB}
-    api = Api(plane)
-    async with api.http:
-        pod = (await api.apply(job, dryRun="All"))["spec"]["template"]["spec"]
+    accepted_job = await api.apply(job, dryRun="All")
+    pod = accepted_job["spec"]["template"]["spec"]
     assert pod["initContainers"][0]["restartPolicy"] == "Always"
 
 

@@ -1,18 +1,19 @@
-"""Jobs that look removable and are not. The fixture `site` fails a test in which a busy pod is killed."""
+"""Tests that the scaler does not delete Jobs that only look idle or stuck.
+
+The scaler may delete Jobs in all of these tests. Besides their own assertions, the fixture `site`
+fails any test in which a busy pod is killed.
+"""
 
 import asyncio
 
-from tests.rig.site import QUIET_SECONDS
+from tests.rig.site import THREE_POLLS_SECONDS
 from tests.support.waiting import until
 
-QUICK_BACKOFF = {"backoff": {"podsReadyTimeoutSeconds": 2}}
+TWO_SECOND_START_DEADLINE = {"backoff": {"podsReadyTimeoutSeconds": 2}}
 
 
-def deletions(site):
-    return [event["requestURI"] for event in site.scaler.requests() if event["verb"] == "delete"]
-
-
-async def idle_agents(site, **options):
+async def create_job_for_a_cancelled_build(site, **options):
+    """Create a Job that will have nothing to do. Its pods wait until the test unfreezes them."""
     await site.add("agents", site.agents(idleTimeoutSeconds=1), **options)
     site.pods.frozen = True
     build = site.pool.queue()
@@ -20,80 +21,95 @@ async def idle_agents(site, **options):
     site.pool.finish(build, "canceled")
 
 
-async def test_a_worker_that_works_in_an_init_container(site):
-    await site.install(allowJobDeletion=True, config=QUICK_BACKOFF)
-    await site.add("workers", site.queue(waiting=1), pod={"init": 1, "work": 9})
+async def test_a_worker_that_works_in_an_init_container_is_not_stuck(site):
+    await site.install(allowJobDeletion=True, config=TWO_SECOND_START_DEADLINE)
+    await site.add("workers", site.queue(waiting=1), pod={"init": True, "work": 9})
+
     await until(site.created)
-    await site.settles()
-    assert (site.created(), deletions(site), await site.events("BackOff")) == (
-        {"workers": 1},
-        [],
-        [],
-    )
+    await site.assert_no_jobs_remain()
+
+    assert site.created() == {"workers": 1}
+    assert site.scaler.deletions() == []
+    assert await site.event_messages("BackOff") == []
 
 
-async def test_a_suspended_job(site):
-    await site.install(allowJobDeletion=True, config=QUICK_BACKOFF)
+async def test_a_suspended_job_is_not_stuck(site):
+    await site.install(allowJobDeletion=True, config=TWO_SECOND_START_DEADLINE)
     await site.add("agents", site.agents(idleTimeoutSeconds=1), job={"suspend": True})
     build = site.pool.queue()
-    await site.settles(agents=1)
-    await asyncio.sleep(QUIET_SECONDS)
+    await site.assert_jobs_settle_at(agents=1)
+
+    await asyncio.sleep(THREE_POLLS_SECONDS)
     (job,) = await site.api.list("Job", site.namespace)
-    await site.api.patch(
-        "Job", site.namespace, job["metadata"]["name"], {"spec": {"suspend": False}}
-    )
+    resume = {"spec": {"suspend": False}}
+    await site.api.patch("Job", site.namespace, job["metadata"]["name"], resume)
     await until(lambda: build.agent)
-    assert (deletions(site), await site.events("BackOff")) == ([], [])
+
+    assert site.scaler.deletions() == []
+    assert await site.event_messages("BackOff") == []
 
 
-async def test_the_jobs_of_a_cron_trigger(site):
+async def test_idle_jobs_that_a_cron_trigger_asks_for_are_kept(site):
     await site.install(allowJobDeletion=True)
-    window = {"timezone": "UTC", "start": "0 0 * * *", "end": "59 23 * * *", "desiredReplicas": "2"}
-    await site.add(
-        "agents", site.agents(idleTimeoutSeconds=1), {"type": "cron", "metadata": window}
-    )
-    await site.settles(agents=2)
-    await asyncio.sleep(3 * QUIET_SECONDS)
-    assert (site.created(), deletions(site)) == ({"agents": 2}, [])
-    assert len(await site.events("SettingIgnored")) == 1
+    all_day = {"timezone": "UTC", "start": "0 0 * * *", "end": "59 23 * * *"}
+    cron_trigger = {"type": "cron", "metadata": all_day | {"desiredReplicas": "2"}}
+    await site.add("agents", site.agents(idleTimeoutSeconds=1), cron_trigger)
+
+    await site.assert_jobs_settle_at(agents=2)
+    await asyncio.sleep(3 * THREE_POLLS_SECONDS)
+
+    assert site.created() == {"agents": 2}
+    assert site.scaler.deletions() == []
+    assert len(await site.event_messages("SettingIgnored")) == 1
 
 
-async def test_the_second_pod_of_a_job_that_registers_late(site):
+async def test_a_job_is_not_removed_until_its_second_pod_has_registered(site):
     await site.install(allowJobDeletion=True)
-    await idle_agents(site, job={"parallelism": 2})
+    await create_job_for_a_cancelled_build(site, job={"parallelism": 2})
     await until(lambda: len(site.pods.pods), 2)
-    _, second = site.pods.pods.values()
-    second.marks["start"] = 3600
+    _, second_pod = site.pods.pods.values()
+    second_pod.marks["start"] = 3600
     builds = []
 
-    def register_and_take_a_build(request):
+    # If the scaler disabled the first agent too early, the second would take a build and be killed.
+    def start_second_pod_when_an_agent_is_disabled(request):
         if request.method == "PATCH" and not builds:
-            second.marks["start"] = 0
+            second_pod.marks["start"] = 0
             builds.append(site.pool.queue())
 
-    site.pipelines.before_reply = register_and_take_a_build
+    site.pipelines.before_reply = start_second_pod_when_an_agent_is_disabled
     site.pods.frozen = False
-    await asyncio.sleep(3 * QUIET_SECONDS)
-    assert (builds, deletions(site), len(site.pool.agents)) == ([], [], 2)
-    site.pipelines.before_reply, second.marks["start"] = None, 0
-    await site.settles()
-    assert len(site.pool.agents) == 1
+    await asyncio.sleep(3 * THREE_POLLS_SECONDS)
+
+    assert builds == []
+    assert site.scaler.deletions() == []
+    assert len(site.pool.agents) == 2  # The placeholder and the agent of the first pod.
+
+    site.pipelines.before_reply = None
+    second_pod.marks["start"] = 0
+
+    await site.assert_no_jobs_remain()
+    assert len(site.pool.agents) == 1  # Only the placeholder is left.
 
 
-async def test_a_job_whose_deletion_timed_out_and_lands_later(site, proxy):
+async def test_an_agent_stays_disabled_when_the_deletion_of_its_job_times_out(site, proxy):
+    """The deletion can still take effect later, so the agent must not get a build meanwhile."""
     builds = []
 
-    def hold_deletions(request):
+    def delay_deletions_and_queue_a_build(request):
         if request.method != "DELETE":
             return 0
         builds.append(site.pool.queue())
-        return 9
+        return 9  # Longer than the scaler waits for a reply.
 
-    proxy.delay = hold_deletions
+    proxy.delay = delay_deletions_and_queue_a_build
     await site.install(allowJobDeletion=True)
-    await idle_agents(site)
+    await create_job_for_a_cancelled_build(site)
+
     site.pods.frozen = False
-    await until(lambda: "a removal failed" in site.scaler.log())
-    first = next(iter(site.pods.pods.values()))
-    await until(lambda: first.killed and builds[0].agent)
-    assert (first.agent.enabled, builds[0].agent is first.agent) == (False, False)
+    await site.wait_for_log("a removal failed")
+    first_pod = next(iter(site.pods.pods.values()))
+    await until(lambda: first_pod.killed and builds[0].agent)
+
+    assert first_pod.agent.enabled is False
+    assert builds[0].agent is not first_pod.agent

@@ -1,26 +1,31 @@
-"""Verdicts, retries and the start deadline, with the real Job controller and polls every second."""
+"""Tests that a build does not wait for ever on a ScaledJob that fails to run it.
+
+Once a build has waited for the start deadline, another ScaledJob starts a Job for it. A ScaledJob
+whose Jobs fail is retried with backoff. The Job controller is real, and KEDA polls every second.
+"""
 
 import asyncio
 
 import pytest
 
-DEADLINE = 8
+START_DEADLINE_SECONDS = 8
 
 
 @pytest.fixture
 async def site(site):
-    await site.install(config={"backoff": {"podsReadyTimeoutSeconds": DEADLINE}})
+    await site.install(config={"backoff": {"podsReadyTimeoutSeconds": START_DEADLINE_SECONDS}})
     return site
 
 
 async def test_a_build_moves_on_from_an_agent_that_exits_without_taking_it(site):
-    await site.add("cheap", site.agents(), pod={"quits": 7})
+    await site.add("cheap", site.agents(), pod={"quitsAfter": 7})
     await site.add("healthy", site.agents(cost=1))
 
     build = site.pool.queue()
     await asyncio.sleep(60)
 
     assert build.agent.name.startswith("healthy-")
+    # Without a limit, `cheap` would start a Job about every 8 s for the whole minute.
     assert site.created()["cheap"] <= 4
     assert site.created()["healthy"] == 1
 
@@ -30,18 +35,18 @@ async def test_builds_move_on_from_a_scaled_job_that_is_polled_once_an_hour(site
     await site.add("healthy", site.agents(cost=1))
 
     builds = [site.pool.queue() for _ in range(3)]
-    await site.settles(healthy=3)
 
-    assert all(build.assigned_at - build.queued_at >= DEADLINE for build in builds)
+    await site.assert_jobs_settle_at(healthy=3)
+    assert all(build.assigned_at - build.queued_at >= START_DEADLINE_SECONDS for build in builds)
 
 
-async def test_long_builds_move_on_from_a_scaled_job_that_wants_five_for_each_job(site):
-    await site.add("thrifty", site.agents(targetPipelinesQueueLength=5))
+async def test_long_builds_move_on_from_a_scaled_job_that_starts_one_job_for_five_builds(site):
+    await site.add("batching", site.agents(targetPipelinesQueueLength=5))
     await site.add("healthy", site.agents(cost=1))
 
     builds = [site.pool.queue() for _ in range(5)]
-    await site.settles(thrifty=1, healthy=4)
 
+    await site.assert_jobs_settle_at(batching=1, healthy=4)
     assert all(build.agent for build in builds)
 
 
@@ -51,5 +56,5 @@ async def test_warm_agents_that_never_register_back_off(site, fault):
 
     await asyncio.sleep(60)
 
-    # The first four, and then single retries after 10 and 20 s.
+    # Four Jobs start at first. Single retries follow after 10 s and after 20 s more.
     assert 4 < site.created()["agents"] <= 12

@@ -1,4 +1,8 @@
-"""The Dockerfile, built and run without an engine. A Debian made on the spot is its base."""
+"""Builds the Dockerfile and runs the image, without a container engine or a registry.
+
+buildah builds and runs the image in a chroot. The base image is a minimal Debian that mmdebstrap
+makes during the test, so nothing has to be pulled.
+"""
 
 import asyncio
 import json
@@ -18,8 +22,9 @@ from scaler.demo.poll import poll_like_keda
 from tests.support.commands import ROOT, run
 from tests.support.trust import MACHINE_ENVIRONMENT
 
-PATH = "/usr/local/bin:/usr/bin:/bin"
-TRUSTED = MACHINE_ENVIRONMENT.get("PIP_CERT") or "/etc/ssl/certs/ca-certificates.crt"
+PATH_IN_IMAGE = "/usr/local/bin:/usr/bin:/bin"
+CA_BUNDLE = MACHINE_ENVIRONMENT.get("PIP_CERT") or "/etc/ssl/certs/ca-certificates.crt"
+NON_ROOT_USER_ID = 65532
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or not (shutil.which("buildah") and shutil.which("mmdebstrap")),
@@ -27,52 +32,83 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-async def make_base(buildah, folder):
-    """With this machine's package sources and authorities, so that it installs what the machine can."""
-    files = [path for path in Path("/etc/apt").rglob("*") if path.suffix in (".list", ".sources")]
-    suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    archive, outside = folder / "base.tar", {"env": MACHINE_ENVIRONMENT}
-    packages = "--include=python3,python3-venv,ca-certificates"
-    await run("mmdebstrap", "--variant=apt", packages, suite, archive, *files, **outside)
-    base = (await run(*buildah, "from", "scratch")).split()[-1]
-    await run(*buildah, "add", base, archive, "/")
-    await run(*buildah, "add", base, TRUSTED, "/trusted.pem")
-    await run(*buildah, "config", "--env=PIP_CERT=/trusted.pem", f"--env=PATH={PATH}", base)
-    await run(*buildah, "commit", "--rm", base, "base")
-
-
-async def test_the_image_serves_and_runs_the_demo_as_its_user(tmp_path, pipelines, pool):
+@pytest.fixture
+def buildah(tmp_path):
+    """The start of a buildah command that keeps its images in a temporary folder."""
     storage = tmp_path / "storage"
-    buildah = ["buildah", "--storage-driver=vfs", f"--root={storage}", f"--runroot={storage}/run"]
+    yield ["buildah", "--storage-driver=vfs", f"--root={storage}", f"--runroot={storage}/run"]
+    shutil.rmtree(storage, ignore_errors=True)
+
+
+async def create_container(buildah, *arguments):
+    """Run `buildah from`, and return the name of the new container."""
+    output = await run(*buildah, "from", *arguments)
+    return output.split()[-1]
+
+
+async def build_base_image(buildah, folder):
+    """Build the image `base`.
+
+    It gets the package sources and the certificate authorities of the host, so that it can install
+    whatever the host can.
+    """
+    sources = [path for path in Path("/etc/apt").rglob("*") if path.suffix in (".list", ".sources")]
+    suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    archive = folder / "base.tar"
+    options = ["--variant=apt", "--include=python3,python3-venv,ca-certificates"]
+    await run("mmdebstrap", *options, suite, archive, *sources, env=MACHINE_ENVIRONMENT)
+
+    container = await create_container(buildah, "scratch")
+    await run(*buildah, "add", container, archive, "/")
+    await run(*buildah, "add", container, CA_BUNDLE, "/trusted.pem")
+    variables = ["--env=PIP_CERT=/trusted.pem", f"--env=PATH={PATH_IN_IMAGE}"]
+    await run(*buildah, "config", *variables, container)
+    await run(*buildah, "commit", "--rm", container, "base")
+
+
+async def build_scaler_image(buildah):
+    """Build the image `scaler` from the Dockerfile, and return its OCI configuration."""
+    options = ["--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base"]
+    await run(*buildah, "bud", *options, "--tag=scaler", ROOT, env=MACHINE_ENVIRONMENT)
+    description = json.loads(await run(*buildah, "inspect", "--type=image", "scaler"))
+    return description["OCIv1"]["config"]
+
+
+async def start_server(in_container, config):
+    """Start the image's default command. Return buildah's process and the id of the server's."""
+    # The chart's root file system is read-only, and its user has no home.
+    without_folders = ["sh", "-c", 'echo $$; HOME=/nonexistent TMPDIR=/nonexistent exec "$@"', "-"]
+    arguments = [re.sub(r"=:\d+", "=127.0.0.1:0", argument) for argument in config["Cmd"]]
+    process = await asyncio.create_subprocess_exec(
+        *in_container, *without_folders, *config["Entrypoint"], *arguments, stdout=PIPE, stderr=PIPE
+    )
+    server_pid = int(await process.stdout.readline())
+    return process, server_pid
+
+
+async def test_the_image_serves_and_runs_the_demo_as_its_user(buildah, tmp_path, pipelines, pool):
+    await build_base_image(buildah, tmp_path)
+    config = await build_scaler_image(buildah)
+    container = await create_container(buildah, "--pull-never", "scaler")
+    in_container = [*buildah, "run", "--isolation=chroot", container, "--"]
+
+    user_id = await run(*in_container, "id", "-u")
+    assert user_id == f"{NON_ROOT_USER_ID}\n"
+
+    # The demo shows how three ScaledJobs divide a budget of twelve Jobs.
+    demo_output = await run(*in_container, *config["Entrypoint"], "demo")
+    assert "6 + 5 + 1" in demo_output
+
+    process, server_pid = await start_server(in_container, config)
     try:
-        await make_base(buildah, tmp_path)
-        build = ["bud", "--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base"]
-        await run(*buildah, *build, "--tag=scaler", ROOT, env=MACHINE_ENVIRONMENT)
-        image = json.loads(await run(*buildah, "inspect", "--type=image", "scaler"))["OCIv1"][
-            "config"
-        ]
-        container = (await run(*buildah, "from", "--pull-never", "scaler")).split()[-1]
-        inside = [*buildah, "run", "--isolation=chroot", container, "--"]
-
-        assert await run(*inside, "id", "-u") == "65532\n"
-        assert "6 + 5 + 1" in await run(*inside, *image["Entrypoint"], "demo")
-
-        # The chart's root file system is read-only, and its user has no home.
-        bare = ["sh", "-c", 'echo $$; HOME=/nonexistent TMPDIR=/nonexistent exec "$@"', "-"]
-        on_loopback = [re.sub(r"=:\d+", "=127.0.0.1:0", each) for each in image["Cmd"]]
-        server = await asyncio.create_subprocess_exec(
-            *inside, *bare, *image["Entrypoint"], *on_loopback, stdout=PIPE, stderr=PIPE
-        )
-        pid = int(await server.stdout.readline())
-        try:
-            pool.queue()
-            address = json.loads(await server.stderr.readline())["grpc"]
-            async with grpc.aio.insecure_channel(address) as channel:
-                metric = await poll_like_keda(
-                    channel, "ci", "agents", pool_trigger(pipelines, "builds")
-                )
-        finally:
-            os.kill(pid, signal.SIGTERM)
-        assert (metric.value, await server.wait()) == (1, 0)
+        pool.queue()
+        first_log_line = json.loads(await process.stderr.readline())
+        async with grpc.aio.insecure_channel(first_log_line["grpc"]) as channel:
+            metric = await poll_like_keda(
+                channel, "ci", "agents", pool_trigger(pipelines, "builds")
+            )
     finally:
-        shutil.rmtree(storage, ignore_errors=True)
+        os.kill(server_pid, signal.SIGTERM)
+    exit_code = await process.wait()
+    assert metric.value == 1
+    assert exit_code == 0

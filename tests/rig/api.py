@@ -1,36 +1,53 @@
-"""The API server, as its administrator."""
+"""A small client with which tests call the API server as its administrator.
+
+Objects are plain dictionaries. The client shares no code with the scaler's own client, so a test
+sees what the cluster really holds.
+"""
 
 import asyncio
 import json
 
 import httpx
 
-_GROUPS = {
-    "apis/apps/v1": ["Deployment"],
-    "apis/batch/v1": ["Job"],
-    "apis/coordination.k8s.io/v1": ["Lease"],
-    "apis/keda.sh/v1alpha1": [
-        "ScaledJob",
-        "ScaledObject",
-        "TriggerAuthentication",
-        "ClusterTriggerAuthentication",
-    ],
+_API_VERSIONS = {
+    "Deployment": "apps/v1",
+    "Job": "batch/v1",
+    "Lease": "coordination.k8s.io/v1",
+    "ScaledJob": "keda.sh/v1alpha1",
+    "ScaledObject": "keda.sh/v1alpha1",
+    "TriggerAuthentication": "keda.sh/v1alpha1",
+    "ClusterTriggerAuthentication": "keda.sh/v1alpha1",
 }
+"""Any other kind is taken to be in the core group, `v1`."""
+
+_INVALID_REQUEST_STATUSES = (400, 422)
+_MIN_PAUSE_SECONDS = 0.02
 
 
-def _path(kind, namespace, name="", version=None):
-    group = next((group for group, kinds in _GROUPS.items() if kind in kinds), "api/v1")
-    group = f"apis/{version}" if version and "/" in version else group
+def _path(kind, namespace, name="", api_version=None):
+    """Return the path of an object, or of the whole collection if `name` is empty."""
+    api_version = api_version or _API_VERSIONS.get(kind, "v1")
+    path = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
+    if namespace:
+        path += f"/namespaces/{namespace}"
+    # The plural of NetworkPolicy is networkpolicies.
     plural = f"{kind.lower()}s".replace("ys", "ies")
-    return f"/{group}{f'/namespaces/{namespace}' if namespace else ''}/{plural}/{name}".rstrip("/")
+    return f"{path}/{plural}/{name}".rstrip("/")
 
 
 class Api:
+    """Calls the API server of a `ControlPlane`. The caller closes `http` when it is done.
+
+    A `namespace` of None stands for a cluster-wide object. A `name` may end in a subresource, as in
+    `my-pod/status`. Further keyword arguments become query parameters.
+    """
+
     def __init__(self, plane):
         self.plane = plane
         self.http = httpx.AsyncClient(**plane.client_options())
 
     async def call(self, method, path, body=None, content_type="application/json", **params):
+        """Return the JSON of the reply, or raise an HTTPStatusError with the server's message."""
         content = None if body is None else json.dumps(body)
         reply = await self.http.request(
             method, path, content=content, params=params, headers={"Content-Type": content_type}
@@ -39,45 +56,49 @@ class Api:
             raise httpx.HTTPStatusError(reply.text, request=reply.request, response=reply)
         return reply.json()
 
-    async def apply(self, item, **params):
+    async def apply(self, manifest, **params):
+        """Create or update an object with a server-side apply that rejects unknown fields."""
+        metadata = manifest["metadata"]
         path = _path(
-            item["kind"],
-            item["metadata"].get("namespace"),
-            item["metadata"]["name"],
-            item["apiVersion"],
+            manifest["kind"], metadata.get("namespace"), metadata["name"], manifest["apiVersion"]
         )
         options = {"fieldManager": "tests", "force": "true", "fieldValidation": "Strict"} | params
-        return await self.call("PATCH", path, item, "application/apply-patch+yaml", **options)
+        return await self.call("PATCH", path, manifest, "application/apply-patch+yaml", **options)
 
-    async def create(self, kind, namespace, item, name=""):
-        return await self.call("POST", _path(kind, namespace, name), item)
+    async def create(self, kind, namespace, manifest, name=""):
+        return await self.call("POST", _path(kind, namespace, name), manifest)
 
     async def get(self, kind, namespace, name):
         return await self.call("GET", _path(kind, namespace, name))
 
     async def list(self, kind, namespace, **params):
-        return (await self.call("GET", _path(kind, namespace), **params))["items"]
+        reply = await self.call("GET", _path(kind, namespace), **params)
+        return reply["items"]
 
     async def patch(self, kind, namespace, name, change):
-        return await self.call(
-            "PATCH", _path(kind, namespace, name), change, "application/merge-patch+json"
-        )
+        path = _path(kind, namespace, name)
+        return await self.call("PATCH", path, change, "application/merge-patch+json")
 
     async def delete(self, kind, namespace, name=""):
-        return await self.call(
-            "DELETE", _path(kind, namespace, name), {"propagationPolicy": "Background"}
-        )
+        """Delete an object, or every object of this kind in the namespace if `name` is empty."""
+        path = _path(kind, namespace, name)
+        return await self.call("DELETE", path, {"propagationPolicy": "Background"})
 
 
-async def repeat(step, seconds):
-    """Like a controller: an object that has just gone, or an API server that restarts, is no failure."""
+async def reconcile_forever(reconcile, interval_seconds):
+    """Call `reconcile` once in every interval, as a controller does.
+
+    An object that has just been deleted or an API server that restarts is normal, so the loop goes
+    on after such errors. An invalid request is a mistake in the test, and is raised.
+    """
+    loop = asyncio.get_running_loop()
     while True:
-        began = asyncio.get_running_loop().time()
+        next_call_at = loop.time() + interval_seconds
         try:
-            await step()
+            await reconcile()
         except httpx.HTTPStatusError as error:
-            if error.response.status_code in (400, 422):
+            if error.response.status_code in _INVALID_REQUEST_STATUSES:
                 raise
         except httpx.TransportError:
             pass
-        await asyncio.sleep(max(0.02, began + seconds - asyncio.get_running_loop().time()))
+        await asyncio.sleep(max(_MIN_PAUSE_SECONDS, next_call_at - loop.time()))
