@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One replica answers at a time. With 2, a standby takes over and a disruption budget is added.
+# Only the leader answers KEDA. With 2 replicas, a standby takes over and a disruption budget is added.
 replicaCount: 1
 
 # The namespaces to watch, each with a Role. Empty means all, with a ClusterRole.
@@ -32,7 +32,8 @@ triggerAuthentication:
   # Resolves the triggers' authenticationRef. This grants `get` on Secrets and ConfigMaps in the
   # watched namespaces.
   enabled: false
-  # With `namespaces` set: also read ClusterTriggerAuthentications, and those in KEDA's namespace.
+  # With `namespaces` set: also read ClusterTriggerAuthentications, and the Secrets and ConfigMaps in
+  # KEDA's namespace.
   clusterWide: false
 
 workloadIdentity:
@@ -53,7 +54,7 @@ tls:
   enabled: false
   # NAME-tls if empty.
   secretName: ""
-  # Admits only clients with a certificate from the authority in the Secret's ca.crt.
+  # Admits only clients with a certificate from the certificate authority in the Secret's ca.crt.
   mutual: false
   certManager:
     # Has cert-manager fill that Secret. With `mutual`, it also makes NAME-client-tls for KEDA.
@@ -94,7 +95,7 @@ resources:
   limits:
     memory: 512Mi
 
-# For example HTTPS_PROXY, or SSL_CERT_FILE for the authority of an on-premises server.
+# For example HTTPS_PROXY, or SSL_CERT_FILE for the certificate authority of an on-premises server.
 # Requests to the cluster's API server never go through the proxy.
 env: []
 podAnnotations: {}

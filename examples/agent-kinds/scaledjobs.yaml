@@ -31,7 +31,7 @@ spec:
         warmJobs: "1"
         idleTimeoutSeconds: "300"
 ---
-# Java builds, and plain ones while plain is at its maximum.
+# Java builds, and other builds while the ScaledJob plain is at its maximum.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledJob
 metadata:

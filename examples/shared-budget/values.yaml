@@ -1,4 +1,5 @@
-# Eight GPUs. Builds get a quarter when all are busy, and any part that is unused goes to the others.
+# Eight GPUs. Builds get a quarter of them when every share has work. What one share leaves unused
+# goes to the other.
 allowJobDeletion: true
 secrets: [azure-devops, service-bus]
 config:
@@ -18,7 +19,7 @@ config:
         ml: {weight: 3, namespaces: [ml]}
   priorityClasses:
     live: {base: 125, namespaces: [ml]}
-    # Passes live after three hours without a Job.
+    # After three hours without a Job, the priority of batch (130) is above that of live (125).
     batch: {base: 100, step: 10, everySeconds: 3600, max: 130}
   backoff:
     podsReadyTimeoutSeconds: 600

@@ -74,9 +74,9 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The namespace {{ $labels.scaledjob_namespace }} cannot be watched. Its ScaledJobs, and every budget that admits it, get no new Job. Restore its Role, or take it out of the chart's namespaces."
+          summary: "The namespace {{ $labels.scaledjob_namespace }} cannot be watched. Its ScaledJobs, and every budget that it may use, get no new Job. Restore its Role, or take it out of the chart's namespaces."
       - alert: KedaAzureScalerClientCertificateEnding
         expr: keda_azure_scaler_client_certificate_end_timestamp_seconds{OURS} - time() < 14 * 86400
         labels: {severity: critical}
         annotations:
-          summary: KEDA's client certificate ends within 14 days, and all scaling with it. KEDA keeps using it even once it is renewed, so renew it and then restart KEDA's operator.
+          summary: KEDA's client certificate expires within 14 days, and all scaling stops when it does. KEDA keeps using the old certificate after a renewal, so renew it and then restart KEDA's operator.

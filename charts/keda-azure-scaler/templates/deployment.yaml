@@ -16,7 +16,8 @@ metadata:
   {{- include "scaler.metadata" (list . "") | nindent 2 }}
 spec:
   replicas: {{ .Values.replicaCount }}
-  # A new pod is ready once its view is, Lease or not, so it is warm before the holder leaves.
+  # A new pod is ready as soon as its cluster view is, without holding the Lease. So it can take over
+  # at once when the old leader stops.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:

@@ -1,6 +1,6 @@
 {{- $name := include "scaler.name" . -}}
 {{- if .Values.monitoring.serviceMonitor }}
-# The main Service selects only the Lease's holder. This one has every replica.
+# The main Service selects only the leader. This Service selects every replica.
 apiVersion: v1
 kind: Service
 metadata:

@@ -5,7 +5,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, patch], resourceNames: [{{ $name }}]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, patch], resourceNames: [{{ $name }}, {{ $name }}-history]}
-# The Lease's holder labels its pod, for the Service to select.
+# The leader labels its pod, for the Service to select.
 - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
 {{- end -}}
 
