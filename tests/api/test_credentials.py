@@ -1,3 +1,10 @@
+"""Tests who may use a credential, where the scaler sends it, and that the scaler never reveals it.
+
+A connection in the scaler's config holds a credential that several teams may share. A trigger must not
+be able to use it from the wrong namespace, or to have it sent to another server. `Client.error` checks
+every error message for secrets.
+"""
+
 import pytest
 
 from scaler.config.access import Identity, Secret
@@ -12,12 +19,18 @@ from tests.support.client import assert_no_secret
 
 BUILDS = {"connectionRef": "builds", "poolName": "builds"}
 ORDERS = {"connectionRef": "orders", "queueName": "orders", "messageCount": "1"}
+BUILDS_WITH_IDENTITY = BUILDS | {"connectionRef": "builds-identity"}
+ORDERS_WITH_IDENTITY = ORDERS | {"connectionRef": "orders-identity"}
+WAITING_BUILDS = 1
+WAITING_MESSAGES = 2
 
 
 @pytest.fixture
 def config(tmp_path, bus, pipelines, pool):
+    """Add waiting work, and return a config with a secret and an identity for each service."""
     pool.queue()
-    bus.queues["orders"] = Entity(waiting=2)
+    bus.queues["orders"] = Entity(waiting=WAITING_MESSAGES)
+    # The token has a byte order mark and a line ending, as in a file that was written on Windows.
     (tmp_path / "token").write_text(f"\ufeff{TOKENS['read']}\r\n")
     (tmp_path / "connection").write_text(bus.connection_string())
     identity = {"workloadIdentity": {"clientId": "client"}, "namespaces": ["*"]}
@@ -42,49 +55,74 @@ def config(tmp_path, bus, pipelines, pool):
 
 
 @pytest.mark.parametrize(
-    "named",
+    "metadata",
     [BUILDS, ORDERS, {"poolID": "1", "share": "root"}, {"poolID": "1", "priorityClass": "high"}],
+    ids=["Pipelines connection", "Service Bus connection", "share", "priority class"],
 )
-async def test_an_entry_is_refused_to_another_namespace(serve, config, bus, pipelines, named):
+async def test_a_config_entry_is_refused_to_a_namespace_that_it_does_not_list(
+    serve, config, bus, pipelines, metadata
+):
     async with serve(config=config) as client:
-        code, message = await client.error(named, namespace="shop")
-    assert (code, 'does not admit the namespace "shop"' in message) == ("PERMISSION_DENIED", True)
-    assert bus.request_count == pipelines.request_count == 0
+        code, message = await client.error(metadata, namespace="shop")
+
+    assert code == "PERMISSION_DENIED"
+    assert 'does not admit the namespace "shop"' in message
+    assert bus.request_count == 0
+    assert pipelines.request_count == 0
 
 
-async def test_a_connections_credential_goes_only_to_its_own_address(
+async def test_a_trigger_cannot_send_a_connections_credential_to_another_server(
     serve, config, clock, bus, pipelines
 ):
-    async with serve(config=config) as client, Pipelines(clock) as other:
-        elsewhere = f"127.0.0.1:{other.port}"
+    async with serve(config=config) as client, Pipelines(clock) as other_server:
+        other_host = f"127.0.0.1:{other_server.port}"
         for metadata in (
-            BUILDS | {"organizationURL": other.url},
-            BUILDS | {"organizationURLFromEnv": other.url},
-            ORDERS | {"namespace": elsewhere},
-            ORDERS | {"connectionRef": "orders-identity", "namespace": elsewhere},
-            ORDERS | {"connectionFromEnv": bus.connection_string().replace(bus.host, elsewhere)},
+            BUILDS | {"organizationURL": other_server.url},
+            BUILDS | {"organizationURLFromEnv": other_server.url},
+            ORDERS | {"namespace": other_host},
+            ORDERS_WITH_IDENTITY | {"namespace": other_host},
+            ORDERS | {"connectionFromEnv": bus.connection_string().replace(bus.host, other_host)},
         ):
-            assert (await client.error(metadata))[0] == "PERMISSION_DENIED"
-        assert await client.metric(BUILDS | {"organizationURL": f"{pipelines.url}/"}) == 1
+            code, _ = await client.error(metadata)
+            assert code == "PERMISSION_DENIED"
+
+    assert other_server.request_count == 0
+
+
+async def test_a_trigger_may_repeat_the_address_of_its_connection(serve, config, pipelines):
+    async with serve(config=config) as client:
+        metric = await client.metric(BUILDS | {"organizationURL": f"{pipelines.url}/"})
+
+    assert metric == WAITING_BUILDS
+
+
+async def test_a_credential_does_not_follow_a_redirect(serve, config, clock, bus, pipelines):
+    async with serve(config=config) as client, Pipelines(clock) as other_server:
+        # After one good poll the pool's id is known, so the request for its builds is redirected.
+        await client.poll(BUILDS | {"organizationURL": f"{pipelines.url}/"})
         await clock.advance(1)
-        bus.fault = pipelines.fault = Fault(302, headers={"Location": other.url})
+        bus.fault = pipelines.fault = Fault(302, headers={"Location": other_server.url})
+
         for metadata in (BUILDS, ORDERS):
-            assert "redirect" in (await client.error(metadata))[1]
-        assert other.request_count == 0
+            _, message = await client.error(metadata)
+            assert "redirect" in message
+
+    assert other_server.request_count == 0
 
 
 async def test_allowed_hosts_limit_the_addresses_that_triggers_give(serve, config, bus, pipelines):
     async with serve(config=config) as client:
         for metadata in (client.queue(), client.agents()):
-            assert await client.error(metadata) == (
-                "PERMISSION_DENIED",
-                '"127.0.0.1" is not in the server\'s allowedHosts',
-            )
-    assert bus.request_count == pipelines.request_count == 0
+            code, message = await client.error(metadata)
+            assert code == "PERMISSION_DENIED"
+            assert message == '"127.0.0.1" is not in the server\'s allowedHosts'
+
+    assert bus.request_count == 0
+    assert pipelines.request_count == 0
 
 
 @pytest.mark.parametrize(
-    ("url", "hosts", "allowed"),
+    ("url", "allowed_hosts", "is_allowed"),
     [
         ("https://dev.azure.com/acme", None, True),
         ("https://acme.visualstudio.com", None, True),
@@ -98,100 +136,130 @@ async def test_allowed_hosts_limit_the_addresses_that_triggers_give(serve, confi
     ],
 )
 @pytest.mark.parametrize(
-    "grant",
+    "authentication",
     [
         AuthenticationValues({"personalAccessToken": Secret("t")}),
         AuthenticationValues(identity=Identity()),
     ],
+    ids=["token", "identity"],
 )
-def test_where_a_trigger_authentications_credential_may_go(url, hosts, allowed, grant):
+def test_a_trigger_authentications_credential_goes_only_to_azure_or_to_allowed_hosts(
+    url, allowed_hosts, is_allowed, authentication
+):
     source = parse_trigger({"poolID": "1", "organizationURL": url}).source
-    if allowed:
-        assert access_from_authentication(source, grant, hosts).url == url
+
+    if is_allowed:
+        assert access_from_authentication(source, authentication, allowed_hosts).url == url
     else:
         with pytest.raises(Failure, match=r"only|allowedHosts"):
-            access_from_authentication(source, grant, hosts)
+            access_from_authentication(source, authentication, allowed_hosts)
 
 
-async def test_a_connection_of_the_wrong_kind_or_name(serve, config):
+@pytest.mark.parametrize(
+    ("connection", "explanation"),
+    [("orders", "is a Service Bus connection"), ("bilds", "did you mean builds?")],
+)
+async def test_a_connection_of_the_wrong_kind_or_name_is_explained(
+    serve, config, connection, explanation
+):
     async with serve(config=config) as client:
-        assert (
-            "is a Service Bus connection"
-            in (await client.error(BUILDS | {"connectionRef": "orders"}))[1]
-        )
-        assert (
-            "did you mean builds?" in (await client.error(BUILDS | {"connectionRef": "bilds"}))[1]
-        )
+        _, message = await client.error(BUILDS | {"connectionRef": connection})
+
+    assert explanation in message
 
 
 async def test_credential_files_rotate_without_a_restart(serve, config, tmp_path, clock, bus):
     async with serve(config=config) as client:
-        assert [await client.metric(BUILDS), await client.metric(ORDERS)] == [1, 2]
+        assert await client.metric(BUILDS) == WAITING_BUILDS
+        assert await client.metric(ORDERS) == WAITING_MESSAGES
+
         (tmp_path / "token").write_text("revoked")
         (tmp_path / "connection").write_text(bus.connection_string("listen"))
         await clock.advance(1)
-        assert [(await client.error(each))[0] for each in (BUILDS, ORDERS)] == [
-            "UNAUTHENTICATED"
-        ] * 2
+        for metadata in (BUILDS, ORDERS):
+            code, _ = await client.error(metadata)
+            assert code == "UNAUTHENTICATED"
+
         (tmp_path / "token").write_text(TOKENS["manage"])
         await clock.advance(1)
-        assert await client.metric(BUILDS) == 1
+        assert await client.metric(BUILDS) == WAITING_BUILDS
 
 
 async def test_workload_identity_gets_one_token_for_each_service(serve, config, clock, entra):
     async with serve(config=config) as client:
         for _ in range(2):
-            assert await client.metric(BUILDS | {"connectionRef": "builds-identity"}) == 1
-            assert await client.metric(ORDERS | {"connectionRef": "orders-identity"}) == 2
+            assert await client.metric(BUILDS_WITH_IDENTITY) == WAITING_BUILDS
+            assert await client.metric(ORDERS_WITH_IDENTITY) == WAITING_MESSAGES
             await clock.advance(1)
+
     assert list(entra.requests) == ["POST /tenant/oauth2/v2.0/token"] * 2
 
 
-async def test_workload_identity_that_is_refused_or_not_set_up(serve, config, entra, monkeypatch):
+async def test_a_refused_workload_identity_gives_entras_error_code(serve, config, entra):
     entra.trusted.clear()
+
     async with serve(config=config) as client:
-        code, message = await client.error(BUILDS | {"connectionRef": "builds-identity"})
-        assert (code, "AADSTS700213" in message) == ("UNAUTHENTICATED", True)
-        monkeypatch.delenv("AZURE_FEDERATED_TOKEN_FILE")
-        assert (
-            "workloadIdentity.enabled"
-            in (await client.error(ORDERS | {"connectionRef": "orders-identity"}))[1]
-        )
+        code, message = await client.error(BUILDS_WITH_IDENTITY)
+
+    assert code == "UNAUTHENTICATED"
+    assert "AADSTS700213" in message
+
+
+async def test_a_pod_without_workload_identity_is_told_the_chart_value(serve, config, monkeypatch):
+    monkeypatch.delenv("AZURE_FEDERATED_TOKEN_FILE")
+
+    async with serve(config=config) as client:
+        _, message = await client.error(ORDERS_WITH_IDENTITY)
+
+    assert "workloadIdentity.enabled" in message
 
 
 async def test_no_secret_appears_in_the_log_the_status_or_the_metrics(
-    serve, config, client, bus, clock, log
+    serve, config, client, bus, log
 ):
-    async with serve(config=config) as held:
-        for metadata in (BUILDS, ORDERS, ORDERS | {"connectionRef": "orders-identity"}):
-            await held.metric(metadata, metadata["connectionRef"])
-        await client.metric(client.agents(personalAccessToken=TOKENS["manage"]), "a")
-        await client.metric(client.queue(), "b")
+    # One scaler has the credentials in its config, and the other gets them from its triggers.
+    async with serve(config=config) as client_with_config:
+        for metadata in (BUILDS, ORDERS, ORDERS_WITH_IDENTITY):
+            await client_with_config.metric(metadata, name=metadata["connectionRef"])
+        await client.metric(client.agents(personalAccessToken=TOKENS["manage"]), name="a")
+        await client.metric(client.queue(), name="b")
         await client.error(client.queue(connectionFromEnv=bus.connection_string("listen")))
-        pages = [
-            (await each.get(path)).text
-            for each in (held, client)
-            for path in ("/status", "/metrics")
-        ]
+
+        pages = []
+        for scaler_client in (client_with_config, client):
+            for path in ("/status", "/metrics"):
+                reply = await scaler_client.get(path)
+                pages.append(reply.text)
+
     assert all("wanted" in page for page in pages)
     assert_no_secret([pages, log()])
 
 
-async def test_a_secret_pasted_in_the_wrong_place_is_not_repeated(serve, bus):
-    pasted = {"connectionStringFile": bus.connection_string(), "namespaces": ["ci"]}
-    async with serve(config=parse_config({"connections": {"orders": pasted}})) as client:
-        assert "cannot be read" in (await client.error(ORDERS))[1]
-        assert (
-            "valid here: orders"
-            in (await client.error(ORDERS | {"connectionRef": TOKENS["read"]}))[1]
-        )
+async def test_a_secret_pasted_in_place_of_a_path_or_a_name_is_not_repeated(serve, bus):
+    connection = {"connectionStringFile": bus.connection_string(), "namespaces": ["ci"]}
+
+    async with serve(config=parse_config({"connections": {"orders": connection}})) as client:
+        _, message_about_path = await client.error(ORDERS)
+        _, message_about_name = await client.error(ORDERS | {"connectionRef": TOKENS["read"]})
+
+    assert "cannot be read" in message_about_path
+    assert "valid here: orders" in message_about_name
+
+
+TRIGGER_URL = "https://dev.azure.com/own"
+AUTHENTICATION_URL = "https://dev.azure.com/granted"
 
 
 @pytest.mark.parametrize(
-    ("key", "wins"), [("organizationURL", "granted"), ("organizationURLFromEnv", "own")]
+    ("trigger_key", "expected_url"),
+    [("organizationURL", AUTHENTICATION_URL), ("organizationURLFromEnv", TRIGGER_URL)],
 )
-def test_the_url_is_chosen_in_kedas_order(key, wins):
-    source = parse_trigger({"poolID": "1", key: "https://dev.azure.com/own"}).source
-    given = {"organizationURL": "https://dev.azure.com/granted", "personalAccessToken": "t"}
-    grant = AuthenticationValues({name: Secret(value) for name, value in given.items()})
-    assert access_from_authentication(source, grant, None).url == f"https://dev.azure.com/{wins}"
+def test_the_url_is_chosen_in_kedas_order(trigger_key, expected_url):
+    source = parse_trigger({"poolID": "1", trigger_key: TRIGGER_URL}).source
+    authentication = AuthenticationValues(
+        {"organizationURL": Secret(AUTHENTICATION_URL), "personalAccessToken": Secret("t")}
+    )
+
+    access = access_from_authentication(source, authentication, None)
+
+    assert access.url == expected_url

@@ -1,4 +1,8 @@
-"""Each failure gives a fitting status and names its cause. `Client.error` checks what it must not hold."""
+"""Tests that each failure reaches KEDA with a fitting gRPC status and a message that names its cause.
+
+KEDA copies the message into its log and into events, where many people can read it. `Client.error`
+therefore also checks that no message holds a secret, a traceback or the body of a reply from Azure.
+"""
 
 import asyncio
 import gzip
@@ -12,69 +16,85 @@ from tests.simulation.stand_ins.stand_in import Fault
 from tests.support.client import assert_no_secret
 from tests.support.waiting import until
 
-REFUSALS = [("203", "sign-in page"), ("302", "redirect"), ("401", "HTTP 401"), ("json", "HTTP 401")]
+MEBIBYTE = 2**20
+HTML = {"Content-Type": "text/html"}
+JSON = {"Content-Type": "application/json"}
+SUBSCRIPTION = {"name": None, "topicName": "events", "subscriptionName": "audit"}
 
 
-@pytest.mark.parametrize(("style", "cause"), REFUSALS)
-async def test_a_wrong_token(client, pipelines, pool, style, cause):
-    pipelines.refuses_with = style
+@pytest.mark.parametrize(
+    ("refusal", "cause"),
+    [("203", "sign-in page"), ("302", "redirect"), ("401", "HTTP 401"), ("json", "HTTP 401")],
+)
+async def test_a_wrong_token_is_recognised_however_azure_refuses_it(
+    client, pipelines, pool, refusal, cause
+):
+    pipelines.refuses_with = refusal
+
     code, message = await client.error(client.agents(personalAccessTokenFromEnv="wrong"))
-    assert (code, cause in message) == ("UNAUTHENTICATED", True)
+
+    assert code == "UNAUTHENTICATED"
+    assert cause in message
     assert not any("_signin" in request for request in pipelines.requests)
 
 
-@pytest.mark.parametrize("only", ["/pools", "/jobrequests"])
+@pytest.mark.parametrize("path", ["/pools", "/jobrequests"])
 @pytest.mark.parametrize(
-    ("fault", "code", "cause"),
+    ("fault", "expected_code", "cause"),
     [
-        (
-            {"status": 200, "body": b"<html>", "headers": {"Content-Type": "text/html"}},
-            "UNAUTHENTICATED",
-            "sign-in page",
-        ),
+        ({"status": 200, "body": b"<html>", "headers": HTML}, "UNAUTHENTICATED", "sign-in page"),
         ({"status": 302, "headers": {"Location": "/_signin"}}, "UNAUTHENTICATED", "redirect"),
         ({"status": 403}, "PERMISSION_DENIED", "Agent Pools: Read"),
         ({"status": 429}, "UNAVAILABLE", "throttling"),
         ({"status": 500, "body": b"<secret>"}, "UNAVAILABLE", "HTTP 500"),
         ({"cut_off": True}, "UNAVAILABLE", "cut off"),
-        (
-            {"body": b'{"message": "hello"}', "headers": {"Content-Type": "application/json"}},
-            "UNAVAILABLE",
-            "not as expected",
-        ),
+        ({"body": b'{"message": "hello"}', "headers": JSON}, "UNAVAILABLE", "not as expected"),
     ],
 )
-async def test_a_bad_reply_from_pipelines(client, pipelines, pool, only, fault, code, cause):
-    pipelines.fault = Fault(only=only, **fault)
-    found, message = await client.error(client.agents())
-    assert (found, cause in message) == (code, True), message
-    assert sum(only in request for request in pipelines.requests) == 1
+async def test_a_bad_reply_from_pipelines_is_explained_and_not_retried(
+    client, pipelines, pool, path, fault, expected_code, cause
+):
+    pipelines.fault = Fault(only=path, **fault)
+
+    code, message = await client.error(client.agents())
+
+    assert code == expected_code, message
+    assert cause in message
+    assert sum(path in request for request in pipelines.requests) == 1
 
 
-async def test_an_unknown_or_ambiguous_pool(client, pipelines, pool):
-    assert await client.error(client.agents(poolName="a&b")) == (
-        "NOT_FOUND",
-        'no agent pool has the name "a&b", or the token cannot see it',
-    )
+async def test_an_unknown_pool_name_is_not_found(client, pool):
+    code, message = await client.error(client.agents(poolName="a&b"))
+
+    assert code == "NOT_FOUND"
+    assert message == 'no agent pool has the name "a&b", or the token cannot see it'
+
+
+async def test_an_unknown_pool_id_is_not_found(client, pool):
     code, message = await client.error(client.agents(poolName=None, poolID=99))
-    assert (code, "id 99" in message) == ("NOT_FOUND", True)
+
+    assert code == "NOT_FOUND"
+    assert "id 99" in message
+
+
+async def test_a_name_that_two_pools_have_asks_for_the_pool_id(client, pipelines, pool):
     pipelines.add_pool("Builds")
-    assert await client.error(client.agents()) == (
-        "INVALID_ARGUMENT",
-        '2 agent pools have the name "builds"; give poolID',
-    )
+
+    code, message = await client.error(client.agents(poolName="builds"))
+
+    assert code == "INVALID_ARGUMENT"
+    assert message == '2 agent pools have the name "builds"; give poolID'
 
 
-async def test_an_unknown_organization(client, pipelines):
+async def test_an_unknown_organization_points_at_the_url(client, pipelines):
     code, message = await client.error(client.agents(organizationURL=pipelines.url + "x"))
-    assert (code, "organizationURL" in message) == ("NOT_FOUND", True)
 
-
-SUBSCRIPTION = {"name": None, "topicName": "events", "subscriptionName": "audit"}
+    assert code == "NOT_FOUND"
+    assert "organizationURL" in message
 
 
 @pytest.mark.parametrize(
-    ("keys", "code", "cause"),
+    ("keys", "expected_code", "cause"),
     [
         ({"name": "gone"}, "NOT_FOUND", 'queue "gone" does not exist'),
         (SUBSCRIPTION | {"topicName": "gone"}, "NOT_FOUND", 'of topic "gone" does not exist'),
@@ -94,121 +114,167 @@ SUBSCRIPTION = {"name": None, "topicName": "events", "subscriptionName": "audit"
         ),
     ],
 )
-async def test_a_wrong_service_bus_trigger(client, bus, keys, code, cause):
+async def test_a_mistake_in_a_service_bus_trigger_is_explained(
+    client, bus, keys, expected_code, cause
+):
     bus.topics["events"] = {}
-    found, message = await client.error(client.queue(**keys))
-    assert (found, cause in message) == (code, True), message
+
+    code, message = await client.error(client.queue(**keys))
+
+    assert code == expected_code, message
+    assert cause in message
 
 
-async def test_a_missing_credential_gives_the_three_ways(client):
+async def test_a_missing_credential_lists_the_three_ways_to_give_one(client):
     _, message = await client.error(client.agents(personalAccessTokenFromEnv=None))
-    assert all(
-        way in message
-        for way in ("connectionRef", "personalAccessTokenFromEnv", "--trigger-authentication")
-    )
+
+    assert "connectionRef" in message
+    assert "personalAccessTokenFromEnv" in message
+    assert "--trigger-authentication" in message
 
 
-async def test_a_key_that_is_wrong_or_lacks_manage(client, bus, log):
+async def test_a_refused_service_bus_key_mentions_the_manage_right(client, bus, log):
     bus.queues["orders"] = Entity()
-    for connection in (bus.connection_string("listen"), bus.connection_string() + "x"):
+    without_manage_right = bus.connection_string("listen")
+    with_wrong_key = bus.connection_string() + "x"
+
+    for connection in (without_manage_right, with_wrong_key):
         code, message = await client.error(client.queue(connectionFromEnv=connection))
-        assert (code, "Manage right" in message) == ("UNAUTHENTICATED", True)
+        assert code == "UNAUTHENTICATED"
+        assert "Manage right" in message
     assert_no_secret(log())
 
 
-async def test_the_entity_path_of_another_entity(client, bus):
-    code, message = await client.error(
-        client.queue(connectionFromEnv=bus.connection_string() + ";EntityPath=other")
-    )
-    assert (code, "EntityPath names another" in message, bus.request_count) == (
-        "INVALID_ARGUMENT",
-        True,
-        0,
-    )
+async def test_a_connection_string_for_another_queue_is_refused_before_any_request(client, bus):
+    connection = bus.connection_string() + ";EntityPath=other"
+
+    code, message = await client.error(client.queue(connectionFromEnv=connection))
+
+    assert code == "INVALID_ARGUMENT"
+    assert "EntityPath names another" in message
+    assert bus.request_count == 0
 
 
-@pytest.mark.parametrize("regex", ["false", "true"])
-@pytest.mark.parametrize("style", [200, 429, 503])
-async def test_throttling_by_service_bus(client, bus, style, regex):
+@pytest.mark.parametrize("use_regex", ["false", "true"])
+@pytest.mark.parametrize("http_status", [200, 429, 503])
+async def test_throttling_by_service_bus_is_recognised_and_not_retried(
+    client, bus, http_status, use_regex
+):
     bus.queues["orders"] = Entity(waiting=1)
-    bus.credits_per_second, bus.throttles_with = 0, style
-    code, message = await client.error(client.queue(useRegex=regex))
-    assert (code, "throttling" in message, bus.request_count) == ("UNAVAILABLE", True, 1)
+    bus.credits_per_second = 0
+    bus.throttles_with = http_status
+
+    code, message = await client.error(client.queue(useRegex=use_regex))
+
+    assert code == "UNAVAILABLE"
+    assert "throttling" in message
+    assert bus.request_count == 1
 
 
 @pytest.mark.parametrize(
-    ("fault", "code", "cause"),
+    ("fault", "expected_code", "cause"),
     [
         (Fault(cut_off=True), "UNAVAILABLE", "cut off"),
         (Fault(body=b"<html/>"), "UNAVAILABLE", "not from Service Bus"),
         (Fault(status=307, headers={"Location": "/other"}), "FAILED_PRECONDITION", "redirect"),
     ],
 )
-async def test_a_bad_reply_from_service_bus(client, bus, fault, code, cause):
-    bus.queues["orders"], bus.fault = Entity(), fault
-    found, message = await client.error(client.queue())
-    assert (found, cause in message, bus.request_count) == (code, True, 1)
+async def test_a_bad_reply_from_service_bus_is_explained_and_not_retried(
+    client, bus, fault, expected_code, cause
+):
+    bus.queues["orders"] = Entity()
+    bus.fault = fault
+
+    code, message = await client.error(client.queue())
+
+    assert code == expected_code
+    assert cause in message
+    assert bus.request_count == 1
 
 
-async def test_a_server_that_is_down(client, bus, pipelines):
+async def test_a_service_that_is_down_is_unavailable(client, bus, pipelines):
     for stand_in, metadata in ((bus, client.queue()), (pipelines, client.agents())):
         await stand_in.__aexit__()
+
         code, message = await client.error(metadata)
-        assert (code, "connection failed" in message) == ("UNAVAILABLE", True)
+
+        assert code == "UNAVAILABLE"
+        assert "connection failed" in message
 
 
-async def test_an_untrusted_certificate(serve, monkeypatch):
+async def test_an_untrusted_certificate_is_named_as_the_cause(serve, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
+
     async with serve() as client:
-        assert "certificate is not trusted" in (await client.error(client.queue()))[1]
+        _, message = await client.error(client.queue())
+
+    assert "certificate is not trusted" in message
 
 
-@pytest.mark.parametrize("only", ["/orders", "/_apis", "/jobrequests"])
-async def test_a_hang_is_answered_within_ten_seconds(client, bus, pipelines, pool, clock, only):
-    stand_in, metadata = (
-        (bus, client.queue()) if only == "/orders" else (pipelines, client.agents())
-    )
-    stand_in.fault = Fault(delay=1000, only=only)
-    asking = asyncio.create_task(client.error(metadata))
-    await until(lambda: any(only in request for request in stand_in.requests))
+@pytest.mark.parametrize("path", ["/orders", "/_apis", "/jobrequests"])
+async def test_keda_gets_an_error_within_ten_seconds_when_azure_hangs(
+    client, bus, pipelines, pool, clock, path
+):
+    if path == "/orders":
+        stand_in = bus
+        metadata = client.queue()
+    else:
+        stand_in = pipelines
+        metadata = client.agents()
+    stand_in.fault = Fault(delay=1000, only=path)
+    call = asyncio.create_task(client.error(metadata))
+    await until(lambda: any(path in request for request in stand_in.requests))
+
     await clock.advance(10)
-    code, message = await asking
-    assert (code, "did not answer in time" in message) == ("DEADLINE_EXCEEDED", True)
+    code, message = await call
+
+    assert code == "DEADLINE_EXCEEDED"
+    assert "did not answer in time" in message
 
 
-async def test_clusters_needs_a_cluster_view(client):
+async def test_the_key_clusters_is_an_error_without_a_cluster_view(client):
     code, message = await client.error(client.agents(clusters="east"))
+
     assert code == "FAILED_PRECONDITION"
     assert message.startswith("clusters: needs a cluster view")
 
 
-async def test_idle_timeout_seconds_without_a_cluster_view_costs_only_a_note(client, pool, log):
+async def test_an_idle_timeout_without_a_cluster_view_gives_a_note_and_no_error(client, pool, log):
     pool.queue()
-    assert await client.metric(client.agents(idleTimeoutSeconds=60)) == 1
-    assert log("decision")[0]["notes"][0].startswith("idleTimeoutSeconds: has no effect")
+
+    metric = await client.metric(client.agents(idleTimeoutSeconds=60))
+
+    assert metric == 1
+    first_decision = log("decision")[0]
+    assert first_decision["notes"][0].startswith("idleTimeoutSeconds: has no effect")
 
 
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({f"stray{n}": "1" for n in range(100)}, "more than 100 keys"),
+        ({f"stray{index}": "1" for index in range(100)}, "more than 100 keys"),
         ({"parent": "x" * 70_000}, "longer than 65536 characters"),
-        ({"demands": ",".join(f"d{n}" for n in range(257))}, "the limit is 256"),
+        ({"demands": ",".join(f"d{index}" for index in range(257))}, "the limit is 256"),
         ({"agentNamePattern": "(x{1000}){1000}"}, "too large"),
     ],
 )
 async def test_metadata_past_a_limit_is_refused_before_any_request(client, pipelines, keys, cause):
     code, message = await client.error(client.agents(**keys))
-    assert (code, cause in message, pipelines.request_count) == ("INVALID_ARGUMENT", True, 0)
+
+    assert code == "INVALID_ARGUMENT"
+    assert cause in message
+    assert pipelines.request_count == 0
 
 
-async def test_a_message_past_a_megabyte_is_refused_by_grpc(client):
+async def test_a_call_larger_than_a_mebibyte_is_refused_by_grpc(client):
     with pytest.raises(grpc.aio.AioRpcError, match="RESOURCE_EXHAUSTED"):
-        await client.metric(client.agents(parent="x" * 2**20))
+        await client.metric(client.agents(parent="x" * MEBIBYTE))
 
 
-async def test_an_error_is_never_too_long_for_a_header(client):
-    numbers = (
+async def test_a_long_error_is_shortened_to_fit_in_a_header(client):
+    # gRPC sends the message in a header, in which each of these characters takes 12 bytes.
+    invalid_value = "\U0001f600" * 500
+    keys = (
         "cost",
         "warmJobs",
         "takeoverSeconds",
@@ -217,20 +283,29 @@ async def test_an_error_is_never_too_long_for_a_header(client):
         "warmStrategy",
         "demandsMatch",
     )
-    code, message = await client.error(client.agents(**dict.fromkeys(numbers, "\U0001f600" * 500)))
-    assert (code, message.endswith("(see the scaler's log)")) == ("INVALID_ARGUMENT", True)
+
+    code, message = await client.error(client.agents(**dict.fromkeys(keys, invalid_value)))
+
+    assert code == "INVALID_ARGUMENT"
+    assert message.endswith("(see the scaler's log)")
 
 
-@pytest.mark.parametrize("only", ["/orders", "/pools", "/jobrequests"])
-@pytest.mark.parametrize("packed", [False, True])
-async def test_a_reply_past_its_limit_is_refused(
-    client, bus, pipelines, pool, monkeypatch, only, packed
+@pytest.mark.parametrize("path", ["/orders", "/pools", "/jobrequests"])
+@pytest.mark.parametrize("is_compressed", [False, True])
+async def test_a_reply_past_its_size_limit_is_refused(
+    client, bus, pipelines, pool, monkeypatch, path, is_compressed
 ):
-    monkeypatch.setattr(service_bus, "MAX_PAGE_BYTES", 2**20)
-    monkeypatch.setattr(pools, "MAX_REPLY_BYTES", 2**20)
-    body, headers = b" " * (2**20 + 1), {"Content-Type": "application/json"}
-    if packed:
-        body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}
-    bus.fault = pipelines.fault = Fault(body=body, headers=headers, only=only)
-    code, message = await client.error(client.queue() if only == "/orders" else client.agents())
-    assert (code, "more than 1 MiB" in message) == ("RESOURCE_EXHAUSTED", True)
+    monkeypatch.setattr(service_bus, "MAX_PAGE_BYTES", MEBIBYTE)
+    monkeypatch.setattr(pools, "MAX_REPLY_BYTES", MEBIBYTE)
+    body = b" " * (MEBIBYTE + 1)
+    headers = JSON
+    if is_compressed:
+        body = gzip.compress(body)
+        headers = JSON | {"Content-Encoding": "gzip"}
+    bus.fault = pipelines.fault = Fault(body=body, headers=headers, only=path)
+    metadata = client.queue() if path == "/orders" else client.agents()
+
+    code, message = await client.error(metadata)
+
+    assert code == "RESOURCE_EXHAUSTED"
+    assert "more than 1 MiB" in message

@@ -1,3 +1,9 @@
+"""Tests the Prometheus metrics that the scaler serves at `/metrics`.
+
+Dashboards and alerts are built on these series. Their values must follow the work and the requests to
+Azure, and the series of a ScaledJob must go away when the ScaledJob does.
+"""
+
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -6,23 +12,29 @@ from scaler.expiring_cache import UNUSED_SECONDS
 from tests.simulation.stand_ins.stand_in import Fault
 
 
-async def series(client):
-    families = text_string_to_metric_families((await client.get("/metrics")).text)
-    return {
-        (sample.name.removeprefix("keda_azure_scaler_"), *sample.labels.values()): sample.value
-        for family in families
-        for sample in family.samples
-    }
+async def scrape(client):
+    """Return the value of each series. A key is the name without its prefix, then the label values."""
+    reply = await client.get("/metrics")
+    values = {}
+    for family in text_string_to_metric_families(reply.text):
+        for sample in family.samples:
+            name = sample.name.removeprefix("keda_azure_scaler_")
+            values[name, *sample.labels.values()] = sample.value
+    return values
 
 
-async def test_the_series_follow_the_work_and_the_traffic(client, pipelines, pool, clock):
+async def test_the_series_follow_the_builds_and_the_requests(client, pipelines, pool, clock):
     pool.start(pool.queue("go"), pool.register("agents-bcdfg-hjklm"))
     for demand in ("go", "go", "zip"):
         pool.queue(demand)
     await client.poll(client.agents(demands="go"))
+
+    # The second poll is throttled, so the scaler keeps the reading of the first.
     await clock.advance(7)
     pipelines.fault = Fault(429)
     await client.poll(client.agents(demands="go"))
+    values = await scrape(client)
+
     expected = {
         ("answering",): 1,
         ("jobs_wanted", "agents", "ci"): 3,
@@ -30,30 +42,38 @@ async def test_the_series_follow_the_work_and_the_traffic(client, pipelines, poo
         ("items", "agents", "ci", "in_progress"): 1,
         ("oldest_item_age_seconds", "agents", "ci"): 7,
         ("reading_age_seconds", "agents", "ci"): 7,
+        # No trigger matches the build that demands zip.
         ("unmatched_jobs", "builds"): 1,
+        # One request finds the pool, and each poll asks for its builds.
         ("upstream_requests_total", "azure_pipelines"): 3,
         ("upstream_errors_total", "throttled", "azure_pipelines"): 1,
         ("upstream_throttled_total", "azure_pipelines"): 1,
         ("call_seconds_count", "GetMetrics"): 2,
     }
-    found = await series(client)
-    assert {key: found.get(key) for key in expected} == expected
+    assert {key: values.get(key) for key in expected} == expected
 
 
-async def test_a_name_stays_text_and_its_series_go_when_it_stops_calling(client, pool, clock):
+async def test_a_name_is_escaped_and_its_series_end_when_keda_stops_polling(client, pool, clock):
     name = 'a"}\nforged 1'
     await client.poll(client.agents(), name)
-    assert (await series(client))["jobs_wanted", name, "ci"] == 0
+    values_while_polled = await scrape(client)
+
     await clock.advance(UNUSED_SECONDS + 60)
-    assert not any(name in key for key in await series(client))
+    values_later = await scrape(client)
+
+    assert values_while_polled["jobs_wanted", name, "ci"] == 0
+    assert not any(name in key for key in values_later)
 
 
 @pytest.mark.parametrize("version", [aiohttp.HttpVersion10, aiohttp.HttpVersion11])
 async def test_one_connection_serves_head_and_get(client, version):
-    url, lengths = f"http://{client.server.http_address}/metrics", []
+    url = f"http://{client.server.http_address}/metrics"
+
     async with aiohttp.ClientSession(version=version, raise_for_status=True) as session:
         for method in ("HEAD", "GET", "HEAD", "GET"):
             async with session.request(method, url) as reply:
-                assert reply.content_length > 1000
-                lengths.append(len(await reply.read()) / reply.content_length)
-    assert lengths == [0, 1, 0, 1]
+                body = await reply.read()
+
+            # Both methods announce the length of the whole page, but only GET sends the page.
+            assert reply.content_length > 1000
+            assert len(body) == (reply.content_length if method == "GET" else 0)

@@ -1,4 +1,8 @@
-"""`/status` names the pipelines and runs of every project, so it answers only those it is told to."""
+"""Tests who may read `/status`, which names the pipelines and runs of every project.
+
+The route answers only callers on loopback and in the networks that `--status-from` lists. The metrics
+and the probes stay open to everybody.
+"""
 
 import contextlib
 
@@ -17,7 +21,7 @@ ANOTHER_POD = "10.244.3.7"
 
 @contextlib.asynccontextmanager
 async def called_from(peer, client):
-    """Serve the real routes on loopback, as if each connection came from `peer`. Gives the URL."""
+    """Serve the real routes on loopback as if each connection came from `peer`, and yield the URL."""
 
     @web.middleware
     async def set_peer(request, handler):
@@ -53,7 +57,7 @@ async def test_another_pod_still_reaches_the_metrics_and_the_probes(client):
     assert [reply.status_code for reply in replies] == [200, 200, 200]
 
 
-async def test_a_listed_network_reads_the_status_and_loopback_still_does(serve):
+async def test_a_listed_network_and_loopback_can_both_read_the_status(serve):
     async with serve(status_from=parse_networks("10.244.0.0/16")) as client:
         async with called_from(ANOTHER_POD, client) as url:
             from_the_network = await get(f"{url}/status")
@@ -63,6 +67,7 @@ async def test_a_listed_network_reads_the_status_and_loopback_still_does(serve):
     assert from_loopback.status_code == 200
 
 
+@pytest.mark.slow
 async def test_explain_says_what_to_do_when_it_is_refused(client):
     async with called_from(ANOTHER_POD, client) as url:
         message = await run(COMMAND, "explain", "--url", url, expect=1)
@@ -71,6 +76,7 @@ async def test_explain_says_what_to_do_when_it_is_refused(client):
         assert advice in message
 
 
+# Each case has the caller's address, the value of --status-from, and whether the caller is admitted.
 CALLERS = {
     "IPv4 loopback": ("127.0.0.1", "", True),
     "IPv6 loopback": ("::1", "", True),
@@ -92,5 +98,5 @@ CALLERS = {
 
 
 @pytest.mark.parametrize(("peer", "networks", "expected"), CALLERS.values(), ids=CALLERS)
-def test_who_may_read_the_status(peer, networks, expected):
+def test_only_loopback_and_listed_networks_may_read_the_status(peer, networks, expected):
     assert may_read_status(peer, parse_networks(networks)) is expected

@@ -1,3 +1,9 @@
+"""Tests TLS on the gRPC port, over which KEDA sends the credentials of its triggers.
+
+With a client CA, the scaler must admit only callers with a certificate from that CA. Certificates
+expire, so the scaler must also pick up renewed files without a restart.
+"""
+
 import math
 import re
 
@@ -10,68 +16,93 @@ from scaler.demo.poll import poll_like_keda
 from scaler.failure import Failure
 from tests.simulation.stand_ins.service_bus import Entity
 
+WAITING_MESSAGES = 1
 
-async def reaches(client, authority, pair=None):
-    own = (pair.key.read_bytes(), pair.cert.read_bytes()) if pair else ()
-    credentials = grpc.ssl_channel_credentials(authority.cert.read_bytes(), *own)
-    async with grpc.aio.secure_channel(
-        client.server.address, credentials, [("grpc.use_local_subchannel_pool", 1)]
-    ) as channel:
-        try:
-            return (await poll_like_keda(channel, "ci", "workers", client.queue())).value == 1
-        except grpc.aio.AioRpcError:
-            return False
+
+@pytest.fixture(autouse=True)
+def orders_queue(bus):
+    bus.queues["orders"] = Entity(waiting=WAITING_MESSAGES)
 
 
 @pytest.fixture
-def authorities(tmp_path, bus):
-    bus.queues["orders"] = Entity(waiting=1)
-    return CertificateAuthority(tmp_path / "ours"), CertificateAuthority(tmp_path / "other")
+def ca(tmp_path):
+    return CertificateAuthority(tmp_path / "ours")
 
 
-async def test_mutual_tls_admits_only_clients_with_a_certificate_from_its_authority(
-    serve, authorities
+@pytest.fixture
+def other_ca(tmp_path):
+    return CertificateAuthority(tmp_path / "other")
+
+
+async def can_poll(client, trusted_ca, client_pair=None):
+    """Return whether a caller gets the right metric over a new TLS connection."""
+    credentials = grpc.ssl_channel_credentials(
+        root_certificates=trusted_ca.cert.read_bytes(),
+        private_key=client_pair.key.read_bytes() if client_pair else None,
+        certificate_chain=client_pair.cert.read_bytes() if client_pair else None,
+    )
+    # Without this option, gRPC could reuse the connection of an earlier call.
+    options = [("grpc.use_local_subchannel_pool", 1)]
+    async with grpc.aio.secure_channel(client.server.address, credentials, options) as channel:
+        try:
+            answer = await poll_like_keda(channel, "ci", "workers", client.queue())
+        except grpc.aio.AioRpcError:
+            return False
+    return answer.value == WAITING_MESSAGES
+
+
+async def client_certificate_expiry_metric(client):
+    reply = await client.get("/metrics")
+    pattern = r"^\w+_client_certificate_end_timestamp_seconds (.+)"
+    return float(re.search(pattern, reply.text, re.MULTILINE)[1])
+
+
+async def test_mutual_tls_admits_only_clients_with_a_certificate_from_its_ca(serve, ca, other_ca):
+    cert, key = ca.issue("server")
+
+    async with serve(tls_cert=cert, tls_key=key, tls_client_ca=ca.cert) as client:
+        assert await can_poll(client, ca, client_pair=ca.issue("keda"))
+        assert not await can_poll(client, ca, client_pair=None)
+        assert not await can_poll(client, ca, client_pair=other_ca.issue("stranger"))
+
+
+async def test_the_expiry_of_a_callers_certificate_stays_a_metric_after_its_calls_stop(
+    serve, ca, clock
 ):
-    ours, other = authorities
-    cert, key = ours.issue("server")
-    async with serve(tls_cert=cert, tls_key=key, tls_client_ca=ours.cert) as client:
-        pairs = (ours.issue("keda"), None, other.issue("stranger"))
-        assert [await reaches(client, ours, pair) for pair in pairs] == [True, False, False]
+    cert, key = ca.issue("server")
+    keda_pair = ca.issue("keda")
+    keda_certificate = x509.load_pem_x509_certificate(keda_pair.cert.read_bytes())
+    expires_at = keda_certificate.not_valid_after_utc.timestamp()
 
+    async with serve(tls_cert=cert, tls_key=key, tls_client_ca=ca.cert) as client:
+        assert math.isnan(await client_certificate_expiry_metric(client))
+        assert await can_poll(client, ca, keda_pair)
 
-async def test_the_end_of_a_callers_certificate_is_a_metric_even_once_its_calls_stop(
-    serve, authorities, clock
-):
-    ours, _ = authorities
-    (cert, key), own = ours.issue("server"), ours.issue("keda")
-    end = x509.load_pem_x509_certificate(own.cert.read_bytes()).not_valid_after_utc.timestamp()
-
-    async def metric():
-        text = (await client.get("/metrics")).text
-        return float(
-            re.search(r"^\w+_client_certificate_end_timestamp_seconds (.+)", text, re.MULTILINE)[1]
-        )
-
-    async with serve(tls_cert=cert, tls_key=key, tls_client_ca=ours.cert) as client:
-        assert math.isnan(await metric())
-        assert await reaches(client, ours, own)
         await clock.advance(600)
-        assert [await metric(), await metric()] == [end, end]
+
+        # The second scrape shows that a scrape does not reset the metric.
+        assert await client_certificate_expiry_metric(client) == expires_at
+        assert await client_certificate_expiry_metric(client) == expires_at
 
 
-async def test_certificates_rotate_and_a_half_written_pair_is_not_used(serve, authorities):
-    old, new = authorities
-    (cert, key), renewed = old.issue("server"), new.issue("server")
+async def test_a_renewed_certificate_is_used_only_once_its_key_is_written_too(serve, ca, other_ca):
+    cert, key = ca.issue("server")
+    renewed = other_ca.issue("server")
+
     async with serve(tls_cert=cert, tls_key=key) as client:
         cert.write_bytes(renewed.cert.read_bytes())
-        assert [await reaches(client, each) for each in (old, new)] == [True, False]
+        assert await can_poll(client, ca)
+        assert not await can_poll(client, other_ca)
+
         key.write_bytes(renewed.key.read_bytes())
-        assert [await reaches(client, each) for each in (old, new)] == [False, True]
+        assert not await can_poll(client, ca)
+        assert await can_poll(client, other_ca)
 
 
-async def test_a_key_that_does_not_fit_stops_the_start(serve, authorities):
+async def test_the_scaler_does_not_start_with_the_key_of_another_certificate(serve, ca):
+    cert = ca.issue("a").cert
+    wrong_key = ca.issue("b").key
+
     with pytest.raises(Failure, match="fits the certificate"):
-        async with serve(
-            tls_cert=authorities[0].issue("a").cert, tls_key=authorities[0].issue("b").key
-        ):
+        async with serve(tls_cert=cert, tls_key=wrong_key):
             pass
