@@ -1,54 +1,72 @@
-"""Run recorded builds through this scaler and the built-in trigger, and compare waits and idle time.
+"""Run recorded builds through this scaler, and find the settings that save waiting or money.
 
-The command takes the CSV file that `history` wrote, and the manifests of the pool's ScaledJobs. It
-prints one row for the built-in trigger, one for this scaler, and one for each `--try`. It needs neither
-Azure nor a cluster. The simulation itself is in `scaler/replay/`.
+The command takes a file of past builds, and the manifests of the pool's agents. It replays them with
+KEDA's built-in trigger and with this scaler, and then searches for better warm settings. It needs
+neither Azure nor a cluster. The simulation itself is in `scaler/replay/`.
 """
 
 import argparse
 import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 
 from scaler.cli.replay_manifests import read_scaled_jobs
+from scaler.cli.replay_prices import with_prices
 from scaler.cli.replay_tries import parse_try
-from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
 from scaler.replay import report
-from scaler.replay.builds import MAX_BYTES, Build, days_spanned, needs_of, read_builds
-from scaler.replay.rows import Result, Row, recorded_result, replay_setups
-from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup, default_tries
+from scaler.replay.abilities import Abilities
+from scaler.replay.builds import MAX_BYTES, Build, days_spanned, read_builds
+from scaler.replay.comparison import Comparison, compare
+from scaler.replay.setups import Assumptions, ReplayedScaledJob
+from scaler.replay.start_time import (
+    DEFAULT_START_SECONDS,
+    LONGEST_START_SECONDS,
+    estimate_start_seconds,
+)
+from scaler.replay.workers import worker_processes
 from scaler.text import printable, quoted
+
+_MATPLOTLIB = "matplotlib>=3.9"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("builds", metavar="BUILDS.csv", help="the file that `history` wrote")
+    parser.add_argument(
+        "builds", metavar="BUILDS", help="the file that `history` wrote, or an export from Azure"
+    )
     parser.add_argument(
         "manifests",
         nargs="+",
         metavar="MANIFEST",
-        help="the pool's ScaledJobs, with built-in triggers or this scaler's",
+        help="the pool's ScaledJobs or ScaledObjects, with built-in triggers or this scaler's",
     )
     parser.add_argument(
         "--start-seconds",
-        type=_number_up_to(3600),
-        default=60,
+        type=_number_up_to(LONGEST_START_SECONDS),
         metavar="N",
-        help="the time from a Job's creation until its agent is online (default: %(default)s)",
+        help="the time from a Job's creation until its agent is online (default: an estimate "
+        f"from the file's waits, or else {DEFAULT_START_SECONDS})",
+    )
+    parser.add_argument(
+        "--price",
+        dest="prices",
+        action="append",
+        default=[],
+        metavar="[SCALEDJOB=]AMOUNT",
+        help="what one Job costs for an hour; can be repeated (default: count idle hours)",
     )
     parser.add_argument(
         "--try",
         dest="tries",
         action="append",
         default=[],
-        metavar="KEY=VALUE[,KEY=VALUE]",
-        help="add a row with these trigger keys; can be repeated "
-        "(default: a few values of warmJobs and targetWaitSeconds)",
+        metavar="[SCALEDJOB:]KEY=VALUE[,KEY=VALUE]",
+        help="add a row with these trigger keys; can be repeated (default: search for the best)",
     )
     parser.add_argument(
         "--learn-days",
@@ -65,37 +83,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # A replay can take minutes, so this is checked first.
-    if arguments.html and not find_spec("matplotlib"):
-        raise Failure(
-            ErrorKind.MISCONFIGURED,
-            '--html needs matplotlib; install it with: pip install ".[html]"',
-        )
-
-    assumptions = Assumptions(arguments.start_seconds, arguments.learn_days, arguments.reuse_agents)
+    # A replay can take minutes, so every mistake in the flags is looked for first.
+    if arguments.html:
+        _require_page_can_be_written(arguments.html)
     scaled_jobs, manifest_notes = read_scaled_jobs(arguments.manifests)
-    all_builds = _read_builds_file(arguments.builds)
-    builds = _matching_builds(all_builds, scaled_jobs)
-    _require_builds_to_count(builds, assumptions)
+    scaled_jobs = with_prices(scaled_jobs, arguments.prices)
+    tries = [parse_try(text, scaled_jobs) for text in dict.fromkeys(arguments.tries)]
 
-    results = _replay_all_setups(builds, scaled_jobs, arguments.tries, assumptions)
-    rows = [result.row for result in results]
+    # The builds that no trigger matches ran on agents outside these manifests.
+    all_builds = _read_builds_file(arguments.builds)
+    abilities = Abilities(scaled_jobs)
+    builds = [build for build in all_builds if abilities.of(build.demands).matched_by]
+    _require_builds_to_count(builds, arguments.learn_days)
+
+    start_seconds, start_notes = _start_seconds(arguments.start_seconds, builds, scaled_jobs)
+    assumptions = Assumptions(start_seconds, arguments.learn_days, arguments.reuse_agents)
+    with worker_processes(builds, assumptions) as replayer:
+        progress = _ProgressPrinter().show
+        comparison = compare(builds, scaled_jobs, assumptions, tries, replayer, progress)
+
     unmatched_count = len(all_builds) - len(builds)
-    sentences = [
+    assumed = [
         *report.describe_assumptions(builds, unmatched_count, scaled_jobs, assumptions),
+        *start_notes,
+        *abilities.assumptions(build.demands for build in builds),
         *manifest_notes,
     ]
-
     if arguments.json:
-        print(msgspec.json.encode({"rows": rows, "assumed": sentences}).decode())
+        print(_as_json(comparison, assumed))
     else:
-        _print_table(rows, sentences)
+        print("\n".join(report.text_report(comparison, assumed)))
     if arguments.html:
         # This imports matplotlib, which is optional.
         from scaler.replay.page import render_page
 
-        _write_page(arguments.html, render_page(results, builds, assumptions, sentences))
+        _write_page(arguments.html, render_page(comparison, builds, assumed))
     return 0
+
+
+def _require_page_can_be_written(path: Path) -> None:
+    if not find_spec("matplotlib"):
+        command = shlex.join([sys.executable, "-m", "pip", "install", _MATPLOTLIB])
+        raise Failure(
+            ErrorKind.MISCONFIGURED, f"--html needs matplotlib. Install it with:\n  {command}"
+        )
+    if not path.parent.is_dir():
+        message = f"--html: there is no folder {quoted(str(path.parent))}; create it first"
+        raise Failure(ErrorKind.MISCONFIGURED, message)
 
 
 def _read_builds_file(path: str) -> list[Build]:
@@ -111,24 +145,7 @@ def _read_builds_file(path: str) -> list[Build]:
         raise Failure(ErrorKind.INVALID, f"{printable(path)}: {error}") from None
 
 
-def _matching_builds(
-    builds: Sequence[Build], scaled_jobs: Sequence[ReplayedScaledJob]
-) -> list[Build]:
-    """Return the builds that some trigger matches. The others ran on agents outside the manifests."""
-    matchers = [
-        parse_trigger(metadata, resolved=False).source.settings.matcher
-        for scaled_job in scaled_jobs
-        for metadata in scaled_job.triggers
-    ]
-
-    @cache
-    def is_matched(demands: tuple[str, ...]) -> bool:
-        return any(matcher.fit(needs_of(demands)) for matcher in matchers)
-
-    return [build for build in builds if is_matched(build.demands)]
-
-
-def _require_builds_to_count(builds: Sequence[Build], assumptions: Assumptions) -> None:
+def _require_builds_to_count(builds: Sequence[Build], learn_days: float) -> None:
     """Raise Failure if no build would be left for the figures."""
     if not builds:
         raise Failure(
@@ -137,38 +154,50 @@ def _require_builds_to_count(builds: Sequence[Build], assumptions: Assumptions) 
             "compare the file's column demands with the triggers",
         )
     days = days_spanned(builds)
-    if days < assumptions.learn_days:
+    if days < learn_days:
         raise Failure(
             ErrorKind.INVALID,
             f"--learn-days: the builds span only {days:.1f} days; choose a lower number",
         )
 
 
-def _replay_all_setups(
-    builds: Sequence[Build],
-    scaled_jobs: tuple[ReplayedScaledJob, ...],
-    tries: Sequence[str],
-    assumptions: Assumptions,
-) -> list[Result]:
-    """Return the rows in order: `recorded` if the file has waits, `built-in`, `ours` and the tries."""
-    setups = [Setup("built-in", scaled_jobs, trigger="built-in"), Setup("ours", scaled_jobs)]
-    setups += [
-        parse_try(text, scaled_jobs) for text in tries or default_tries(scaled_jobs, assumptions)
+def _start_seconds(
+    given: float | None, builds: Sequence[Build], scaled_jobs: Sequence[ReplayedScaledJob]
+) -> tuple[float, list[str]]:
+    """Return the start time to assume, and a note on where it comes from unless it was given."""
+    if given is not None:
+        return given, []
+    interval = min(scaled_job.interval for scaled_job in scaled_jobs)
+    estimate = estimate_start_seconds(builds, interval)
+    advice = "If you know better, give --start-seconds."
+    if estimate is None:
+        note = f"The start time is a guess, as the file has too few waits to show it. {advice}"
+        return DEFAULT_START_SECONDS, [note]
+    return estimate, [
+        f"The start time is estimated from the most common waits in the file. {advice}"
     ]
-    results = replay_setups(builds, setups, assumptions, _ProgressPrinter().show)
-
-    recorded = recorded_result(builds, assumptions)
-    if recorded is not None:
-        results.insert(0, recorded)
-    return results
 
 
-def _print_table(rows: Sequence[Row], sentences: Sequence[str]) -> None:
-    for line in report.lines(rows):
-        print(line)
-    print("\nAssumed:")
-    for sentence in sentences:
-        print(f"  {printable(sentence)}")
+def _as_json(comparison: Comparison, assumed: Sequence[str]) -> str:
+    rows = []
+    for row in comparison.rows:
+        fields = msgspec.to_builtins(row)
+        if row.cost is not None:
+            monthly = comparison.per_30_days(row.cost)
+            fields["costPer30Days"] = None if monthly is None else round(monthly, 2)
+            fields["hoursOfWaitingSaved"] = round(comparison.hours_of_waiting_saved(row), 2)
+        rows.append(fields)
+
+    start, end = comparison.period
+    document = {
+        "rows": rows,
+        "today": comparison.today.name,
+        "recommended": comparison.recommended.name,
+        "cheapest": comparison.cheapest.name,
+        "period": {"start": start, "end": end, "days": round(comparison.days, 2)},
+        "assumed": assumed,
+    }
+    return msgspec.json.encode(document).decode()
 
 
 def _write_page(path: Path, html: str) -> None:

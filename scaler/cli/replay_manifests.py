@@ -1,21 +1,24 @@
 """Reads the ScaledJobs for `replay` from the user's manifests.
 
-A replay simulates one agent pool, so it uses only ScaledJobs with an Azure Pipelines trigger, either
-the built-in one or this scaler's. Manifests may hold much that a replay cannot simulate, such as
-budgets and other triggers. Each thing that is left out gets a note, which is printed with the results.
+A replay simulates one agent pool, so it uses only objects with an Azure Pipelines trigger, either the
+built-in one or this scaler's. A ScaledObject is replayed as the ScaledJob that `convert` would write.
+Manifests may hold much that a replay cannot simulate, such as budgets and other triggers. Each thing
+that is left out gets a note, which is printed with the results.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from scaler.config.fields import Fields
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
+from scaler.manifests.convert_triggers import convert_scaling, is_pipelines_trigger
 from scaler.manifests.files import read_files
 from scaler.manifests.objects import KedaObject, is_for_this_scaler, text_at, trigger_metadata
 from scaler.replay.setups import SPEC_FIELDS, ReplayedScaledJob
-from scaler.text import printable
+from scaler.text import listed, printable, quoted
 
 
 class _PoolTrigger(NamedTuple):
@@ -48,24 +51,50 @@ def read_scaled_jobs(paths: Sequence[str]) -> tuple[tuple[ReplayedScaledJob, ...
 
     if not by_name:
         raise Failure(
-            ErrorKind.INVALID, "the manifests have no ScaledJob with an Azure Pipelines trigger"
+            ErrorKind.INVALID,
+            "the manifests have no ScaledJob with an Azure Pipelines trigger, nor a ScaledObject",
         )
     _require_one_pool(pools)
+    if len({scaled_job.has_built_in_trigger for scaled_job in by_name.values()}) > 1:
+        notes.append("Only some of the triggers are built-in ones. Today's row takes all to be.")
 
     unique_notes = list(dict.fromkeys(notes))
     return tuple(by_name.values()), unique_notes
 
 
+def find_scaled_job(name: str, scaled_jobs: Sequence[ReplayedScaledJob]) -> int:
+    """Return the index of the ScaledJob that a flag names, as NAME or as NAMESPACE/NAME."""
+    wanted = name.strip().lower()
+    names = [scaled_job.name for scaled_job in scaled_jobs]
+    if wanted in names:
+        return names.index(wanted)
+
+    indexes = [index for index, full in enumerate(names) if full.endswith(f"/{wanted}")]
+    if not indexes:
+        raise ValueError(
+            f"the manifests have no ScaledJob {quoted(wanted)}, only {listed(names, 10)}"
+        )
+    if len(indexes) > 1:
+        raise ValueError(f"several ScaledJobs are called {quoted(wanted)}; write NAMESPACE/NAME")
+    return indexes[0]
+
+
 def _pool_triggers(manifest: KedaObject) -> list[_PoolTrigger]:
-    """Return the triggers of a ScaledJob that read an agent pool. A ScaledObject gives none."""
-    if not manifest.is_scaled_job:
+    """Return the object's triggers that read an agent pool."""
+    if manifest.is_scaled_job:
+        nodes = [
+            node
+            for node in manifest.triggers
+            if is_for_this_scaler(node) or text_at(node, "type") == "azure-pipelines"
+        ]
+        all_metadata = [trigger_metadata(node) for node in nodes]
+    elif any(is_pipelines_trigger(node) for node in manifest.triggers):
+        all_metadata = [trigger.metadata for trigger in convert_scaling(manifest).triggers]
+    else:
         return []
 
     triggers = []
-    for node in manifest.triggers:
-        if not is_for_this_scaler(node) and text_at(node, "type") != "azure-pipelines":
-            continue
-        metadata = trigger_metadata(node)
+    for metadata in all_metadata:
         trigger = parse_trigger(metadata, resolved=False)
         if isinstance(trigger.source, PipelinesSource):
             ignored_keys = sorted(trigger.keys & {"share", "clusters"})
@@ -77,12 +106,19 @@ def _notes_on_what_is_left_out(
     manifest: KedaObject, triggers: Sequence[_PoolTrigger]
 ) -> Iterator[str]:
     if not triggers:
-        yield f"{manifest} is left out, as it is not a ScaledJob with an Azure Pipelines trigger."
+        yield f"{manifest} is left out, as it has no Azure Pipelines trigger."
         return
 
     for trigger in triggers:
         for key in trigger.ignored_keys:
             yield f"The key {key} is left out."
+    if not manifest.is_scaled_job:
+        yield (
+            f"{manifest} is replayed as the ScaledJob that `convert` would write. If its agents run "
+            "many builds each, add --reuse-agents."
+        )
+        yield from (f"{manifest}: {warning}." for warning in convert_scaling(manifest).warnings)
+        return
     if len(triggers) < len(manifest.triggers):
         yield f"The other triggers of {manifest} are left out."
     if text_at(manifest.node, "spec", "jobTargetRef", "parallelism") not in ("", "1"):
@@ -115,16 +151,24 @@ def _parse_scaled_job(manifest: KedaObject, triggers: Sequence[_PoolTrigger]) ->
 
     spec = Fields(spec_values, [])
     scaled_job = ReplayedScaledJob(
-        name=f"{manifest.name} {manifest.namespace or ''}",
+        name=f"{manifest.namespace}/{manifest.name}" if manifest.namespace else manifest.name,
         triggers=tuple(trigger.metadata for trigger in triggers),
         minimum=spec.whole_number("minReplicaCount", 0),
         maximum=spec.optional_whole_number("maxReplicaCount"),
         interval=spec.whole_number("pollingInterval", 30, least=1),
         strategy=manifest.strategy or "default",
+        has_built_in_trigger=any(
+            text_at(node, "type") == "azure-pipelines" for node in manifest.triggers
+        ),
     )
     if spec.problems:
         raise Failure(ErrorKind.INVALID, f"{manifest}: {spec.problems[0]}")
-    return scaled_job
+    if manifest.is_scaled_job:
+        return scaled_job
+    # The converted trigger has `warmJobs` in place of the minimum.
+    return replace(
+        scaled_job, minimum=0, scaled_object_minimum=scaled_job.minimum, has_built_in_trigger=False
+    )
 
 
 def _require_one_pool(pools: set[str | int]) -> None:
@@ -132,9 +176,9 @@ def _require_one_pool(pools: set[str | int]) -> None:
     names = [pool for pool in pools if isinstance(pool, str)]
     ids = [pool for pool in pools if isinstance(pool, int)]
     if len(names) > 1 or len(ids) > 1:
-        listed = printable(", ".join(sorted(str(pool) for pool in pools)))
+        shown = printable(", ".join(sorted(str(pool) for pool in pools)))
         raise Failure(
             ErrorKind.INVALID,
-            f"a replay covers one pool, but the manifests read {listed}; "
+            f"a replay covers one pool, but the manifests read {shown}; "
             "pass only the ScaledJobs of the pool that the builds came from",
         )

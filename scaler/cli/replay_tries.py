@@ -1,6 +1,7 @@
 """Parses the values of `replay --try`, each of which adds one row with changed settings.
 
-A value is a list such as `warmJobs=2,idleTimeoutSeconds=60`. It cannot simply be split at commas,
+A value is a list such as `warmJobs=2,idleTimeoutSeconds=60`, which applies to every ScaledJob. With a
+name in front, as in `gpu:warmJobs=2`, it applies to that one. The list cannot simply be split at commas,
 because values have commas and equals signs too, as in `demands=go,os=linux`. So a comma starts a new
 pair only if a known key and `=` follow it.
 """
@@ -8,6 +9,7 @@ pair only if a known key and `=` follow it.
 import re
 from collections.abc import Mapping, Sequence
 
+from scaler.cli.replay_manifests import find_scaled_job
 from scaler.config.fields import nearest
 from scaler.config.keys import COMMON_KEYS, PIPELINES_KEYS, canonical_key
 from scaler.config.trigger import parse_trigger
@@ -26,13 +28,17 @@ _MIN_LENGTH_OF_A_TYPO = 5
 
 def parse_try(text: str, scaled_jobs: Sequence[ReplayedScaledJob]) -> Setup:
     """Return the ScaledJobs with the changes of one `--try`. Raise Failure if these are invalid."""
+    changed = list(scaled_jobs)
     try:
-        changes = _parse_pairs(text)
-        changed = tuple(scaled_job.with_keys(changes) for scaled_job in scaled_jobs)
-        _check_changes(changes, changed)
+        named = re.fullmatch(r"([^=,:]+):(.*)", text, re.DOTALL)
+        changes = _parse_pairs(named[2] if named else text)
+        indexes = [find_scaled_job(named[1], scaled_jobs)] if named else range(len(scaled_jobs))
+        for index in indexes:
+            changed[index] = scaled_jobs[index].with_keys(changes)
+        _check_changes(changes, [changed[index] for index in indexes])
     except (Failure, ValueError) as error:
         raise Failure(ErrorKind.INVALID, f"--try {quoted(text)}: {error}") from None
-    return Setup(text, changed)
+    return Setup(text, tuple(changed))
 
 
 def _check_changes(changes: Mapping[str, str], changed: Sequence[ReplayedScaledJob]) -> None:
@@ -86,5 +92,5 @@ def _known_key(name: str) -> str | None:
 def _reject_misspelt_key(name: str) -> None:
     """Raise ValueError if the name is close to a known key."""
     suggestion = nearest(name.strip(), [*SPEC_FIELDS, *COMMON_KEYS, *PIPELINES_KEYS])
-    if suggestion and len(name) >= _MIN_LENGTH_OF_A_TYPO:
+    if suggestion and len(name.strip()) >= _MIN_LENGTH_OF_A_TYPO:
         raise ValueError(f"{quoted(name.strip())} is not a known key; did you mean {suggestion}?")

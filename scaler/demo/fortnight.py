@@ -11,8 +11,9 @@ from random import Random
 from scaler.plan.warm.schedule import DAY
 from scaler.replay import report
 from scaler.replay.builds import Build
-from scaler.replay.rows import HOUR, replay_setups
+from scaler.replay.rows import HOUR
 from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
+from scaler.replay.workers import replay_setups
 
 MONDAY = 1_767_571_200
 """The start of the first day: 5 January 2026, 00:00 UTC."""

@@ -10,10 +10,8 @@ import io
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import cache
 from typing import NamedTuple
 
-from matchers import Needs, parse_demands
 from scaler.plan.warm.schedule import DAY
 from scaler.text import quoted
 
@@ -201,9 +199,3 @@ def _parse_iso_time(text: str) -> float | None:
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-@cache
-def needs_of(demands: tuple[str, ...]) -> Needs:
-    """A file does not say which agents Azure listed for a build, so any `parent` is taken to fit."""
-    return Needs(parse_demands(demands), any_agent=True)

@@ -7,15 +7,15 @@ time, such as `idleTimeoutSeconds`, can therefore take effect up to a minute lat
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from matchers import Needs
-from scaler.config.trigger import Trigger, parse_trigger
+from scaler.config.trigger import parse_trigger
 from scaler.plan.warm.schedule import DAY
-from scaler.replay.builds import Build, needs_of
+from scaler.replay.abilities import Abilities
+from scaler.replay.builds import Build
 from scaler.replay.scalers import BuiltInScaler, OurScaler
-from scaler.replay.setups import Assumptions, Setup
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 from scaler.replay.simulated_pool import Arrival, SimulatedPool
 
 _MINUTE = 60
@@ -24,12 +24,19 @@ _POLL_OFFSET_SECONDS = 0.5
 _SMALLEST_STEP_SECONDS = 0.25
 
 
-class Run(NamedTuple):
-    waits: list[float | None]
-    """The seconds that each build waited, or None if it never got an agent."""
+class ScaledJobRun(NamedTuple):
+    spec: ReplayedScaledJob
     idle_periods: list[tuple[float, float]]
     created: list[float]
     """The time at which each Job was created."""
+
+
+class Run(NamedTuple):
+    waits: list[float | None]
+    """The seconds that each build waited, or None if it never got an agent."""
+    ran_on: list[int]
+    """For each build, the index of the ScaledJob that ran it, or else of one that should have."""
+    scaled_jobs: list[ScaledJobRun]
     notes: tuple[str, ...]
 
 
@@ -44,18 +51,22 @@ def replay(
         [parse_trigger(metadata, resolved=False) for metadata in scaled_job.triggers]
         for scaled_job in setup.scaled_jobs
     ]
+    abilities = Abilities(setup.scaled_jobs)
+    kinds = [abilities.of(build.demands) for build in builds]
+    scaled_jobs_that_can_run = {kind.needs: kind.can_run for kind in kinds}
 
-    @cache
     def can_run(index: int, needs: Needs) -> bool:
-        return _agents_can_run(triggers[index], needs)
+        return index in scaled_jobs_that_can_run[needs]
 
-    arrivals = [Arrival(build.queued, build.seconds, needs_of(build.demands)) for build in builds]
+    pairs = list(zip(builds, kinds, strict=True))
+    arrivals = [Arrival(build.queued, build.seconds, kind.needs) for build, kind in pairs]
     pool = SimulatedPool(arrivals, len(triggers), can_run, assumptions)
     scaler: OurScaler | BuiltInScaler
     if setup.trigger == "ours":
         scaler = OurScaler(pool, setup.scaled_jobs, triggers)
     else:
-        scaler = BuiltInScaler(pool, setup.scaled_jobs, triggers, builds)
+        demands_as_written = {kind.needs: build.demands for build, kind in pairs}
+        scaler = BuiltInScaler(pool, setup.scaled_jobs, triggers, demands_as_written)
 
     intervals = [scaled_job.interval for scaled_job in setup.scaled_jobs]
     first_queued = builds[0].queued
@@ -90,13 +101,12 @@ def replay(
 
     pool.close()
     waits = [pool.waits.get(build_id) for build_id in range(len(builds))]
-    return Run(waits, pool.idle_periods, pool.created, scaler.notes)
-
-
-def _agents_can_run(triggers: Sequence[Trigger], needs: Needs) -> bool:
-    """An agent can run the builds that its triggers match, and any whose demands it meets."""
-    matchers = [trigger.source.settings.matcher for trigger in triggers]
-    return any(matcher.fit(needs) or not matcher.unmet(needs) for matcher in matchers)
+    ran_on = [
+        pool.ran_on.get(build_id, min(kind.matched_by, default=0))
+        for build_id, kind in enumerate(kinds)
+    ]
+    parts = zip(setup.scaled_jobs, pool.idle_periods, pool.created, strict=True)
+    return Run(waits, ran_on, [ScaledJobRun(*part) for part in parts], scaler.notes)
 
 
 def _first_poll_from(moment: float, interval: int) -> float:

@@ -1,31 +1,189 @@
-"""Puts the results of a replay into words: the table, the notes below it and the assumptions.
+"""Puts a comparison into words, for a reader who decides on costs and does not know the keys.
 
-A replay simplifies a lot, so its figures are always shown with a list of what was assumed. The
-terminal output, the JSON and the HTML page all take their text from here.
+The report says what the recommendation gains, shows the rows, lists what was assumed, and ends with
+the keys to paste. The terminal output and the HTML page both take their text from here.
 """
 
+import json
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from scaler.replay.builds import Build, days_spanned
-from scaler.replay.rows import Row
-from scaler.replay.setups import Assumptions, ReplayedScaledJob
+from scaler.replay.comparison import BUILT_IN, Comparison
+from scaler.replay.rows import Row, ScaledJobRow
+from scaler.replay.setups import SPEC_FIELDS, Assumptions, ReplayedScaledJob
 from scaler.table import table
 from scaler.text import counted, printable
 
 HEADING = ("", "Mean wait", "95th percentile", "Idle agent-hours", "Jobs")
+LEGEND = (
+    "built-in is KEDA's own trigger, and ours is this scaler with the same settings. "
+    "Each further row is this scaler with the change that it names."
+)
+
+
+class Table(NamedTuple):
+    title: str
+    lines: list[tuple[str, ...]]
+    """The heading, and then the cells of each row."""
+
+
+def text_report(comparison: Comparison, assumed: Sequence[str]) -> Iterator[str]:
+    """Yield the lines of the whole report, for a terminal."""
+    yield period(comparison)
+    yield ""
+    yield from map(printable, summary(comparison))
+    for title, cells_by_line in tables(comparison):
+        yield ""
+        if title:
+            yield printable(title)
+        yield from table(cells_by_line)
+    yield ""
+    yield LEGEND
+    yield from map(printable, notes(comparison.rows))
+
+    yield ""
+    yield "Assumed:"
+    for sentence in assumed:
+        yield f"  {printable(sentence)}"
+
+    for heading, yaml_lines in keys_to_paste(comparison):
+        yield ""
+        yield printable(heading)
+        for line in yaml_lines:
+            yield f"  {printable(line)}"
+
+
+def period(comparison: Comparison) -> str:
+    first, last = (datetime.fromtimestamp(time, UTC) for time in comparison.period)
+    builds = f"{comparison.today.builds:,} build{'' if comparison.today.builds == 1 else 's'}"
+    return f"From {first:%d %b %Y} to {last:%d %b %Y}: {builds} in {comparison.days:.1f} days."
+
+
+def summary(comparison: Comparison) -> Iterator[str]:
+    """Yield a sentence each on today's setup, on the recommended row and on the cheapest."""
+    today = comparison.today
+    yield f"Today ({today.name}): {_wait_and_cost(comparison, today)}."
+
+    recommended = comparison.recommended
+    if recommended is not today:
+        saved = comparison.hours_of_waiting_saved(recommended)
+        yield (
+            f"Recommended ({recommended.name}): {_wait_and_cost(comparison, recommended)}. "
+            f"That saves {amount_text(saved)} hours of waiting in this period."
+        )
+    if comparison.cheapest not in (today, recommended):
+        cheapest = comparison.cheapest
+        yield f"Cheapest ({cheapest.name}): {_wait_and_cost(comparison, cheapest)}."
+
+    if not today.idle_hours:
+        yield "No agent idles today, so there is no cost to save."
+        for row in _quicker_than_recommended(comparison):
+            yield f"A shorter wait ({row.name}): {_wait_and_cost(comparison, row)}."
+    elif recommended is today:
+        yield "No row waits less than today's setup without costing more."
+
+
+def _quicker_than_recommended(comparison: Comparison) -> list[Row]:
+    """Return the rows of this scaler that wait less than the recommended one, the slowest first."""
+    replayed = [row for row in comparison.rows if row.scaled_jobs and row.name != BUILT_IN]
+    quicker = [row for row in replayed if row.mean_wait < comparison.recommended.mean_wait]
+    return sorted(quicker, key=lambda row: row.mean_wait, reverse=True)
+
+
+def _wait_and_cost(comparison: Comparison, row: Row) -> str:
+    return f"a build waits {row.mean_wait:,.0f} s on average, and {cost_in_words(comparison, row)}"
+
+
+def cost_in_words(comparison: Comparison, row: Row) -> str:
+    if not row.idle_hours:
+        return "no agent idles"
+    is_monthly = comparison.per_30_days(1) is not None
+    when = "per 30 days" if is_monthly else "in this period"
+
+    def amount(value: float) -> str:
+        return amount_text(comparison.per_30_days(value) or value)
+
+    if comparison.has_prices:
+        return f"idle agents cost {amount(row.cost or 0)} {when}"
+    if len(row.scaled_jobs) == 1:
+        return f"agents idle for {amount(row.idle_hours)} hours {when}"
+    hours = ", ".join(f"{part.name} {amount(part.idle_hours)}" for part in row.scaled_jobs)
+    return f"the idle hours {when} are: {hours}"
+
+
+def amount_text(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:,.1f}"
+
+
+def label(comparison: Comparison, row: Row) -> str:
+    """Return a row's name, with the roles that it has. Every table and chart shows this name."""
+    roles = []
+    if row is comparison.today:
+        roles.append("today")
+    if row is comparison.recommended:
+        roles.append("recommended")
+    if row is comparison.cheapest:
+        roles.append("cheapest")
+    return f"{row.name} ({', '.join(roles)})" if roles else row.name
+
+
+def tables(comparison: Comparison) -> Iterator[Table]:
+    """Yield one table for all builds and, if there are several ScaledJobs, one for each of them."""
+    scaled_jobs = comparison.today.scaled_jobs
+    whole = [(label(comparison, row), row) for row in comparison.rows]
+    if len(scaled_jobs) == 1:
+        yield Table("", _table_lines(comparison, whole, with_idle_hours=True))
+        return
+
+    # The idle hours of different ScaledJobs are never added up. Only money can be.
+    yield Table("All builds", _table_lines(comparison, whole, with_idle_hours=False))
+    for index, scaled_job in enumerate(scaled_jobs):
+        parts = [(name, row.scaled_jobs[index]) for name, row in whole if row.scaled_jobs]
+        yield Table(scaled_job.name, _table_lines(comparison, parts, with_idle_hours=True))
+
+
+def _table_lines(
+    comparison: Comparison,
+    rows: Sequence[tuple[str, Row | ScaledJobRow]],
+    *,
+    with_idle_hours: bool,
+) -> list[tuple[str, ...]]:
+    is_monthly = comparison.per_30_days(1) is not None
+    heading = ["", "Mean wait", "95th percentile"]
+    if with_idle_hours:
+        heading.append("Idle agent-hours")
+    if comparison.has_prices:
+        heading.append("Cost per 30 days" if is_monthly else "Cost")
+    elif with_idle_hours and is_monthly:
+        heading.append("Per 30 days")
+
+    lines = [(*heading, "Jobs")]
+    for name, row in rows:
+        _, mean_wait, p95_wait, idle_hours, jobs = cells(row)
+        line = [name, mean_wait, p95_wait]
+        if with_idle_hours:
+            line.append(idle_hours)
+        if len(line) < len(heading):
+            cost = None if row.cost is None else comparison.per_30_days(row.cost) or row.cost
+            line.append("-" if cost is None else amount_text(cost))
+        lines.append((*line, jobs))
+    return lines
 
 
 def lines(rows: Sequence[Row]) -> list[str]:
-    """Return the table and its notes, as lines for a terminal."""
+    """Return a plain table of some rows and their notes, without any comparison."""
     table_lines = table([HEADING, *(cells(row) for row in rows)])
-    note_lines = [printable(note) for note in notes(rows)]
-    return [*table_lines, *note_lines]
+    return [*table_lines, *map(printable, notes(rows))]
 
 
-def cells(row: Row) -> tuple[str, ...]:
+def cells(row: Row | ScaledJobRow) -> tuple[str, ...]:
     """Return the text of a row, in the order of `HEADING`."""
     idle_hours = "-" if row.idle_hours is None else f"{row.idle_hours:,.1f}"
     jobs = "-" if row.jobs is None else f"{row.jobs:,}"
+    if not row.builds:
+        return row.name, "no builds", "-", idle_hours, jobs
     return row.name, f"{row.mean_wait:,.1f} s", f"{row.p95_wait:,.0f} s", idle_hours, jobs
 
 
@@ -38,6 +196,44 @@ def notes(rows: Sequence[Row]) -> Iterator[str]:
             yield f"{row.name}: {note}"
 
 
+def keys_to_paste(comparison: Comparison) -> Iterator[tuple[str, list[str]]]:
+    """Yield a heading and lines of YAML for each row worth adopting. The recommended one is last."""
+    others = [comparison.cheapest]
+    if not comparison.today.idle_hours:
+        # There is no cost to save, so the user chooses among the shorter waits.
+        others = _quicker_than_recommended(comparison)
+    rows = [row for row in others if row is not comparison.recommended] + [comparison.recommended]
+
+    first_steps = []
+    if any(scaled_job.has_built_in_trigger for scaled_job in comparison.scaled_jobs):
+        first_steps.append("run `keda-azure-scaler migrate`")
+    if any(scaled_job.scaled_object_minimum is not None for scaled_job in comparison.scaled_jobs):
+        first_steps.append("run `keda-azure-scaler convert`")
+
+    for row in rows:
+        if row is comparison.today or row.name == BUILT_IN:
+            continue
+        yaml_lines = [line for part in row.scaled_jobs for line in _yaml_of(part)]
+        steps = [*first_steps, "set these keys"] if yaml_lines else first_steps
+        yield f"For {label(comparison, row)}, {' and then '.join(steps)}.", yaml_lines
+
+
+def _yaml_of(part: ScaledJobRow) -> Iterator[str]:
+    spec_fields = {key: value for key, value in part.keys.items() if key in SPEC_FIELDS}
+    trigger_keys = {key: value for key, value in part.keys.items() if key not in SPEC_FIELDS}
+    if spec_fields:
+        yield f"# {part.name}, in spec"
+        for key, value in spec_fields.items():
+            yield f"{key}: {value}"
+    if trigger_keys:
+        yield f"# {part.name}, in the trigger's metadata"
+        for key, value in trigger_keys.items():
+            # A JSON string is a quoted YAML string too, whatever the value holds.
+            yield f"{key}: {json.dumps(value)}" if value else f"# remove {key}"
+    if trigger_keys.get("idleTimeoutSeconds"):
+        yield "# idleTimeoutSeconds needs the chart value allowJobDeletion: true"
+
+
 def describe_assumptions(
     builds: Sequence[Build],
     unmatched_count: int,
@@ -47,7 +243,7 @@ def describe_assumptions(
     """Yield sentences that say which builds were replayed, and what the replay assumed."""
     span = f"{counted(len(builds), 'build')} in {days_spanned(builds):.1f} days"
     if assumptions.learn_days:
-        yield f"{span}, of which the first {assumptions.learn_days:g} are left out of the figures."
+        yield f"{span}, of which the first {assumptions.learn_days:g} days are left out of the figures."
     else:
         yield f"{span}."
     if unmatched_count:
@@ -59,5 +255,6 @@ def describe_assumptions(
     intervals = sorted({scaled_job.interval for scaled_job in scaled_jobs})
     seconds = " or ".join(str(interval) for interval in intervals)
     yield f"KEDA polls every {seconds} s. Job deletion is allowed. Times without a zone are UTC."
-    yield "Nodes and parallel jobs never run out, and an agent can run whatever its trigger matches."
+    yield "Nodes and parallel jobs never run out."
+    yield "Only idle agents count as cost. The time of starts and builds is nearly the same in all rows."
     yield "The built-in trigger is that of KEDA 2.20, which leaves running builds out of its count."

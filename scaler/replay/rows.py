@@ -1,27 +1,36 @@
-"""Replays several setups side by side, and turns each run into one row of figures.
+"""Turns the run of one setup into a row of figures.
 
-A replay of a month of builds keeps a core busy for a while, so each setup runs in a worker process.
-The workers report their progress through shared memory. A row holds the waits of the builds, the time
-that agents spent idle and the number of Jobs.
+A row holds the waits of the builds, the time that agents spent idle, and what that time costs. It has
+the same figures for each ScaledJob, because an idle GPU hour and an idle CPU hour are not alike. Busy
+time is left out of the cost, because the builds run equally long in every row.
 """
 
 import math
-import multiprocessing
-import os
-from collections.abc import Callable, MutableSequence, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from scaler.plan.warm.schedule import DAY
 from scaler.replay.builds import Build
-from scaler.replay.engine import Run, replay
-from scaler.replay.setups import Assumptions, Setup
+from scaler.replay.engine import Run, ScaledJobRun
+from scaler.replay.setups import Assumptions
 
 HOUR = 3600
 
-_shared_progress: MutableSequence[float] = []
-"""The fraction of each setup that is done. Worker processes write it, and their parent reads it."""
+
+class ScaledJobRow(Struct, frozen=True, rename="camel"):
+    """The figures of one ScaledJob. Its builds are those that its agents ran in this row."""
+
+    name: str
+    mean_wait: float
+    p95_wait: float
+    idle_hours: float
+    cost: float
+    """The idle hours times the price of an hour. Without prices, the idle hours themselves."""
+    jobs: int
+    builds: int
+    keys: dict[str, str] = {}
+    """The keys that differ from the manifest. An empty value means that the key is removed."""
 
 
 class Row(Struct, frozen=True, rename="camel"):
@@ -38,46 +47,26 @@ class Row(Struct, frozen=True, rename="camel"):
     never_ran: int = 0
     """How many builds still waited a day after the last build. Their waits count up to that time."""
     notes: tuple[str, ...] = ()
+    cost: float | None = None
+    scaled_jobs: tuple[ScaledJobRow, ...] = ()
 
 
 class Result(Struct, frozen=True):
     row: Row
-    idle_by_hour: dict[int, float] = {}
-    """The mean number of idle agents in each hour. The hours are counted from 1970."""
+    idle_by_hour: tuple[dict[int, float], ...] = ()
+    """For each ScaledJob, the mean number of idle agents in each hour since 1970."""
+    ran_on: list[int] = []
+    """For each build, the index of its ScaledJob."""
 
 
-def replay_setups(
-    builds: Sequence[Build],
-    setups: Sequence[Setup],
-    assumptions: Assumptions,
-    progress: Callable[[float], None],
-) -> list[Result]:
-    """Replay every setup, on all cores. Call `progress` twice a second with the fraction done."""
-    context = multiprocessing.get_context("spawn")
-    progress_by_setup = context.Array("d", len(setups), lock=False)
-    with ProcessPoolExecutor(
-        max_workers=min(len(setups), os.cpu_count() or 1),
-        mp_context=context,
-        initializer=_set_up_worker,
-        initargs=(progress_by_setup,),
-    ) as executor:
-        futures = [
-            executor.submit(_run_in_worker, index, builds, setup, assumptions)
-            for index, setup in enumerate(setups)
-        ]
-        try:
-            while wait(futures, timeout=0.5).not_done:
-                progress(sum(progress_by_setup) / len(setups))
-        finally:
-            # After Ctrl-C, the setups that have not begun must not be started.
-            executor.shutdown(cancel_futures=True)
-    progress(1)
-    return [future.result() for future in futures]
+def counted_period(builds: Sequence[Build], assumptions: Assumptions) -> tuple[float, float]:
+    """Return the time that the figures cover: from the end of `--learn-days` to the last build."""
+    return builds[0].queued + assumptions.learn_days * DAY, builds[-1].queued
 
 
 def recorded_result(builds: Sequence[Build], assumptions: Assumptions) -> Result | None:
     """Return the row of the waits that the builds really had, or None if the file has none."""
-    start = _start_of_figures(builds, assumptions)
+    start, _ = counted_period(builds, assumptions)
     waits = [build.waited for build in builds if build.queued >= start and build.waited is not None]
     if not waits:
         return None
@@ -86,60 +75,60 @@ def recorded_result(builds: Sequence[Build], assumptions: Assumptions) -> Result
 
 
 def result_of(name: str, run: Run, builds: Sequence[Build], assumptions: Assumptions) -> Result:
-    """Return the figures of a run, from the end of `--learn-days` until the last build."""
-    start = _start_of_figures(builds, assumptions)
-    end = builds[-1].queued
+    start, end = counted_period(builds, assumptions)
 
-    waits = []
+    waits_by_scaled_job: list[list[float]] = [[] for _ in run.scaled_jobs]
     never_ran = 0
-    for build, seconds_waited in zip(builds, run.waits, strict=True):
+    for build, seconds_waited, index in zip(builds, run.waits, run.ran_on, strict=True):
         if build.queued < start:
             continue
         if seconds_waited is None:
             # The replay gives up a day after the last build.
             never_ran += 1
-            waits.append(end + DAY - build.queued)
+            waits_by_scaled_job[index].append(end + DAY - build.queued)
         else:
-            waits.append(seconds_waited)
+            waits_by_scaled_job[index].append(seconds_waited)
 
     # Without `--learn-days`, the warm Jobs that were created before the first build count too.
-    jobs = len(run.created)
-    if assumptions.learn_days:
-        jobs = sum(created_at >= start for created_at in run.created)
+    jobs_from = start if assumptions.learn_days else -math.inf
+    idle_by_hour = [_idle_agents_by_hour(part.idle_periods, start, end) for part in run.scaled_jobs]
+    parts = [
+        _scaled_job_row(part, waits, sum(idle.values()), jobs_from)
+        for part, waits, idle in zip(
+            run.scaled_jobs, waits_by_scaled_job, idle_by_hour, strict=True
+        )
+    ]
 
-    idle_by_hour = _idle_agents_by_hour(run.idle_periods, start, end)
+    all_waits = [wait for waits in waits_by_scaled_job for wait in waits]
     row = Row(
         name=name,
-        mean_wait=_mean(waits),
-        p95_wait=_p95(waits),
-        idle_hours=round(sum(idle_by_hour.values()), 2),
-        jobs=jobs,
-        builds=len(waits),
+        mean_wait=_mean(all_waits),
+        p95_wait=_p95(all_waits),
+        idle_hours=round(sum(part.idle_hours for part in parts), 2),
+        jobs=sum(part.jobs for part in parts),
+        builds=len(all_waits),
         never_ran=never_ran,
         notes=run.notes,
+        cost=round(sum(part.cost for part in parts), 2),
+        scaled_jobs=tuple(parts),
     )
-    return Result(row, idle_by_hour)
+    return Result(row, tuple(idle_by_hour), run.ran_on)
 
 
-def _set_up_worker(progress_by_setup: MutableSequence[float]) -> None:
-    """Keep the shared memory, which can be passed to a process only when the process starts."""
-    global _shared_progress
-    _shared_progress = progress_by_setup
-
-
-def _run_in_worker(
-    index: int, builds: Sequence[Build], setup: Setup, assumptions: Assumptions
-) -> Result:
-    def report_progress(fraction: float) -> None:
-        _shared_progress[index] = fraction
-
-    run = replay(builds, setup, assumptions, report_progress)
-    report_progress(1)
-    return result_of(setup.name, run, builds, assumptions)
-
-
-def _start_of_figures(builds: Sequence[Build], assumptions: Assumptions) -> float:
-    return builds[0].queued + assumptions.learn_days * DAY
+def _scaled_job_row(
+    run: ScaledJobRun, waits: Sequence[float], idle_hours: float, jobs_from: float
+) -> ScaledJobRow:
+    price = 1 if run.spec.price is None else run.spec.price
+    return ScaledJobRow(
+        name=run.spec.name,
+        mean_wait=_mean(waits),
+        p95_wait=_p95(waits),
+        idle_hours=round(idle_hours, 2),
+        cost=round(idle_hours * price, 2),
+        jobs=sum(created_at >= jobs_from for created_at in run.created),
+        builds=len(waits),
+        keys=dict(run.spec.changed_keys),
+    )
 
 
 def _idle_agents_by_hour(
@@ -162,10 +151,12 @@ def _idle_agents_by_hour(
 
 
 def _mean(waits: Sequence[float]) -> float:
-    return round(sum(waits) / len(waits), 2)
+    return round(sum(waits) / len(waits), 2) if waits else 0
 
 
 def _p95(waits: Sequence[float]) -> float:
     """Return the wait that 95% of the builds do not exceed. Of 200 waits, it is the 190th shortest."""
+    if not waits:
+        return 0
     rank = math.ceil(len(waits) * 0.95)
     return round(sorted(waits)[rank - 1], 2)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from matchers import Mode, Needs
 from scaler.config.scaled_job import merged_settings
 from scaler.config.trigger import Trigger
 from scaler.plan.cycle import ScaledJobPlan, plan
@@ -18,7 +19,6 @@ from scaler.plan.scaled_job import Key, ScaledJob
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.warm.schedule import DAY
 from scaler.replay import keda
-from scaler.replay.builds import Build, needs_of
 from scaler.replay.setups import ReplayedScaledJob
 from scaler.replay.simulated_pool import SimulatedPool
 
@@ -130,13 +130,13 @@ class BuiltInScaler:
         pool: SimulatedPool,
         specs: Sequence[ReplayedScaledJob],
         triggers: Sequence[Sequence[Trigger]],
-        builds: Sequence[Build],
+        demands_as_written: Mapping[Needs, Sequence[str]],
     ) -> None:
+        """KEDA compares demands as plain text, so it needs them as the pipeline wrote them."""
         self._pool = pool
         self._specs = specs
         self._triggers = triggers
-        # KEDA compares demands as plain text, so it needs them as the pipeline wrote them.
-        self._demands_as_written = {needs_of(build.demands): build.demands for build in builds}
+        self._demands_as_written = demands_as_written
 
     def poll(self, indexes: Sequence[int]) -> bool:
         """Poll these ScaledJobs. Return whether the next poll could give a different answer."""
@@ -159,9 +159,14 @@ class BuiltInScaler:
         return created_any
 
     def _metric(self, metadata: Mapping[str, str], trigger: Trigger) -> keda.Metric:
-        count = sum(
-            len(builds) * keda.built_in_count([self._demands_as_written[needs]], metadata)
-            for needs, builds in self._pool.waiting.items()
-        )
+        matcher = trigger.source.settings.matcher
+        count = 0
+        for needs, builds in self._pool.waiting.items():
+            if matcher.mode is Mode.PARENT:
+                # Like our trigger, KEDA counts the builds for which Azure lists the parent.
+                is_counted = bool(matcher.fit(needs))
+            else:
+                is_counted = bool(keda.built_in_count([self._demands_as_written[needs]], metadata))
+            count += len(builds) if is_counted else 0
         load = trigger.source.settings.load
         return keda.Metric(count, active=count > load.threshold, target=load.items_per_job)

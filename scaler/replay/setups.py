@@ -5,7 +5,7 @@ scaled either by this scaler or by KEDA's built-in trigger. Everything here is p
 because each setup is sent to a process of its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -40,6 +40,14 @@ class ReplayedScaledJob:
     """`pollingInterval`, in seconds."""
     strategy: str = "default"
     """The name of the `scalingStrategy`. It applies only with the built-in trigger."""
+    has_built_in_trigger: bool = False
+    """Whether the manifest still uses KEDA's own trigger."""
+    scaled_object_minimum: int | None = None
+    """Set if the manifest is a ScaledObject, to its `minReplicaCount`."""
+    price: float | None = None
+    """What one Job costs for an hour."""
+    changed_keys: tuple[tuple[str, str], ...] = ()
+    """The keys and values by which this differs from the manifest."""
 
     def with_keys(self, keys: Mapping[str, str]) -> "ReplayedScaledJob":
         """Return a copy with these keys set: fields of the spec there, and others in every trigger.
@@ -55,7 +63,7 @@ class ReplayedScaledJob:
         triggers = tuple(
             _with_proper_keys(metadata) | trigger_changes for metadata in self.triggers
         )
-        return replace(self, triggers=triggers, **spec_changes)
+        return replace(self, triggers=triggers, changed_keys=tuple(keys.items()), **spec_changes)
 
 
 @dataclass(frozen=True)
@@ -78,27 +86,6 @@ class Assumptions:
     """The first days are replayed but left out of the figures, so that a forecast has time to learn."""
     reuse_agents: bool = False
     """Whether an agent stays for further builds, or exits after its first."""
-
-
-def default_tries(scaled_jobs: Sequence[ReplayedScaledJob], assumptions: Assumptions) -> list[str]:
-    """Return values for `--try` that show what fixed and learnt warm Jobs would cost.
-
-    The target waits are a half and a sixth of the start time: 30 s and 10 s for a start of 60 s.
-    """
-    target_waits = {max(1, round(assumptions.start_seconds / divisor)) for divisor in (2, 6)}
-    tries = ["warmJobs=1", "warmJobs=4"]
-    tries += [f"targetWaitSeconds={wait}" for wait in sorted(target_waits, reverse=True)]
-
-    if all(_has_idle_timeout(scaled_job) for scaled_job in scaled_jobs):
-        return tries
-    # Without a timeout, a warm Job that is not wanted any more would stay until a build takes it.
-    return [f"{text},idleTimeoutSeconds=300" for text in tries]
-
-
-def _has_idle_timeout(scaled_job: ReplayedScaledJob) -> bool:
-    return any(
-        "idleTimeoutSeconds" in _with_proper_keys(metadata) for metadata in scaled_job.triggers
-    )
 
 
 def _with_proper_keys(metadata: Mapping[str, str]) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """Simulates an agent pool for a replay: its builds, its Jobs and their agents.
 
 Time jumps from one event to the next: a build is queued, an agent comes online or a build finishes.
-Every agent comes online the same number of seconds after its Job is created, and can run the builds
-that its triggers match or have the capabilities for. A new build goes to the idle agent that registered
+Every agent comes online the same number of seconds after its Job is created, and `abilities.py` says
+which builds it can run. A new build goes to the idle agent that registered
 first, and an agent that becomes free takes the oldest waiting build that it can run.
 """
 
@@ -80,10 +80,12 @@ class SimulatedPool:
         """For each ScaledJob, its unfinished Jobs by name."""
         self.waits: dict[int, float] = {}
         """The seconds that each build waited, by its id. A build that still waits has no entry."""
-        self.idle_periods: list[tuple[float, float]] = []
-        """The start and the end of each period in which an agent was idle."""
-        self.created: list[float] = []
-        """The time at which each Job was created."""
+        self.ran_on: dict[int, int] = {}
+        """The index of the ScaledJob that ran each build, by the build's id."""
+        self.idle_periods: list[list[tuple[float, float]]] = [[] for _ in self.jobs]
+        """For each ScaledJob, the start and the end of each period in which an agent was idle."""
+        self.created: list[list[float]] = [[] for _ in self.jobs]
+        """For each ScaledJob, the time at which each Job was created."""
 
     def next_event_time(self) -> float:
         """Return the time of the next event, or infinity if nothing more will happen."""
@@ -116,7 +118,7 @@ class SimulatedPool:
         name = str(serial_number)
         agent_job = AgentJob(index, Job(name, self.now, name, pods=(name,), pending_since=self.now))
         self.jobs[index][name] = agent_job
-        self.created.append(self.now)
+        self.created[index].append(self.now)
 
         online_at = self.now + self._assumptions.start_seconds
         heapq.heappush(self._agent_events, _AgentEvent(online_at, serial_number, agent_job))
@@ -134,7 +136,8 @@ class SimulatedPool:
 
     def close(self) -> None:
         """Record the idle time of the agents that are still idle when the replay ends."""
-        self.idle_periods += [(agent_job.idle_since, self.now) for agent_job in self._idle_jobs]
+        for agent_job in list(self._idle_jobs):
+            self._stop_idling(agent_job)
 
     def _queue_next_build(self) -> None:
         build = WaitingBuild(self.now, self._next_build_id)
@@ -205,6 +208,7 @@ class SimulatedPool:
             assigned_at=self.now,
         )
         self.waits[build.id] = self.now - build.queued_at
+        self.ran_on[build.id] = agent_job.index
 
         finish = _AgentEvent(self.now + arrival.seconds, next(self._serial_numbers), agent_job)
         heapq.heappush(self._agent_events, finish)
@@ -212,8 +216,8 @@ class SimulatedPool:
     def _start_idling(self, agent_job: AgentJob) -> None:
         agent_job.idle_since = self.now
         self._idle_jobs.append(agent_job)
-        self._idle_jobs.sort(key=lambda idle_runner: int(idle_runner.job.name))
+        self._idle_jobs.sort(key=lambda idle_job: int(idle_job.job.name))
 
     def _stop_idling(self, agent_job: AgentJob) -> None:
         self._idle_jobs.remove(agent_job)
-        self.idle_periods.append((agent_job.idle_since, self.now))
+        self.idle_periods[agent_job.index].append((agent_job.idle_since, self.now))

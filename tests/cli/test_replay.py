@@ -4,6 +4,7 @@ The file here has so few builds that every figure can be worked out on paper.
 """
 
 import json
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -17,6 +18,16 @@ metadata: {name: agents}
 spec:
   pollingInterval: 10
   triggers: [{type: azure-pipelines, metadata: {poolName: linux, demands: go}}]
+"""
+WITH_WARM_GPU = f"""{MANIFEST}---
+kind: ScaledJob
+metadata: {{name: gpu, namespace: ci}}
+spec:
+  pollingInterval: 10
+  minReplicaCount: 1
+  triggers:
+    - type: azure-pipelines
+      metadata: {{poolName: linux, demands: gpu, requireAllDemands: "true"}}
 """
 SAME_NAME_TWICE = f"{MANIFEST}---{MANIFEST.replace('go', 'x')}"
 TWO_POOLS = f"{MANIFEST}---{MANIFEST.replace('linux', 'mac').replace('agents', 'b')}"
@@ -81,25 +92,115 @@ def test_the_json_has_the_waits_and_jobs_of_each_setup(replay):
     assert output.stderr.splitlines()[-1] == "replaying: 100%"
 
 
-def test_the_table_has_default_tries_and_says_what_was_assumed(replay):
-    output = replay("--learn-days=0.01")
+@pytest.mark.slow
+def test_the_json_has_the_cost_of_each_scaled_job_and_names_the_best_rows(replay):
+    tries = ["--try=ci/gpu:minReplicaCount=0", "--try=agents:warmJobs=1"]
+    prices = ["--price=0.5", "--price=gpu=3"]
 
-    table, _, assumptions = output.stdout.partition("\n\n")
-    row_names = [line.split()[0] for line in table.splitlines()[1:]]
-    assert row_names[:4] == ["recorded", "built-in", "ours", "warmJobs=1,idleTimeoutSeconds=300"]
-    assert "An agent is online 60 s after its Job is created, and runs one build." in assumptions
-    assert "Left out, as no trigger matches: 1 build." in assumptions
+    output = replay("--json", "--start-seconds=90", *tries, *prices, manifest=WITH_WARM_GPU)
+
+    document = json.loads(output.stdout)
+    rows = {row["name"]: row for row in document["rows"]}
+    agents, gpu = rows["agents:warmJobs=1"]["scaledJobs"]
+    assert (agents["name"], gpu["name"]) == ("agents", "ci/gpu")
+    assert agents["builds"] + gpu["builds"] == 3
+    # Each has one agent that idles for most of the 3,800 s from the first build to the last.
+    assert [agents["idleHours"], gpu["idleHours"]] == pytest.approx([1, 1], abs=0.06)
+    assert agents["cost"] == pytest.approx(0.5 * agents["idleHours"], abs=0.02)
+    assert gpu["cost"] == pytest.approx(3 * gpu["idleHours"], abs=0.02)
+    assert rows["agents:warmJobs=1"]["cost"] == pytest.approx(agents["cost"] + gpu["cost"])
+    assert rows["ci/gpu:minReplicaCount=0"]["cost"] == 0
+    assert (document["today"], document["cheapest"]) == ("built-in", "ci/gpu:minReplicaCount=0")
 
 
-def test_the_page_has_two_charts_and_needs_no_network(replay, tmp_path):
-    replay("--html=page.html", "--learn-days=0.01")
+@pytest.mark.slow
+def test_the_report_states_the_period_and_the_money_and_ends_with_the_keys(replay, tmp_path):
+    # One build a day for three days, with two agents always warm.
+    days = [f"{1767600000 + day * 86400},60" for day in range(4)]
+    (tmp_path / "builds.csv").write_text("\n".join(["queued,seconds", *days]))
+    manifest = MANIFEST.replace("spec:", "spec:\n  minReplicaCount: 2")
+
+    output = replay("--price=2", manifest=manifest)
+
+    lines = output.stdout.splitlines()
+    assert lines[0] == "From 05 Jan 2026 to 08 Jan 2026: 4 builds in 3.0 days."
+    # Two agents for 720 hours at a price of 2, less the minutes in which one is being replaced.
+    assert "idle agents cost 2,878 per 30 days" in lines[2]
+    assert lines[3].startswith("Recommended (1 warm Job): a build waits 0 s on average")
+    assert lines[-5:] == [
+        "For 1 warm Job (recommended, cheapest), run `keda-azure-scaler migrate` and then set these keys.",
+        "  # agents, in spec",
+        "  minReplicaCount: 0",
+        "  # agents, in the trigger's metadata",
+        '  warmJobs: "1"',
+    ]
+    assert output.stderr.splitlines()[-1] == "replaying: 100%"
+
+
+@pytest.mark.slow
+def test_the_report_adds_no_idle_hours_of_different_scaled_jobs(replay):
+    output = replay("--try=warmJobs=1", manifest=WITH_WARM_GPU)
+
+    sections = {part.split("\n")[0]: part for part in output.stdout.split("\n\n")}
+    assert "Idle agent-hours" not in sections["All builds"]
+    assert "Idle agent-hours" in sections["agents"]
+    assert "Idle agent-hours" in sections["ci/gpu"]
+    assert "An agent is online 60 s after its Job is created" in sections["Assumed:"]
+    assert "Left out, as no trigger matches: 1 build." in sections["Assumed:"]
+
+
+@pytest.mark.slow
+def test_the_start_time_comes_from_the_waits_in_the_file(replay, tmp_path):
+    builds = [f"{1767600000 + minute * 60},10,205" for minute in range(5)]
+    (tmp_path / "builds.csv").write_text("\n".join(["queued,seconds,waited", *builds]))
+
+    output = replay("--try=warmJobs=0")
+
+    # The other 5 s of each wait are half a polling interval.
+    assert "An agent is online 200 s after its Job is created" in output.stdout
+
+
+@pytest.mark.slow
+def test_a_scaled_object_is_replayed_as_convert_would_write_it(replay):
+    scaled_object = MANIFEST.replace("ScaledJob", "ScaledObject")
+    scaled_object = scaled_object.replace("spec:", "spec:\n  minReplicaCount: 1")
+    converted = MANIFEST.replace("go}", "go, warmJobs: '1', warmStrategy: absorb}")
+
+    def figures_of_ours(manifest):
+        document = json.loads(replay("--json", "--try=warmJobs=0", manifest=manifest).stdout)
+        (row,) = [row for row in document["rows"] if row["name"] == "ours"]
+        return document["today"], row["meanWait"], row["idleHours"]
+
+    today, *figures = figures_of_ours(scaled_object)
+    _, *expected = figures_of_ours(converted)
+
+    assert today == "ours"
+    assert figures == expected
+
+
+@pytest.mark.slow
+def test_the_page_leads_with_today_and_names_rows_alike_everywhere(replay, tmp_path):
+    replay("--html=page.html", "--try=warmJobs=1")
 
     page = (tmp_path / "page.html").read_text()
-    assert page.count("<svg") == 2
+    assert page.index("<h2>Today") < page.index("<h2>Recommended") < page.index("<table")
+    for name in ("built-in (today)", "ours (recommended, cheapest)", "warmJobs=1"):
+        assert f"<td>{name}</td>" in page
+        assert f">{name}</text>" in page
     assert "src=" not in page
     assert 'href="http' not in page
 
 
+def test_without_matplotlib_the_error_gives_a_command_that_installs_it(replay, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+
+    output = replay("--html=page.html")
+
+    assert output.exit_code == 1
+    assert f"{sys.executable} -m pip install 'matplotlib>=3.9'" in output.stderr
+
+
+@pytest.mark.slow
 def test_markup_in_a_try_is_shown_as_text_on_the_page(replay, tmp_path):
     # As a formula for matplotlib, `$\^$` would be invalid.
     output = replay("--html=page.html", r"--try=agentNamePattern=<script>$\^$")
@@ -117,6 +218,11 @@ def test_markup_in_a_try_is_shown_as_text_on_the_page(replay, tmp_path):
         ("--try=demands=go,helm,warmJob=2", "did you mean warmJobs"),
         ("--try=maxWarmJobs=2", "no effect without targetWaitSeconds"),
         ("--try=pollingInterval=0", "is not a whole number of 1 or more"),
+        ("--try=other:warmJobs=1", 'the manifests have no ScaledJob "other", only "agents"'),
+        ("--price=0,25", "a plain number with a decimal point"),
+        ("--price=$1", "a plain number with a decimal point"),
+        ("--price=other=1", 'the manifests have no ScaledJob "other"'),
+        ("--html=missing/page.html", 'there is no folder "missing"'),
         ("--learn-days=1", "the builds span only 0.0 days"),
     ],
 )
@@ -125,6 +231,13 @@ def test_a_mistake_in_a_flag_is_explained(replay, flag, expected_error):
 
     assert output.exit_code == 1
     assert expected_error in output.stderr
+
+
+def test_a_price_for_only_some_scaled_jobs_is_refused(replay):
+    output = replay("--price=gpu=3", manifest=WITH_WARM_GPU)
+
+    assert output.exit_code == 1
+    assert 'there is no price for "agents"' in output.stderr
 
 
 @pytest.mark.parametrize(
@@ -142,6 +255,7 @@ def test_manifests_that_cannot_be_replayed_are_refused(replay, manifest, expecte
     assert expected_error in output.stderr
 
 
+@pytest.mark.slow
 def test_every_build_gets_an_agent_when_several_scaled_jobs_share_the_pool(replay):
     manifest = (ROOT / "examples/agent-kinds/scaledjobs.yaml").read_text()
 

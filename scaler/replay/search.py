@@ -1,0 +1,165 @@
+"""Searches for the warm settings that beat today's setup.
+
+There are two goals: the shortest wait for today's cost, and the lowest cost for today's wait. Each
+ScaledJob is held to its own cost and its own wait, so no team pays for another team's gain.
+
+The search goes in rounds. Each round picks the most promising setting of every ScaledJob for each
+goal, replays those two setups, and corrects the estimates with the results. It ends when no setting
+promises more than a replayed one, or after a few rounds.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+from scaler.config.keys import canonical_key
+from scaler.replay.builds import Build
+from scaler.replay.estimates import (
+    NO_WARM_JOBS,
+    Figures,
+    WarmSetting,
+    estimate_settings,
+    figures_of_fixed_counts,
+)
+from scaler.replay.rows import Result, counted_period
+from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
+from scaler.replay.workers import Progress, Replayer
+
+ROUNDS = 5
+IDLE_TIMEOUT_SECONDS = 300
+"""Without a timeout, a spare that is no longer needed would stay until a build takes it."""
+
+_WORTHWHILE_GAIN = 0.03
+_MARGIN_PER_ROUND = 0.005
+"""Later rounds aim a little inside the limit, because a result just outside it is of no use."""
+_WARM_KEYS = ("warmJobs", "warmSchedule", "warmStrategy", "targetWaitSeconds", "maxWarmJobs")
+
+_Goal: TypeAlias = Callable[[Figures], tuple[float, float]]
+"""Picks from some figures the one that is limited, and the one that should be as low as possible."""
+
+
+def _shortest_wait(figures: Figures) -> tuple[float, float]:
+    return figures.idle_hours, figures.mean_wait
+
+
+def _lowest_cost(figures: Figures) -> tuple[float, float]:
+    return figures.mean_wait, figures.idle_hours
+
+
+@dataclass
+class _Candidates:
+    """What the search knows about one ScaledJob."""
+
+    today: Figures
+    fixed: Sequence[Figures]
+    replayed: dict[WarmSetting, Figures] = field(default_factory=dict)
+
+    def next_setting(self, goal: _Goal, round_number: int) -> WarmSetting:
+        """Return the best replayed setting, unless another promises to be clearly better."""
+        limit, _ = goal(self.today)
+        best = _best_within(self.replayed, goal, limit)
+
+        # The last round only combines the settings that were best for the single ScaledJobs.
+        if round_number == ROUNDS - 1 and best is not None:
+            return best
+
+        estimates = estimate_settings(self.fixed, self.replayed)
+        promising = _best_within(estimates, goal, limit * (1 - _MARGIN_PER_ROUND * round_number))
+        if promising is None:
+            return best or NO_WARM_JOBS
+        if best is None:
+            return promising
+        _, promised = goal(estimates[promising])
+        _, reached = goal(self.replayed[best])
+        return promising if promised < reached * (1 - _WORTHWHILE_GAIN) else best
+
+
+def _best_within(
+    figures: Mapping[WarmSetting, Figures], goal: _Goal, limit: float
+) -> WarmSetting | None:
+    within = [setting for setting in figures if goal(figures[setting])[0] <= limit]
+    return min(within, key=lambda setting: goal(figures[setting])[1], default=None)
+
+
+def search(
+    builds: Sequence[Build],
+    scaled_jobs: Sequence[ReplayedScaledJob],
+    assumptions: Assumptions,
+    today: Result,
+    replayer: Replayer,
+    progress: Progress,
+) -> list[Result]:
+    """Return the result of every setup that the search has replayed."""
+    period = counted_period(builds, assumptions)
+    all_candidates = []
+    for index, part in enumerate(today.row.scaled_jobs):
+        pairs = zip(builds, today.ran_on, strict=True)
+        queue_times = [build.queued for build, ran_on in pairs if ran_on == index]
+        fixed = figures_of_fixed_counts(
+            queue_times, scaled_jobs[index], assumptions.start_seconds, period
+        )
+        all_candidates.append(_Candidates(Figures(part.mean_wait, part.idle_hours), fixed))
+
+    results: dict[tuple[WarmSetting, ...], Result] = {}
+    for round_number in range(ROUNDS):
+        choices = [
+            tuple(candidates.next_setting(goal, round_number) for candidates in all_candidates)
+            for goal in (_shortest_wait, _lowest_cost)
+        ]
+        new_choices = [choice for choice in dict.fromkeys(choices) if choice not in results]
+        if not new_choices:
+            break
+
+        setups = [setup_with(scaled_jobs, choice) for choice in new_choices]
+        replayed = replayer(setups, partial(_progress_in_round, progress, round_number))
+        for choice, result in zip(new_choices, replayed, strict=True):
+            results[choice] = result
+            parts = result.row.scaled_jobs
+            for candidates, setting, part in zip(all_candidates, choice, parts, strict=True):
+                candidates.replayed[setting] = Figures(part.mean_wait, part.idle_hours)
+    progress(1)
+    return list(results.values())
+
+
+def _progress_in_round(progress: Progress, round_number: int, fraction: float) -> None:
+    progress((round_number + fraction) / ROUNDS)
+
+
+def setups_with_shorter_waits(
+    scaled_jobs: Sequence[ReplayedScaledJob], assumptions: Assumptions
+) -> list[Setup]:
+    """Return setups that show what shorter waits would cost, where there is no cost to save.
+
+    The target waits are a half and a sixth of the start time: 30 s and 10 s for a start of 60 s.
+    """
+    targets = {max(1, round(assumptions.start_seconds / divisor)) for divisor in (2, 6)}
+    settings = [WarmSetting("warmJobs", 1)]
+    settings += [WarmSetting("targetWaitSeconds", target) for target in sorted(targets)]
+    return [setup_with(scaled_jobs, [setting] * len(scaled_jobs)) for setting in settings]
+
+
+def setup_with(scaled_jobs: Sequence[ReplayedScaledJob], settings: Sequence[WarmSetting]) -> Setup:
+    """Return the setup in which each ScaledJob has this warm setting, and no other."""
+    pairs = list(zip(scaled_jobs, settings, strict=True))
+    if len(set(settings)) == 1:
+        name = str(settings[0])
+    else:
+        name = "; ".join(f"{scaled_job.name}: {setting}" for scaled_job, setting in pairs)
+    changed = [
+        scaled_job.with_keys(_keys_for(scaled_job, setting)) for scaled_job, setting in pairs
+    ]
+    return Setup(name, tuple(changed))
+
+
+def _keys_for(scaled_job: ReplayedScaledJob, setting: WarmSetting) -> dict[str, str]:
+    """Return the keys to change. An empty value removes a key."""
+    present = {canonical_key(key) for metadata in scaled_job.triggers for key in metadata}
+    keys = {key: "" for key in _WARM_KEYS if key in present}
+    if scaled_job.minimum:
+        keys["minReplicaCount"] = "0"
+    if setting.value:
+        keys[setting.key] = str(setting.value)
+    if setting.key == "targetWaitSeconds" and "idleTimeoutSeconds" not in present:
+        keys["idleTimeoutSeconds"] = str(IDLE_TIMEOUT_SECONDS)
+    return keys
