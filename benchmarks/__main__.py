@@ -17,11 +17,12 @@ import psutil
 import tests.support.trust  # noqa: F401
 
 # isort: split
-from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, soak, waits
+from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, search, soak, waits
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 PARTS = {
     "waits": waits.measure,
+    "search": search.measure,
     "outcomes": outcomes.measure,
     "cpu": cpu.measure,
     "planning": planning.measure,

@@ -18,9 +18,10 @@ from matplotlib.figure import Figure
 
 from benchmarks.figures import markdown_table
 from scaler.replay.builds import Build, read_builds
-from scaler.replay.page import BLUE, GREY, ORANGE, svg
-from scaler.replay.rows import Row, replay_setups
+from scaler.replay.charts import BLUE, GREY, ORANGE, svg
+from scaler.replay.rows import Row
 from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
+from scaler.replay.workers import replay_setups
 
 TRACE_FOLDER = Path(os.environ.get("BUILD_TRACES", Path(__file__).parents[2] / "shared/traces"))
 ASSUMPTIONS = Assumptions(start_seconds=90, learn_days=14)
@@ -92,8 +93,12 @@ async def measure(chart_file: Path | None) -> str | None:
     return f"{markdown_table(HEADING, table_rows)}\n\nThe slowest row took {slowest_seconds:.0f} s."
 
 
+def read_trace(trace: Trace) -> list[Build]:
+    return read_builds((TRACE_FOLDER / f"{trace.name}.csv").read_bytes())
+
+
 def _replay_trace(trace: Trace) -> TraceResults:
-    builds = read_builds((TRACE_FOLDER / f"{trace.name}.csv").read_bytes())
+    builds = read_trace(trace)
     setups = [_scaler_setup(warmJobs=trace.warm_jobs)]
     setups += [_scaler_setup(targetWaitSeconds=wait) for wait in TARGET_WAITS]
     rows, slowest_seconds = _replay_and_time(builds, setups)

@@ -54,7 +54,7 @@ async def test_real_builds_agree_with_their_replay_and_are_stored_in_the_history
     assert mean_wait == pytest.approx(mean(replayed.waits), abs=1.5)
     expected_jobs = len(builds) + 1  # One warm Job is left at the end.
     assert site.created()["agents"] == expected_jobs
-    assert len(replayed.created) == expected_jobs
+    assert len(replayed.scaled_jobs[0].created) == expected_jobs
 
     # The scaler writes the history when it stops.
     leader = await site.scaler.leader()
