@@ -83,6 +83,6 @@ def test_the_text_gives_the_priority_the_wait_and_the_time_of_the_next_retry():
     _heading, *details = render(status)
 
     assert details == [
-        "  share root, priority 110, has waited 1 h 2 min for room",
+        "  share root, priority 110, has waited 1 h 2 min for its budget",
         "  strike 2; the next retry is due 00:01:30 UTC",
     ]

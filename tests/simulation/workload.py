@@ -117,7 +117,7 @@ class ScaledJob:
     """How long KEDA needs to create each Job, as with a slow admission webhook."""
     nodes: int | None = None
     """How many pods can have a node at a time, or None for no limit. The others are unschedulable."""
-    pods_wanting_node: list[object] = field(default_factory=list, repr=False)
+    pods_wanting_node: list[object] = field(default_factory=list, init=False, repr=False)
     """The pods that have a node or wait for one, oldest first. The simulation fills this list."""
 
     @property
