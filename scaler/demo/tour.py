@@ -26,7 +26,7 @@ from scaler.demo.service_bus import ServiceBus
 from scaler.table import table
 
 _LEGEND = """\
-absorb: warm Jobs take the first items. buffer: they stay spare. exact: a build must ask for all
+absorb: warm Jobs take the first items. buffer: they stay idle. exact: a build must ask for all
 of the agent's demands. A sum has one number for each ScaledJob. dev/big is a share within dev.
 
 * The planning code on a made-up cluster. The rest are gRPC calls to the real server,
