@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from scaler.cli import check, demo, explain, history, migrate, replay, serve
+from scaler.cli import check, convert, demo, explain, history, migrate, replay, serve
 from scaler.failure import Failure
 
 # A shell reports a process that a signal has ended as 128 plus the number of the signal.
@@ -49,7 +49,7 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("keda-azure-scaler"))
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (serve, demo, explain, check, migrate, history, replay):
+    for module in (serve, demo, explain, check, migrate, convert, history, replay):
         name = module.__name__.rpartition(".")[2]
         summary = (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(name, help=summary, description=summary)
