@@ -12,8 +12,9 @@ import yaml
 
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.convert_targets import KubernetesObject
-from scaler.manifests.convert_yaml import Manifest, copy_of, texts_in
+from scaler.manifests.convert_yaml import Manifest, copy_of
 from scaler.manifests.objects import KedaObject, child, items_at, text_at
+from scaler.manifests.pods import command_line
 from scaler.text import listed, quoted
 
 EVICTION_ANNOTATIONS = {
@@ -79,7 +80,7 @@ def pod_problems(target: KubernetesObject, agent: yaml.Node) -> Iterator[str]:
 
 def _source_of_fixed_name(target: KubernetesObject, agent: yaml.Node) -> str | None:
     """Return the setting that gives the agents of all pods the same name, if there is one."""
-    flag = _NAME_FLAG.search(_command_line(agent))
+    flag = _NAME_FLAG.search(command_line(agent))
     # A shell may compute the flag's value, as in `--agent "$POD"` or `--agent %COMPUTERNAME%`.
     if flag and not any(character in flag[1] for character in "$%`("):
         return f"--agent {quoted(flag[1])}"
@@ -109,19 +110,15 @@ def _variables_that_differ_by_pod(container: yaml.Node) -> dict[str, bool]:
     return differs
 
 
-def _command_line(container: yaml.Node) -> str:
-    return " ".join([*texts_in(child(container, "command")), *texts_in(child(container, "args"))])
-
-
 def shows_once_flag(agent: yaml.Node) -> bool:
     """Return whether the manifest starts the agent with `--once`."""
-    return bool(re.search(r"--once\b", _command_line(agent)))
+    return bool(re.search(r"--once\b", command_line(agent)))
 
 
 def shows_agent_name(agent: yaml.Node) -> bool:
     """Return whether the manifest gives the agent a name."""
     has_variable = _NAME_VARIABLE in _variables_that_differ_by_pod(agent)
-    return has_variable or bool(_NAME_FLAG.search(_command_line(agent)))
+    return has_variable or bool(_NAME_FLAG.search(command_line(agent)))
 
 
 def sidecars(target: KubernetesObject, agent: yaml.Node) -> list[yaml.Node]:

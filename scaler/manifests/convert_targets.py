@@ -14,7 +14,7 @@ import yaml
 from scaler.config.yaml_text import plain
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.files import File
-from scaler.manifests.objects import KedaObject, child, items_at, text_at
+from scaler.manifests.objects import KedaObject, child, text_at, top_level_objects
 from scaler.text import listed, printable, quoted
 
 _TARGET_KINDS = {"deployment": "Deployment", "statefulset": "StatefulSet"}
@@ -72,12 +72,10 @@ class ObjectIndex:
 
 def objects_in(file: File) -> Iterator[KubernetesObject]:
     """Yield each document of the file or, for a Kubernetes List, each of its items."""
-    for document in file.documents:
-        is_list = text_at(document, "kind").endswith("List")
-        for node in items_at(document, "items") if is_list else [document]:
-            kind = _standard_kind(text_at(node, "kind"))
-            namespace = text_at(node, "metadata", "namespace")
-            yield KubernetesObject(node, file, kind, namespace, text_at(node, "metadata", "name"))
+    for _, node in top_level_objects(file.documents):
+        kind = _standard_kind(text_at(node, "kind"))
+        namespace = text_at(node, "metadata", "namespace")
+        yield KubernetesObject(node, file, kind, namespace, text_at(node, "metadata", "name"))
 
 
 def referenced_target(reference: yaml.Node | None) -> tuple[str, str]:

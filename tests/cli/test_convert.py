@@ -420,7 +420,11 @@ REFUSALS = {
         [yaml.safe_dump(target()).replace("app: linux", "app: #{APP}#"), scaled_object()],
     ),
     "broken YAML": ("is not valid YAML", ["kind: [", target(), scaled_object()]),
-    "result that check rejects": ("has no", [target(agent(env=[])), scaled_object()]),
+    "no credential": ("personalAccessTokenFromEnv", [target(agent(env=[])), scaled_object()]),
+    "mount without a volume": (
+        "the pod has no such volume",
+        [target(agent(volumeMounts=[{"name": "cache", "mountPath": "/cache"}])), scaled_object()],
+    ),
 }
 
 

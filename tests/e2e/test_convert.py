@@ -6,7 +6,7 @@ import shlex
 
 import yaml
 
-from tests.rig.site import QUIET_SECONDS
+from tests.rig.site import THREE_POLLS_SECONDS
 from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support.commands import COMMAND, run
 from tests.support.waiting import until
@@ -89,9 +89,9 @@ async def test_the_result_serves_a_build_while_the_scaled_object_keeps_its_busy_
 
     await kubectl(site, "apply", "-f", "-", stdin=converted)
     await until(lambda: site.report("agents"))
-    await asyncio.sleep(QUIET_SECONDS)
+    await asyncio.sleep(THREE_POLLS_SECONDS)
     [old_trigger] = scaled_object["spec"]["triggers"]
-    replicas = await site.ask("agents", old_trigger, personalAccessTokenFromEnv=TOKENS["manage"])
+    replicas = await site.poll("agents", old_trigger, personalAccessTokenFromEnv=TOKENS["manage"])
 
     # The two old agents are busy. The ScaledJob's own metric is 0, and would have ended both.
     assert replicas == 2
@@ -99,7 +99,7 @@ async def test_the_result_serves_a_build_while_the_scaled_object_keeps_its_busy_
 
     build = site.pool.queue()
     await until(lambda: build.agent, seconds=60)
-    await site.settles()
+    await site.assert_no_jobs_remain()
 
     assert build.agent.name in site.pods.pods
     assert site.created() == {"agents": 1}
