@@ -1,4 +1,8 @@
-"""A ScaledObject shows in `/metrics` as a ScaledJob does, so that the same alerts cover it."""
+"""Tests that a ScaledObject appears in `/metrics` as a ScaledJob does.
+
+The same alerts must cover both kinds. The scaler knows a ScaledObject's triggers only from KEDA's
+calls, so it has to combine the calls of several triggers, and forget a trigger whose calls stop.
+"""
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -8,19 +12,27 @@ from tests.simulation.workload import ScaledJob
 from tests.support.scaled_objects import DEPLOYMENT_POD, HPA_INTERVAL, ScaledObject
 
 
-def series(sim):
-    """The values of ci/agents, by the short name of the series and any label of its own."""
-    found = {}
-    for family in text_string_to_metric_families(render_metrics(sim.status()).decode()):
+def read_series(sim):
+    """Return the values of the series of ci/agents.
+
+    A key is the metric's name without its prefix, followed by the values of any further labels. An
+    example is `items waiting`.
+    """
+    text = render_metrics(sim.status()).decode()
+    series = {}
+    for family in text_string_to_metric_families(text):
         for sample in family.samples:
             labels = dict(sample.labels)
-            if labels.pop("scaledjob", None) == "agents" and labels.pop("scaledjob_namespace"):
-                name = sample.name.removeprefix("keda_azure_scaler_")
-                found[" ".join([name, *labels.values()])] = sample.value
-    return found
+            object_name = labels.pop("scaledjob", None)
+            namespace = labels.pop("scaledjob_namespace", None)
+            if (namespace, object_name) == ("ci", "agents"):
+                metric = sample.name.removeprefix("keda_azure_scaler_")
+                key = " ".join([metric, *labels.values()])
+                series[key] = sample.value
+    return series
 
 
-def test_it_has_the_series_of_its_work_until_keda_stops_calling(simulate):
+def test_a_scaled_object_has_series_for_its_work_until_keda_stops_calling(simulate):
     sim = simulate()
     agents = ScaledObject(sim)
     agents.start_build(on=DEPLOYMENT_POD)
@@ -34,44 +46,50 @@ def test_it_has_the_series_of_its_work_until_keda_stops_calling(simulate):
         "items waiting": 2,
         "oldest_item_age_seconds": HPA_INTERVAL,
     }
-    assert expected.items() <= series(sim).items()
+    assert expected.items() <= read_series(sim).items()
 
     sim.run(UNUSED_SECONDS + 60)
-    assert series(sim) == {}
+    assert read_series(sim) == {}
 
 
 def test_the_wait_of_each_build_on_its_pods_is_counted_once(simulate):
     sim = simulate()
     agents = ScaledObject(sim, more_triggers=[{"demands": "go"}])
-    agents.start_build(on="agents-0")  # It began before the scaler was watching.
-    ours, theirs = sim.queue(count=2)
+    agents.start_build(on="agents-0")  # This build began before the scaler was watching.
+    build_on_pod, build_elsewhere = sim.queue(count=2)
     agents.poll(0)
     agents.poll(1)
 
-    agents.start_build(on="agents-1", build=ours)
-    agents.start_build(on="a-virtual-machine", build=theirs)
+    agents.start_build(on="agents-1", build=build_on_pod)
+    agents.start_build(on="a-virtual-machine", build=build_elsewhere)
     for trigger in (0, 1, 0, 1):
         agents.poll(trigger)
 
-    found = series(sim)
-    assert found["build_wait_seconds_count"] == 1
-    assert found["build_wait_seconds_sum"] == 2 * HPA_INTERVAL
-    assert "lost_builds_total" not in found, "its pods are not watched, so 0 would be a guess"
+    series = read_series(sim)
+    assert series["build_wait_seconds_count"] == 1
+    # The build waited during the first two polls.
+    assert series["build_wait_seconds_sum"] == 2 * HPA_INTERVAL
+    # The pods of a ScaledObject are not watched, so even a count of 0 would be a guess.
+    assert "lost_builds_total" not in series
 
 
-def test_a_healthy_trigger_does_not_hide_a_failing_one_or_a_longer_queue(simulate):
+def test_a_healthy_trigger_does_not_hide_a_failing_trigger_or_a_longer_queue(simulate):
     sim = simulate()
-    others = [{"queueName": "empty"}, {"messageCount": "five"}]
-    workers = ScaledObject(sim, queue="orders", more_triggers=others)
+    empty_queue = {"queueName": "empty"}
+    invalid_trigger = {"messageCount": "five"}
+    workers = ScaledObject(sim, queue="orders", more_triggers=[empty_queue, invalid_trigger])
     sim.azure.queues["orders"].send(7)
     sim.azure.queues["empty"].send(0)
     for trigger in (0, 1, 2, 0, 1, 2):
         workers.poll(trigger)
 
+    # The series are the same whichever trigger was polled last.
     for trigger in (0, 1, 2):
         workers.poll(trigger)
-        found = series(sim)
-        assert (found["failing"], found["jobs_wanted"], found["backlog_messages"]) == (1, 7, 7)
+        series = read_series(sim)
+        assert series["failing"] == 1
+        assert series["jobs_wanted"] == 7
+        assert series["backlog_messages"] == 7
 
 
 def test_a_trigger_that_was_corrected_stops_failing_at_once(simulate):
@@ -80,7 +98,7 @@ def test_a_trigger_that_was_corrected_stops_failing_at_once(simulate):
 
     ScaledObject(sim, {"warmStrategy": "absorb"}).poll()
 
-    assert series(sim)["failing"] == 0
+    assert read_series(sim)["failing"] == 0
 
 
 def test_a_wrong_edit_that_was_reverted_stops_failing_within_a_minute(simulate):
@@ -92,27 +110,27 @@ def test_a_wrong_edit_that_was_reverted_stops_failing_within_a_minute(simulate):
     for _ in range(60 // HPA_INTERVAL + 1):
         original.poll()
 
-    assert series(sim)["failing"] == 0
+    assert read_series(sim)["failing"] == 0
 
 
-def test_messages_under_the_activation_threshold_are_no_backlog(simulate):
+def test_messages_under_the_activation_threshold_are_not_counted(simulate):
     sim = simulate()
     workers = ScaledObject(sim, {"activationMessageCount": 5}, queue="orders")
     sim.azure.queues["orders"].send(5)
 
     workers.poll()
 
-    assert series(sim)["backlog_messages"] == 0
+    assert read_series(sim)["backlog_messages"] == 0
 
 
-def test_a_paused_scaled_job_reports_no_backlog_from_its_last_reading(simulate):
+def test_a_paused_scaled_job_does_not_report_the_messages_of_its_last_reading(simulate):
     workers = ScaledJob("agents", queue="orders", maximum=0)
     sim = simulate(workers)
     sim.send(workers, 3)
     sim.run(60)
-    assert series(sim)["backlog_messages"] == 3
+    assert read_series(sim)["backlog_messages"] == 3
 
     sim.pause(workers)
     sim.run(60)
 
-    assert "backlog_messages" not in series(sim)
+    assert "backlog_messages" not in read_series(sim)

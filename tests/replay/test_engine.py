@@ -1,4 +1,9 @@
-"""The replay against what can be worked out by hand, and the forecast over weeks."""
+"""Tests that a replay gives the waits and the Jobs that a real cluster would.
+
+A replay skips most polls in order to be fast. These tests compare it with results that can be worked
+out by hand, and with the full simulation. They also use it to check the forecast of warm Jobs over
+several weeks. KEDA polls every 10 s, and an agent takes 90 s to start.
+"""
 
 import math
 from statistics import mean
@@ -16,102 +21,167 @@ from tests.simulation.simulation import Simulation
 from tests.simulation.workload import Program, ScaledJob
 
 DAY = 86_400
-ASSUMED = Assumptions(start_seconds=90)
+START_SECONDS = 90
+POLL_SECONDS = 10
+POLL_OFFSET = 0.5
+"""A replay polls half a second after each multiple of the polling interval."""
+ONE_BUILD_PER_AGENT = Assumptions(START_SECONDS)
 
 
-def run(builds, assumed=ASSUMED, trigger="ours", fields=None, **keys):
-    keys = {
-        key: str(value) for key, value in {"poolID": 1, "idleTimeoutSeconds": 300, **keys}.items()
-    }
-    return replay(
-        builds,
-        Setup("", (ReplayedScaledJob("a", (keys,), interval=10, **fields or {}),), trigger),
-        assumed,
-    )
+def replay_builds(
+    builds, assumptions=ONE_BUILD_PER_AGENT, trigger="ours", strategy="default", **keys
+):
+    """Replay the builds on one ScaledJob whose trigger has these keys."""
+    keys = {"poolID": 1, "idleTimeoutSeconds": 300, **keys}
+    metadata = {key: str(value) for key, value in keys.items()}
+    scaled_job = ReplayedScaledJob("a", (metadata,), interval=POLL_SECONDS, strategy=strategy)
+    return replay(builds, Setup("", (scaled_job,), trigger), assumptions)
 
 
-def row(builds, assumed=ASSUMED, **keys):
-    return result_of("", run(builds, assumed, **keys), builds, assumed).row
+def replay_to_row(builds, assumptions=ONE_BUILD_PER_AGENT, **keys):
+    """Replay the builds, and return the row that the report would show."""
+    run = replay_builds(builds, assumptions, **keys)
+    return result_of("", run, builds, assumptions).row
 
 
-def wait_on(builds, ran, *days):
-    pairs = zip(builds, ran.waits, strict=True)
-    return mean(wait for build, wait in pairs if (build.queued - MONDAY) // DAY in days)
+def mean_wait_on_days(builds, run, days):
+    """Return the mean wait of the builds that were queued on these days. Day 0 is a Monday."""
+    waits = []
+    for build, wait in zip(builds, run.waits, strict=True):
+        day = (build.queued - MONDAY) // DAY
+        if day in days:
+            waits.append(wait)
+    return mean(waits)
 
 
-@pytest.mark.parametrize("warm", [0, 1, 3])
-def test_with_fixed_warm_jobs_a_build_gets_the_agent_that_was_ordered_so_many_builds_before(warm):
-    builds = office_builds(2, 20)
-    ordered = [-math.inf] * warm + [math.ceil((b.queued - 0.5) / 10) * 10 + 0.5 for b in builds]
-    expected = [max(0, at + 90 - build.queued) for build, at in zip(builds, ordered, strict=False)]
-    assert run(builds, warmJobs=warm).waits == expected
+def first_poll_after(moment):
+    return math.ceil((moment - POLL_OFFSET) / POLL_SECONDS) * POLL_SECONDS + POLL_OFFSET
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("warm_jobs", [0, 1, 3])
+def test_with_n_warm_jobs_a_build_gets_the_job_that_was_created_n_builds_earlier(warm_jobs):
+    builds = office_builds(days=2, pushes_an_hour=20)
+    # The warm Jobs exist long before the first build. Each build adds a Job at the next poll.
+    creation_times = [-math.inf] * warm_jobs
+    creation_times += [first_poll_after(build.queued) for build in builds]
+    expected_waits = [
+        max(0, created_at + START_SECONDS - build.queued)
+        for build, created_at in zip(builds, creation_times, strict=False)
+    ]
+
+    run = replay_builds(builds, warmJobs=warm_jobs)
+
+    assert run.waits == expected_waits
+
+
+def simulate_builds(builds, keys, *, reuse_agents):
+    """Run the builds in the full simulation, and return their waits and the number of Jobs."""
+    program = Program(node_seconds=(START_SECONDS, START_SECONDS), once=not reuse_agents)
+    agents = ScaledJob("a", keys | {"idleTimeoutSeconds": 300}, program, interval=POLL_SECONDS)
+    with Simulation([agents], Settings(cluster_view=True, allow_job_deletion=True)) as sim:
+        requests = []
+        for build in builds:
+            sim.run(build.queued - sim.clock.now())
+            requests.append(sim.organization.queue(seconds=build.seconds))
+        sim.run(600)
+    waits = [request.assigned_at - request.queued_at for request in requests]
+    return waits, len(sim.jobs)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [{"warmJobs": 2, "warmStrategy": "absorb"}, {"targetWaitSeconds": 20}]
 )
-@pytest.mark.parametrize("reuse", [False, True])
-def test_it_agrees_with_the_real_control_layer_which_skips_no_poll(keys, reuse):
-    office = office_builds(1, 20)[:150]
-    builds = [b._replace(queued=b.queued - office[0].queued + 120 + START) for b in office]
-    program = Program(node_seconds=(90, 90), once=not reuse)
-    agents = ScaledJob("a", keys | {"idleTimeoutSeconds": 300}, program, interval=10)
-    with Simulation([agents], Settings(cluster_view=True, allow_job_deletion=True)) as sim:
-        real = [
-            sim.run(build.queued - sim.clock.now()).organization.queue(seconds=build.seconds)
-            for build in builds
-        ]
-        sim.run(600)
-    replayed = run(builds, Assumptions(90, reuse_agents=reuse), **keys)
-    assert mean(replayed.waits) == pytest.approx(
-        mean(b.assigned_at - b.queued_at for b in real), rel=0.15
-    )
-    assert len(replayed.created) == pytest.approx(len(sim.jobs), rel=0.1)
+@pytest.mark.parametrize("reuse_agents", [False, True])
+def test_a_replay_agrees_with_the_full_simulation_which_skips_no_poll(keys, reuse_agents):
+    recorded_builds = office_builds(days=1, pushes_an_hour=20)[:150]
+    # The first build comes two minutes after the simulation starts, when the warm Jobs are online.
+    shift = START + 120 - recorded_builds[0].queued
+    builds = [build._replace(queued=build.queued + shift) for build in recorded_builds]
+
+    simulated_waits, simulated_jobs = simulate_builds(builds, keys, reuse_agents=reuse_agents)
+    run = replay_builds(builds, Assumptions(START_SECONDS, reuse_agents=reuse_agents), **keys)
+
+    assert mean(run.waits) == pytest.approx(mean(simulated_waits), rel=0.15)
+    assert len(run.created) == pytest.approx(simulated_jobs, rel=0.1)
 
 
+@pytest.mark.slow
 def test_agents_that_run_many_builds_keep_waits_low_with_few_jobs():
-    builds = office_builds(2, 20)
-    once, reused = row(builds), row(builds, Assumptions(90, reuse_agents=True))
-    assert (reused.mean_wait < once.mean_wait / 2, reused.jobs < once.jobs / 2) == (True, True)
-    assert once.idle_hours == 0 < reused.idle_hours
+    builds = office_builds(days=2, pushes_an_hour=20)
+
+    single_use = replay_to_row(builds)
+    reused = replay_to_row(builds, Assumptions(START_SECONDS, reuse_agents=True))
+
+    assert reused.mean_wait < single_use.mean_wait / 2
+    assert reused.jobs < single_use.jobs / 2
+    assert single_use.idle_hours == 0
+    assert reused.idle_hours > 0
 
 
-def test_the_built_in_trigger_starves_a_second_wave_and_accurate_does_not():
+def test_the_built_in_trigger_makes_a_second_build_wait_unless_its_strategy_is_accurate():
     builds = [Build(MONDAY, 1000), Build(MONDAY + 200, 10)]
-    assert run(builds, trigger="built-in").waits == [90.5, 980.5]
-    assert run(builds, trigger="built-in", fields={"strategy": "accurate"}).waits == [90.5, 90.5]
+
+    default = replay_builds(builds, trigger="built-in")
+    accurate = replay_builds(builds, trigger="built-in", strategy="accurate")
+
+    # The default strategy subtracts the busy Job from the one waiting build. So the second Job is
+    # created only when the first build ends at 1090.5 s, and the wait is 1090.5 + 90 - 200.
+    assert default.waits == [90.5, 980.5]
+    assert accurate.waits == [90.5, 90.5]
 
 
 def test_a_build_that_never_gets_an_agent_is_counted():
-    assert row([Build(MONDAY, 10)], activationTargetPipelinesQueueLength=1).never_ran == 1
+    row = replay_to_row([Build(MONDAY, 10)], activationTargetPipelinesQueueLength=1)
+
+    assert row.never_ran == 1
 
 
-def test_the_target_is_met_from_the_first_day_for_less_than_a_fixed_count_costs():
-    builds = office_builds(10, 10)
-    learnt = run(builds, targetWaitSeconds=20)
-    assert wait_on(builds, learnt, 0) < 40
-    assert 15 <= wait_on(builds, learnt, 7, 8, 9) <= 25
-    second_week = Assumptions(90, learn_days=7)
-    fixed = row(builds, second_week, warmJobs=2)
-    assert fixed.mean_wait > 20
-    assert result_of("", learnt, builds, second_week).row.idle_hours < 0.7 * fixed.idle_hours
+@pytest.mark.slow
+def test_the_forecast_meets_its_target_with_less_idle_time_than_fixed_warm_jobs():
+    builds = office_builds(days=10, pushes_an_hour=10)
+    second_week_only = Assumptions(START_SECONDS, learn_days=7)
+
+    forecast_run = replay_builds(builds, targetWaitSeconds=20)
+    forecast_row = result_of("", forecast_run, builds, second_week_only).row
+    fixed_row = replay_to_row(builds, second_week_only, warmJobs=2)
+
+    # Even on the first day, without a history, the wait is less than twice the target.
+    assert mean_wait_on_days(builds, forecast_run, [0]) < 40
+    assert 15 <= mean_wait_on_days(builds, forecast_run, [7, 8, 9]) <= 25
+    assert fixed_row.mean_wait > 20
+    assert forecast_row.idle_hours < 0.7 * fixed_row.idle_hours
 
 
-def test_it_follows_a_doubling_of_the_load_within_days():
-    later = [b for b in office_builds(19, 16, seed=2) if b.queued > MONDAY + 14 * DAY]
-    builds = office_builds(14, 8) + later
-    assert wait_on(builds, run(builds, targetWaitSeconds=20), 16, 17, 18) <= 25
-    fixed = run(builds, warmJobs=2)
-    assert wait_on(builds, fixed, 7, 8, 9, 10, 11) < 25 < wait_on(builds, fixed, 16, 17, 18)
+@pytest.mark.slow
+def test_the_forecast_follows_a_doubling_of_the_load_within_days():
+    builds = office_builds(days=14, pushes_an_hour=8)
+    doubled_load = office_builds(days=19, pushes_an_hour=16, seed=2)
+    builds += [build for build in doubled_load if build.queued > MONDAY + 14 * DAY]
+    days_before_doubling = [7, 8, 9, 10, 11]
+    days_after_doubling = [16, 17, 18]
+
+    forecast_run = replay_builds(builds, targetWaitSeconds=20)
+    fixed_run = replay_builds(builds, warmJobs=2)
+
+    assert mean_wait_on_days(builds, forecast_run, days_after_doubling) <= 25
+    # Two fixed warm Jobs are enough for the old load, but not for the doubled load.
+    assert mean_wait_on_days(builds, fixed_run, days_before_doubling) < 25
+    assert mean_wait_on_days(builds, fixed_run, days_after_doubling) > 25
 
 
-def test_it_falls_to_nothing_when_the_work_stops():
-    builds = [*office_builds(4, 10), Build(MONDAY + 18 * DAY, 60)]
-    ran = run(builds, targetWaitSeconds=20)
-    stopped = builds[-2].queued
-    assert (
-        stopped
-        < max(end for _, end in ran.idle_periods if end < builds[-1].queued)
-        < stopped + 2 * DAY
-    )
-    assert [at for at in ran.created if stopped + 2 * DAY < at < builds[-1].queued] == []
+@pytest.mark.slow
+def test_the_forecast_asks_for_no_jobs_two_days_after_the_builds_stop():
+    builds = office_builds(days=4, pushes_an_hour=10)
+    stopped_at = builds[-1].queued
+    # A replay ends with its last build, so a late build keeps it going for two more weeks.
+    late_build = Build(MONDAY + 18 * DAY, 60)
+
+    run = replay_builds([*builds, late_build], targetWaitSeconds=20)
+
+    quiet_from = stopped_at + 2 * DAY
+    last_idle_at = max(end for _, end in run.idle_periods if end < late_build.queued)
+    assert stopped_at < last_idle_at < quiet_from
+    needless_jobs = [moment for moment in run.created if quiet_from < moment < late_build.queued]
+    assert needless_jobs == []
