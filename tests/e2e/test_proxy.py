@@ -21,8 +21,11 @@ from tests.support.trust import AUTHORITY
 
 
 @pytest.fixture
-async def proxy_requests(monkeypatch):
-    """The first line of each request to a proxy that the environment names."""
+async def proxy_requests(client, monkeypatch):
+    """The first line of each request to a proxy that the environment names.
+
+    It depends on `client` so that the test's own gRPC channel opens first and bypasses the proxy.
+    """
     request_lines = []
 
     async def record_and_close(reader, writer):
