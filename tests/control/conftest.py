@@ -10,7 +10,7 @@ import pytest
 
 from scaler.config.file import parse_config
 from scaler.control.settings import Settings
-from tests.support.simulations import BuiltIn, Observed
+from tests.support.simulations import BuiltInSimulation, ScalerSimulation
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def simulate(log):
             """
             flags = {"cluster_view": True, "allow_job_deletion": True} | flags
             settings = Settings(config=parse_config(config), **flags)
-            simulation_class = BuiltIn if built_in else Observed
+            simulation_class = BuiltInSimulation if built_in else ScalerSimulation
             sim = simulation_class(scaled_jobs, settings, seed)
             sim.api.lag = lambda: sim.random.uniform(0, lag)
             return stack.enter_context(sim)

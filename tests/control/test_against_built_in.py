@@ -52,7 +52,7 @@ class Comparison(NamedTuple):
 
 
 def can_run(scaled_job, item):
-    return item.is_message or set(item.demands) <= set(scaled_job.program.has)
+    return item.is_message or set(item.demands) <= set(scaled_job.program.capabilities)
 
 
 def scaled_jobs_that_can_run(item, run):
@@ -82,7 +82,7 @@ def can_start_job(scaled_job, run):
     # A ScaledJob that is rarely polled cannot start a Job in time under either trigger.
     if scaled_job.interval != POLL:
         return False
-    if "share" in scaled_job.keys and sum(run.sim.counts()) >= BUDGET_JOBS:
+    if "share" in scaled_job.keys and sum(run.sim.unfinished_counts()) >= BUDGET_JOBS:
         return False
     return len(run.sim.unfinished(scaled_job)) < job_limit(scaled_job, run)
 
@@ -154,7 +154,7 @@ def compare(simulate, seed):
 
     missed_items = [item for item in scaler_run.waiting() if built_in_run.is_served(item)]
     problems = []
-    if scaler_run.sim.killed():
+    if scaler_run.sim.deleted_busy_jobs():
         problems.append("busy Jobs were deleted")
     if len(missed_items) > count_hung_workers(scaler_run):
         problems.append(SERVED_ONLY_BY_BUILT_IN)

@@ -11,6 +11,7 @@ from itertools import pairwise
 import pytest
 
 from tests.simulation.workload import Program, ScaledJob
+from tests.support.simulations import run_until_assigned
 
 NODE_SECONDS = 120
 START_SECONDS = NODE_SECONDS + 10
@@ -34,14 +35,6 @@ def exiting_program(exit_code, exits_after):
     """Return a program that runs for `exits_after` seconds, and exits without registering."""
     run_seconds = (exits_after, exits_after)
     return replace(HEALTHY, fault="exit", exit_code=exit_code, register_seconds=run_seconds)
-
-
-def run_until_assigned(sim, *builds):
-    """Let time pass until each build has an agent, and return the longest wait in seconds."""
-    for build in builds:
-        has_agent = sim.run_until(lambda build=build: build.agent, HOUR)
-        assert has_agent, sim.status()
-    return max(build.assigned_at - build.queued_at for build in builds)
 
 
 @pytest.mark.slow
@@ -87,7 +80,7 @@ def test_the_only_scaled_job_gets_a_retry_whose_agent_clears_the_strikes(
 
     assert later_wait <= POLL_SECONDS + START_SECONDS
     # There was one broken Job, and one Job for each of the six builds.
-    assert sim.totals() == [7]
+    assert sim.created_counts() == [7]
 
 
 @pytest.mark.slow
@@ -95,7 +88,7 @@ def test_agent_timeout_seconds_or_startup_seconds_gives_an_agent_longer_to_regis
     slow_agent = replace(HEALTHY, register_seconds=(500, 500))
     keys_by_name = {"a": {}, "b": {"agentTimeoutSeconds": 600}, "c": {"startupSeconds": 600}}
     scaled_jobs = [
-        ScaledJob(name, {"demands": name, **keys}, replace(slow_agent, has=[name]))
+        ScaledJob(name, {"demands": name, **keys}, replace(slow_agent, capabilities=[name]))
         for name, keys in keys_by_name.items()
     ]
     sim = simulate(*scaled_jobs)
@@ -105,7 +98,7 @@ def test_agent_timeout_seconds_or_startup_seconds_gives_an_agent_longer_to_regis
     sim.run(HOUR)
 
     # Only the Job with the default timeout of 300 s gets a retry.
-    assert sim.totals() == [2, 1, 1]
+    assert sim.created_counts() == [2, 1, 1]
 
 
 @pytest.mark.slow
@@ -115,7 +108,9 @@ def test_builds_move_to_another_scaled_job_when_their_pods_exit(
     simulate, config, exit_code, exits_after, demands
 ):
     cheap = ScaledJob("cheap", {}, exiting_program(exit_code, exits_after))
-    expensive = ScaledJob("expensive", {"cost": 1}, replace(HEALTHY, has=demands), phase=11)
+    expensive = ScaledJob(
+        "expensive", {"cost": 1}, replace(HEALTHY, capabilities=demands), phase=11
+    )
     sim = simulate(cheap, expensive, config=config)
     builds = sim.queue(*demands, count=3)
 
@@ -124,7 +119,7 @@ def test_builds_move_to_another_scaled_job_when_their_pods_exit(
 
     assert longest_wait <= NODE_SECONDS + exits_after + 2 * POLL_SECONDS + START_SECONDS
     # Each ScaledJob starts a Job for each build, and the cheap ScaledJob also gets one retry.
-    assert sim.totals() == [4, 3]
+    assert sim.created_counts() == [4, 3]
 
 
 @pytest.mark.slow

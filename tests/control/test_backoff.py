@@ -2,7 +2,7 @@
 
 Without a backoff, KEDA replaces a failed Job at every poll. With a `backoff` section in the config
 file, each round of failed Jobs is a strike, and each strike doubles the pause before the next retry.
-The retries of agents have their own tests in test_retries.py.
+The retries of agents have their own tests in test_retry_recovery.py and test_retry_limits.py.
 """
 
 from itertools import pairwise
@@ -61,7 +61,7 @@ def test_without_a_backoff_section_a_crashed_worker_is_replaced_at_every_poll(st
 
     sim.run(polls)
 
-    assert sim.totals() == [polls]
+    assert sim.created_counts() == [polls]
 
 
 def test_a_retry_that_starts_clears_the_strikes(start_workers):
@@ -70,11 +70,11 @@ def test_a_retry_that_starts_clears_the_strikes(start_workers):
     workers.program = Program()
 
     sim.run(17)
-    assert sim.counts() == [JOBS_PER_RETRY]
+    assert sim.unfinished_counts() == [JOBS_PER_RETRY]
 
     # A worker counts as started once it has run for `startupSeconds`.
     sim.run(5)
-    assert sim.counts() == [5]
+    assert sim.unfinished_counts() == [5]
     assert sim.stored().scaled_jobs == {}
 
 
@@ -88,7 +88,7 @@ def test_one_crash_among_healthy_workers_causes_no_backoff(start_workers):
     assert sim.events("BackOff") == []
     assert sim.azure.queues["q"].done == 5
     # The message of the killed worker needs a second Job.
-    assert sim.totals() == [5 + 1]
+    assert sim.created_counts() == [5 + 1]
 
 
 @pytest.mark.slow
@@ -96,12 +96,12 @@ def test_a_scaled_job_at_the_strike_limit_gets_no_job_until_its_spec_changes(sta
     sim, workers = start_workers(CRASHES, messages=1, backoff={"limitCount": "2"})
 
     sim.run(900)
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
     assert "until its spec changes" in sim.decision(workers).held_back_by
 
     sim.edit(workers, program=Program())
     sim.run(2)
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
 
 
 @pytest.mark.parametrize(
@@ -130,8 +130,8 @@ def test_stuck_jobs_that_are_deleted_at_different_times_still_cause_strikes(star
     sim.run(600)
 
     # Each message gets a Job. The failure of a third Job is the second strike, which is the limit.
-    assert sim.totals() == [3]
-    assert sim.counts() == [0]
+    assert sim.created_counts() == [3]
+    assert sim.unfinished_counts() == [0]
 
 
 @pytest.mark.parametrize("phase", [0, 10, 20])

@@ -31,7 +31,9 @@ def test_a_build_moves_on_from_pods_that_exit_while_newer_builds_leave_the_pool(
     simulate, config, exit_code, moves_on_after
 ):
     exits = Program(fault="exit", exit_code=exit_code, register_seconds=(45, 45))
-    expensive = ScaledJob("expensive", GPU | {"cost": 9}, replace(HEALTHY, has=["gpu"]), phase=3)
+    expensive = ScaledJob(
+        "expensive", GPU | {"cost": 9}, replace(HEALTHY, capabilities=["gpu"]), phase=3
+    )
     sim = simulate(ScaledJob("cheap", GPU, exits), expensive, config=config)
     build = sim.queue("gpu")
 
@@ -84,7 +86,7 @@ def test_builds_that_only_another_machine_can_run_do_not_each_start_a_job(simula
         sim.organization.finish(build, "canceled")
 
     # The first Job shows that the agents cannot run these builds, and the second is the one retry.
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
 
 
 def test_slow_retries_leave_capacity_for_a_build_that_comes_after_an_outage(simulate):
@@ -94,7 +96,7 @@ def test_slow_retries_leave_capacity_for_a_build_that_comes_after_an_outage(simu
 
     sim.run(2 * HOUR)
     # The retries have slowed down, so the stuck Jobs are still one short of the maximum.
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
     assert "stuck Jobs count towards maxReplicaCount" in sim.notes(agents)
 
     agents.program = HEALTHY
@@ -107,7 +109,7 @@ def test_slow_retries_leave_capacity_for_a_build_that_comes_after_an_outage(simu
 def test_each_new_build_gets_a_job_although_agents_cannot_be_matched_to_their_pods(
     simulate, config, exits_after_one_build
 ):
-    program = replace(HEALTHY, own_name=True, host="other", once=exits_after_one_build)
+    program = replace(HEALTHY, has_random_agent_name=True, host="other", once=exits_after_one_build)
     sim = simulate(ScaledJob("a", {}, program, minimum=1), config=config)
     sim.run(HOUR)
     builds = sim.queue(count=20, seconds=900)
@@ -155,7 +157,7 @@ def test_a_scaled_job_whose_agent_cannot_run_a_build_retries_if_the_only_other_i
     sim = simulate(agents, ScaledJob("old", GPU, paused=True))
     sim.run(300)
     # The warm agent has no GPU, but any new agent will have one.
-    agents.program = replace(HEALTHY, has=["gpu"])
+    agents.program = replace(HEALTHY, capabilities=["gpu"])
     build = sim.queue("gpu")
 
     build_got_agent = sim.run_until(lambda: build.agent, 300)

@@ -66,7 +66,7 @@ def test_the_fair_targets_are_reached_although_one_scaled_job_had_a_head_start(s
     make_new_jobs_run_long(sim)
     sim.run(30)
 
-    assert sim.counts() == example.targets
+    assert sim.unfinished_counts() == example.targets
     assert all_have_finished_a_message(sim)
 
 
@@ -125,7 +125,7 @@ def random_workers(rng, name, share_path):
 
 def is_within_limits(sim, limits, with_another_job_of=None):
     """Return whether the unfinished Jobs, and perhaps one more, stay within all limits."""
-    job_counts = dict(zip(sim.scaled_jobs, sim.counts(), strict=True))
+    job_counts = dict(zip(sim.scaled_jobs, sim.unfinished_counts(), strict=True))
     if with_another_job_of:
         job_counts[with_another_job_of] += 1
 
@@ -215,7 +215,7 @@ def test_what_a_scaled_job_cannot_use_goes_to_its_sibling(simulate, problem, exp
     send_endless_work(sim, with_problem, sibling)
     sim.run(60)
 
-    assert sim.counts() == expected_jobs
+    assert sim.unfinished_counts() == expected_jobs
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_a_job_that_the_budget_can_never_admit_gets_an_error(simulate, requests,
     sim.run(1)
 
     assert sim.report(scaled_job).errors[0].startswith(message)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
 
 def test_a_warm_agent_is_removed_when_another_scaled_job_has_work_for_the_whole_budget(simulate):
@@ -241,12 +241,12 @@ def test_a_warm_agent_is_removed_when_another_scaled_job_has_work_for_the_whole_
     busy_workers = workers("w")
     sim = simulate(agents, busy_workers, config=budget_of_jobs(2))
     sim.run(30)
-    assert sim.counts() == [1, 0]
+    assert sim.unfinished_counts() == [1, 0]
 
     send_endless_work(sim, busy_workers)
     sim.run(20)
 
-    assert sim.counts() == [0, 2]
+    assert sim.unfinished_counts() == [0, 2]
 
 
 def test_retries_that_hang_do_not_take_the_budget_from_the_scaled_job_that_works(simulate):
@@ -261,7 +261,7 @@ def test_retries_that_hang_do_not_take_the_budget_from_the_scaled_job_that_works
 
     assert {build.result for build in builds} == {"succeeded"}
     # The hanging ScaledJob stays within its fair share, which is 1 of the 2 Jobs.
-    assert sim.counts() == [1, 0]
+    assert sim.unfinished_counts() == [1, 0]
 
 
 @pytest.mark.slow
@@ -303,7 +303,7 @@ def test_a_stuck_job_stays_charged_to_its_budget(simulate):
     send_endless_work(sim, other)
     sim.run(30)
 
-    assert sim.counts() == [1, 1]
+    assert sim.unfinished_counts() == [1, 1]
 
 
 def pods_that_request(cpus):
@@ -317,13 +317,13 @@ def test_the_size_that_a_webhook_gives_pods_is_remembered_while_no_job_exists(si
     sim = simulate(scaled_job, config=budget_of_cpus(4))
     sim.send(scaled_job, 1)
     sim.run(900)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
     send_endless_work(sim, scaled_job)
     sim.run(3)
 
     # By the template's 1 CPU, 4 Jobs would have fitted.
-    assert sim.counts() == [2]
+    assert sim.unfinished_counts() == [2]
 
 
 @pytest.mark.slow
@@ -338,7 +338,7 @@ def test_a_size_that_was_learnt_from_one_enlarged_pod_shrinks_again(simulate, en
     send_endless_work(sim, scaled_job)
     sim.run(10)
 
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
 
 
 def test_jobs_of_an_older_spec_are_charged_what_they_really_request(simulate):
@@ -352,4 +352,4 @@ def test_jobs_of_an_older_spec_are_charged_what_they_really_request(simulate):
     sim.run(10)
 
     # The 2 old Jobs use 6 of the 8 CPU, which leaves enough for 2 new Jobs.
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]

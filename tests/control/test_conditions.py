@@ -179,8 +179,10 @@ def test_a_refused_token_is_reported_as_possibly_expired(simulate):
 
 def test_a_full_budget_and_a_reached_maximum_are_each_named(simulate):
     keys = {"share": "root"}
-    in_full_budget = ScaledJob("a", keys | {"demands": "a"}, replace(HEALTHY, has=["a"]))
-    at_maximum = ScaledJob("b", keys | {"demands": "b"}, replace(HEALTHY, has=["b"]), maximum=0)
+    in_full_budget = ScaledJob("a", keys | {"demands": "a"}, replace(HEALTHY, capabilities=["a"]))
+    at_maximum = ScaledJob(
+        "b", keys | {"demands": "b"}, replace(HEALTHY, capabilities=["b"]), maximum=0
+    )
     config = {"budgets": {"root": {"resources": {"cpu": "1"}}}}
     sim = simulate(in_full_budget, at_maximum, config=config)
     # The Job of the first build takes the only CPU.

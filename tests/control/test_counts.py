@@ -30,7 +30,7 @@ def run_until_succeeded(sim, builds, at_most=3 * HOUR):
 )
 @pytest.mark.parametrize("demands", [(), ("npm",)], ids=["no demands", "an undeclared demand"])
 def test_builds_that_wait_for_a_parallel_job_get_one_job_each(simulate, config, keys, demands):
-    program = replace(REALISTIC, has=demands)
+    program = replace(REALISTIC, capabilities=demands)
     # KEDA polls the first choice, which is a, last.
     scaled_jobs = [ScaledJob(name, keys, program, phase=index) for index, name in enumerate("cba")]
     sim = simulate(*scaled_jobs, config=config)
@@ -40,12 +40,12 @@ def test_builds_that_wait_for_a_parallel_job_get_one_job_each(simulate, config, 
     run_until_succeeded(sim, builds)
 
     assert all_succeeded(builds)
-    assert sim.totals() == [0, 0, len(builds)]
+    assert sim.created_counts() == [0, 0, len(builds)]
     assert sim.deletions == []
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("own_name", [False, True])
+@pytest.mark.parametrize("has_random_agent_name", [False, True])
 @pytest.mark.parametrize(
     ("deadline_setting", "max_unneeded_jobs"),
     # The slowest nodes take 600 s, so by default some builds pass one deadline, or even two.
@@ -53,9 +53,14 @@ def test_builds_that_wait_for_a_parallel_job_get_one_job_each(simulate, config, 
     ids=["default deadline", "long deadline"],
 )
 def test_agents_that_take_a_minute_to_register_cause_few_unneeded_jobs(
-    simulate, config, own_name, deadline_setting, max_unneeded_jobs
+    simulate, config, has_random_agent_name, deadline_setting, max_unneeded_jobs
 ):
-    program = replace(REALISTIC, has=["npm"], register_seconds=(60, 60), own_name=own_name)
+    program = replace(
+        REALISTIC,
+        capabilities=["npm"],
+        register_seconds=(60, 60),
+        has_random_agent_name=has_random_agent_name,
+    )
     scaled_jobs = [ScaledJob(name, {}, program) for name in "abc"]
     sim = simulate(*scaled_jobs, config=(config or {}) | deadline_setting)
     builds = sim.queue("npm", count=40)
@@ -63,9 +68,9 @@ def test_agents_that_take_a_minute_to_register_cause_few_unneeded_jobs(
     run_until_succeeded(sim, builds)
 
     assert all_succeeded(builds)
-    assert sim.totals()[0] == len(builds)
+    assert sim.created_counts()[0] == len(builds)
     assert sim.events("BackOff") == []
-    assert sum(sim.totals()) <= len(builds) + max_unneeded_jobs
+    assert sum(sim.created_counts()) <= len(builds) + max_unneeded_jobs
 
 
 def test_a_job_that_ends_between_two_polls_while_builds_wait_is_no_failed_start(simulate, config):
@@ -78,7 +83,7 @@ def test_a_job_that_ends_between_two_polls_while_builds_wait_is_no_failed_start(
     run_until_succeeded(sim, builds, at_most=20 * 30)
 
     assert all_succeeded(builds)
-    assert sim.totals() == [len(builds), 0]
+    assert sim.created_counts() == [len(builds), 0]
     assert sim.events("BackOff") == []
 
 
@@ -90,7 +95,7 @@ def test_a_killed_pod_that_its_job_replaces_is_no_failed_start(simulate, config)
     sim.jobs[0].pods[0].kill()
     sim.run(60 + HOUR)
 
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]
     # The registration of the killed pod stays beside that of the new pod.
     assert len(sim.agents()) == 2
     assert sim.events("BackOff") == []
@@ -106,7 +111,7 @@ def test_pods_that_wait_long_for_a_node_are_not_all_replaced(simulate, config):
 
     assert all_succeeded(builds)
     # Only two retries are added to the Job of each build.
-    assert sim.totals() == [len(builds) + 2]
+    assert sim.created_counts() == [len(builds) + 2]
 
 
 @pytest.mark.slow
@@ -115,7 +120,7 @@ def test_warm_agents_that_cannot_be_matched_to_their_pods_are_at_most_doubled(
     simulate, config, once
 ):
     warm_jobs = 3
-    unmatched = replace(REALISTIC, own_name=True, host="other", once=once)
+    unmatched = replace(REALISTIC, has_random_agent_name=True, host="other", once=once)
     sim = simulate(ScaledJob("a", {"warmJobs": warm_jobs}, unmatched), config=config)
 
     for _ in range(5):
@@ -123,12 +128,12 @@ def test_warm_agents_that_cannot_be_matched_to_their_pods_are_at_most_doubled(
         sim.queue(seconds=100)
     sim.run(HOUR)
 
-    assert sim.counts() == [2 * warm_jobs]
+    assert sim.unfinished_counts() == [2 * warm_jobs]
 
 
 def test_each_scaled_job_is_tried_once_until_an_agent_can_run_the_build(simulate):
     keys = {"idleTimeoutSeconds": 60}
-    with_gpu = ScaledJob("c", {}, Program(has=["gpu"]))
+    with_gpu = ScaledJob("c", {}, Program(capabilities=["gpu"]))
     sim = simulate(ScaledJob("a", keys), ScaledJob("b", keys), with_gpu)
     build = sim.queue("gpu")
 
@@ -136,8 +141,8 @@ def test_each_scaled_job_is_tried_once_until_an_agent_can_run_the_build(simulate
     assert build.result == "succeeded"
 
     sim.run(100)
-    assert sim.totals() == [1, 1, 1]
-    assert sim.counts() == [0, 0, 0]
+    assert sim.created_counts() == [1, 1, 1]
+    assert sim.unfinished_counts() == [0, 0, 0]
 
 
 @pytest.mark.slow
@@ -155,7 +160,7 @@ def test_builds_that_no_agent_can_run_are_retried_at_growing_intervals(simulate)
 
 
 def test_a_build_moves_on_although_the_agents_that_cannot_run_it_are_never_idle(simulate):
-    sim = simulate(ScaledJob("a"), ScaledJob("b", {}, Program(has=["gpu"])))
+    sim = simulate(ScaledJob("a"), ScaledJob("b", {}, Program(capabilities=["gpu"])))
     gpu_build = sim.queue("gpu")
 
     # Builds without demands take each agent of a as soon as it is online.
@@ -169,20 +174,20 @@ def test_a_build_moves_on_although_the_agents_that_cannot_run_it_are_never_idle(
 
 def test_an_idle_job_of_an_older_spec_that_cannot_run_a_build_is_replaced(simulate):
     keys = {"demands": "go", "warmStrategy": "absorb", "warmJobs": 1, "idleTimeoutSeconds": 300}
-    agents = ScaledJob("a", keys, Program(has=["go"]))
+    agents = ScaledJob("a", keys, Program(capabilities=["go"]))
     sim = simulate(agents)
     sim.run(60)
-    sim.edit(agents, keys=keys | {"demands": "go,zip"}, program=Program(has=["go", "zip"]))
+    sim.edit(agents, keys=keys | {"demands": "go,zip"}, program=Program(capabilities=["go", "zip"]))
     build = sim.queue("zip", seconds=1000)
 
     sim.run(100)
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
     assert build.agent is not None
 
     # The older Job is removed after its idle timeout.
     sim.run(300)
-    assert sim.counts() == [1]
-    assert sim.killed() == []
+    assert sim.unfinished_counts() == [1]
+    assert sim.deleted_busy_jobs() == []
 
 
 def test_at_the_maximum_an_idle_job_that_cannot_run_a_build_is_replaced(simulate):
@@ -190,7 +195,7 @@ def test_at_the_maximum_an_idle_job_that_cannot_run_a_build_is_replaced(simulate
     agents = ScaledJob("a", keys, maximum=1)
     sim = simulate(agents)
     sim.run(600)
-    sim.edit(agents, program=Program(has=["zip"]))
+    sim.edit(agents, program=Program(capabilities=["zip"]))
     build = sim.queue("zip")
 
     run_until_succeeded(sim, [build], at_most=240)
@@ -205,7 +210,7 @@ def test_a_build_moves_on_when_keda_cannot_create_jobs_for_the_first_choice(simu
 
     sim.run(50)
 
-    assert sim.totals() == [0, 1]
+    assert sim.created_counts() == [0, 1]
     assert build.agent.name.startswith("b-")
     assert "KEDA does not create the Jobs" in sim.notes(first_choice)
 
@@ -224,13 +229,15 @@ def test_no_build_gets_two_jobs_while_the_watch_lags(simulate, seed):
     sim.run(19)
 
     # The two cheaper ScaledJobs are at their maximum, which leaves one build for the third.
-    assert sim.counts() == [3, 3, 1]
+    assert sim.unfinished_counts() == [3, 3, 1]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("own_name", [False, True])
-def test_fifty_scaled_jobs_on_one_pool_cause_about_one_request_a_second(simulate, own_name):
-    program = Program(own_name=own_name)
+@pytest.mark.parametrize("has_random_agent_name", [False, True])
+def test_fifty_scaled_jobs_on_one_pool_cause_about_one_request_a_second(
+    simulate, has_random_agent_name
+):
+    program = Program(has_random_agent_name=has_random_agent_name)
     scaled_jobs = [
         ScaledJob(f"k{index}", {"warmJobs": 1}, program, interval=5, phase=index / 10)
         for index in range(50)
@@ -254,4 +261,4 @@ def test_the_agents_are_not_listed_while_every_job_has_a_build(simulate):
     sim.run(600)
 
     assert sim.organization.requests["agents"] == 0
-    assert sim.counts() == [len(builds)]
+    assert sim.unfinished_counts() == [len(builds)]

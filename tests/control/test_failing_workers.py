@@ -68,7 +68,7 @@ def test_new_messages_get_their_first_jobs_during_a_backoff(simulate):
     sim.run(1200)
 
     # Each message gets one Job, and the backoff is too long for any retry.
-    assert sim.totals() == [2 + 3]
+    assert sim.created_counts() == [2 + 3]
 
 
 def test_workers_that_kubernetes_restarts_get_no_additional_jobs(simulate):
@@ -79,7 +79,7 @@ def test_workers_that_kubernetes_restarts_get_no_additional_jobs(simulate):
 
     sim.run(500)
 
-    assert sim.totals() == [3]
+    assert sim.created_counts() == [3]
 
 
 @pytest.mark.parametrize("exits_after", [2, 45])
@@ -93,7 +93,7 @@ def test_a_worker_that_exits_with_0_and_takes_no_message_backs_off(simulate, con
 
     # A Job at every poll would make 720 Jobs. The backoff begins after ten polls, and six hours hold
     # 36 of its longest periods of 600 s.
-    assert 30 <= sim.totals()[0] <= 50
+    assert 30 <= sim.created_counts()[0] <= 50
     assert "the count of messages does not change" in sim.explain()
 
 
@@ -108,7 +108,7 @@ def test_a_change_in_the_count_ends_the_backoff_of_workers_that_take_no_message(
     sim.run(30)
 
     # All the messages get a Job at the next poll, including the five old ones.
-    assert sim.counts() == [6]
+    assert sim.unfinished_counts() == [6]
 
 
 def test_a_steady_feed_that_shows_the_same_count_at_a_few_polls_causes_no_backoff(simulate):
@@ -208,4 +208,4 @@ def test_a_worker_whose_helper_container_has_exited_still_covers_its_message(sim
 
     sim.run(1800)
 
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]

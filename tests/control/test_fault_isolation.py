@@ -56,7 +56,7 @@ def test_a_forbidden_namespace_stops_only_itself_and_the_budgets_that_it_may_use
     send_to_every_queue(sim, 3)
     sim.run(60)
 
-    assert sim.counts() == [0, 0, 2, 3]
+    assert sim.unfinished_counts() == [0, 0, 2, 3]
     assert "lacks that right" in sim.status().namespace_problems["ml"]
     held_back_by = sim.decision(in_shared_budget).held_back_by
     assert held_back_by.startswith("the namespace ml may hold a part of it")
@@ -65,7 +65,7 @@ def test_a_forbidden_namespace_stops_only_itself_and_the_budgets_that_it_may_use
     sim.api.forbid([])
     sim.run(40)
 
-    assert sim.counts() == [3, 2, 2, 3]
+    assert sim.unfinished_counts() == [3, 2, 2, 3]
     assert sim.status().namespace_problems == {}
 
 
@@ -94,7 +94,7 @@ def test_the_strikes_of_a_forbidden_namespace_survive_a_restart(simulate):
     sim.run(60)
 
     assert sim.report(failing).strikes == 1
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]
 
 
 def triggers_for_regions(count):
@@ -145,7 +145,7 @@ def test_a_scaled_job_with_extreme_settings_costs_a_bounded_number_of_steps(
     send_to_every_queue(sim, 1000)
     sim.run(1)
 
-    assert sim.counts() == [0, 3]
+    assert sim.unfinished_counts() == [0, 3]
     assert len(budget_steps) + len(typo_searches) < 10_000
 
 
@@ -167,7 +167,7 @@ def test_triggers_after_the_first_ten_count_once_keda_has_called_them(simulate):
     sim.run(40)
 
     # Each of the twelve triggers counts the message.
-    assert sim.counts() == [12]
+    assert sim.unfinished_counts() == [12]
 
 
 def test_a_plan_that_raises_an_exception_stops_only_its_own_group(simulate, monkeypatch, log):
@@ -185,7 +185,7 @@ def test_a_plan_that_raises_an_exception_stops_only_its_own_group(simulate, monk
 
     sim.run(100)
 
-    assert sim.counts() == [0, 2]
+    assert sim.unfinished_counts() == [0, 2]
     assert "ZeroDivisionError" in sim.report(affected).errors[0]
     logged_errors = log("a plan failed unexpectedly", forget=True)
     assert len(logged_errors) == 1
@@ -193,7 +193,7 @@ def test_a_plan_that_raises_an_exception_stops_only_its_own_group(simulate, monk
     monkeypatch.undo()
     sim.run(30)
 
-    assert sim.counts() == [2, 2]
+    assert sim.unfinished_counts() == [2, 2]
 
 
 def test_a_background_task_that_raises_an_exception_is_started_again(simulate, monkeypatch, log):

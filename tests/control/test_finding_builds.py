@@ -25,7 +25,9 @@ HOUR = 3600
 
 @pytest.mark.slow
 def test_a_build_among_thousands_is_found_by_id_pipeline_or_run_in_a_short_output(simulate):
-    agents = ScaledJob("agents", {"demands": "go"}, replace(LONG_BUILDS, has=["go"]), maximum=1)
+    agents = ScaledJob(
+        "agents", {"demands": "go"}, replace(LONG_BUILDS, capabilities=["go"]), maximum=1
+    )
     sim = simulate(agents)
     sim.queue("go", pipeline="nightly", run="20260105.3")
     # These builds get the ids 2 to 3001. Every second build matches no ScaledJob.

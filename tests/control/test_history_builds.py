@@ -25,7 +25,7 @@ from tests.support.histories import (
     refuse_lease_requests,
 )
 
-GPU_AGENT = replace(SHORT_BUILDS, has=["gpu"])
+GPU_AGENT = replace(SHORT_BUILDS, capabilities=["gpu"])
 
 
 def run_build_between_polls(sim, *demands):
@@ -78,7 +78,9 @@ def test_a_build_between_two_polls_that_are_ten_minutes_apart_is_learnt(simulate
 
 def test_builds_are_not_counted_again_when_their_scaled_job_is_absent_at_a_restart(simulate):
     plain = ScaledJob("a", LEARNING_KEYS, SHORT_BUILDS)
-    arm = ScaledJob("b", LEARNING_KEYS | {"demands": "arm"}, replace(SHORT_BUILDS, has=["arm"]))
+    arm = ScaledJob(
+        "b", LEARNING_KEYS | {"demands": "arm"}, replace(SHORT_BUILDS, capabilities=["arm"])
+    )
     sim = simulate(plain, arm).run(MINUTE)
     arm_build = sim.queue("arm")
     sim.run(MINUTE)
@@ -147,7 +149,7 @@ def test_a_build_between_two_polls_counts_for_the_scaled_job_that_would_get_it(s
 
 def test_a_build_between_two_polls_counts_for_the_parent_trigger_whose_agent_ran_it(simulate):
     keys = LEARNING_KEYS | {"parent": "placeholder", "warmJobs": 1}
-    agents = ScaledJob("a", keys, replace(SHORT_BUILDS, has=["go"]))
+    agents = ScaledJob("a", keys, replace(SHORT_BUILDS, capabilities=["go"]))
     sim = simulate(agents).run(2 * MINUTE)
 
     build = run_build_between_polls(sim, "go")

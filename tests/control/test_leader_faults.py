@@ -32,7 +32,7 @@ def test_the_lease_is_kept_and_calls_are_answered_when_each_request_takes_3_seco
     sim.run(2)
 
     assert not stopped_answering
-    assert sim.counts() == [2]
+    assert sim.unfinished_counts() == [2]
     assert log("lost the Lease") == []
 
 
@@ -126,7 +126,7 @@ def test_a_leader_that_cannot_read_its_state_reports_that_and_keeps_scaling(simu
     sim.send(workers, 2)
     sim.run(5)
 
-    assert sim.counts() == [2]
+    assert sim.unfinished_counts() == [2]
     assert "the ConfigMap scaler/keda-azure-scaler cannot be read" in sim.status().state_problem
 
     sim.api.delay = lambda *_: 0
@@ -157,5 +157,5 @@ def test_a_leader_with_a_wrong_clock_deletes_no_job(simulate, clock_ahead, knows
     assert build.result == "succeeded"
     if knows_cluster_time:
         # With the right time, the Job does not even appear to have timed out.
-        assert sim.totals() == [1]
+        assert sim.created_counts() == [1]
         assert sim.events("BackOff") == []

@@ -13,7 +13,7 @@ from scaler.api.metrics import render_metrics
 from tests.simulation.workload import Program, ScaledJob
 
 OLD_IMAGE = Program(node_seconds=(90, 90), register_seconds=(15, 15))
-NEW_IMAGE = replace(OLD_IMAGE, has=["new"])
+NEW_IMAGE = replace(OLD_IMAGE, capabilities=["new"])
 WARM = {"warmJobs": 2, "idleTimeoutSeconds": 3000}
 BUDGET_OF_TWO = {"budgets": {"root": {"resources": {"jobs": "2"}}}}
 HOUR = 3600
@@ -49,7 +49,7 @@ def test_after_an_edit_the_new_agents_come_online_before_the_old_ones_go(simulat
 
     # The two old Jobs and their two replacements remain the only Jobs.
     sim.run(HOUR)
-    assert sim.totals() == [4]
+    assert sim.created_counts() == [4]
 
 
 def test_a_busy_agent_of_the_older_spec_finishes_its_build(simulate):
@@ -61,7 +61,7 @@ def test_a_busy_agent_of_the_older_spec_finishes_its_build(simulate):
     sim.run(HOUR)
 
     assert build.result == "succeeded"
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
 
 
 @pytest.mark.parametrize("fault", ["image", "exit", "hang", "update"])
@@ -140,7 +140,7 @@ def test_old_agents_stay_while_the_budget_admits_no_new_jobs(simulate):
     sim.edit(agents, program=NEW_IMAGE)
     sim.run(1800)
 
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
     assert len(usable_agents(sim)) == 2
 
 
@@ -169,7 +169,7 @@ def test_an_idle_agent_is_replaced_at_half_of_its_deadline(simulate):
     sim = simulate(ScaledJob("agents", WARM, OLD_IMAGE, active_deadline=HOUR)).run(300)
 
     sim.run_to(HOUR / 2 - 60)
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
 
     fewest, _ = run_and_count_agents(sim, 400)
 
@@ -185,7 +185,7 @@ def test_a_deadline_of_less_than_four_starts_gets_a_warning_and_no_replacement(s
 
     sim.run(390)
 
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
     assert "a start takes over a quarter" in sim.notes(agents)
 
 
@@ -204,7 +204,7 @@ def test_without_removal_out_of_date_agents_stay_and_are_reported(simulate, keys
     sim.edit(agents, program=NEW_IMAGE)
     sim.run(HOUR)
 
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
     assert sim.deletions == []
     assert "2 idle Jobs out of date" in sim.explain()
     series = 'keda_azure_scaler_jobs_out_of_date{scaledjob="agents",scaledjob_namespace="ci"} 2.0\n'

@@ -49,7 +49,7 @@ def test_every_build_in_an_outage_finds_a_warm_agent(simulate, strategy, pod):
     builds = run_six_builds(sim)
 
     assert waits(builds) == [0] * 6
-    assert sim.totals() == [WARM_JOBS + len(builds)]
+    assert sim.created_counts() == [WARM_JOBS + len(builds)]
     assert "HTTP 503" in sim.report(agents).errors[0]
     assert "only its warm Jobs are kept up" in sim.explain()
 
@@ -88,8 +88,8 @@ def test_warm_jobs_stay_within_their_budget(simulate):
         sim.run(300)
 
     # The budget allows two Jobs at a time, and each of the four builds uses one up.
-    assert sim.counts() == [2]
-    assert sim.totals() == [2 + 4]
+    assert sim.unfinished_counts() == [2]
+    assert sim.created_counts() == [2 + 4]
 
 
 @pytest.mark.slow
@@ -102,7 +102,7 @@ def test_warm_jobs_that_crash_in_an_outage_back_off(simulate):
     sim.run(2 * HOUR)
 
     # Without backoff, two Jobs would start every two minutes.
-    assert sim.totals()[0] <= 20
+    assert sim.created_counts()[0] <= 20
 
 
 def test_warm_jobs_are_not_replaced_while_the_token_is_refused(simulate):
@@ -115,7 +115,7 @@ def test_warm_jobs_are_not_replaced_while_the_token_is_refused(simulate):
 
     sim.run(HOUR)
 
-    assert sim.totals() == [WARM_JOBS]
+    assert sim.created_counts() == [WARM_JOBS]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_builds_move_on_when_the_first_choice_has_nodes_for_only_three_pods(simu
     sim.run(HOUR)
 
     assert max(waits(builds)) <= DEADLINE + POLL_AND_START
-    assert sum(sim.totals()) <= len(builds) + MAX_STARTING_JOBS
+    assert sum(sim.created_counts()) <= len(builds) + MAX_STARTING_JOBS
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_another_teams_settings_delay_a_build_by_one_deadline(simulate, slow_set
     sim.run(2 * HOUR)
 
     assert max(waits(builds)) <= DEADLINE + POLL_AND_START
-    assert sum(sim.totals()) == len(builds)
+    assert sum(sim.created_counts()) == len(builds)
 
 
 def test_each_further_deadline_brings_in_one_more_scaled_job(simulate):
@@ -128,7 +128,7 @@ def test_a_job_that_misses_a_short_deadline_is_neither_failed_nor_deleted(simula
 
     sim.run(HOUR)
 
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]
     assert sim.events("BackOff") == []
     assert sim.deletions == []
 
@@ -146,7 +146,7 @@ def test_a_burst_on_slow_nodes_starts_few_unneeded_jobs(simulate, maximum, secon
     sim.run(HOUR)
 
     assert all(build.agent for build in builds)
-    assert sum(sim.totals()) <= len(builds) + 2 * MAX_STARTING_JOBS
+    assert sum(sim.created_counts()) <= len(builds) + 2 * MAX_STARTING_JOBS
 
 
 def test_a_first_choice_that_is_resumed_does_not_start_jobs_for_the_whole_burst_again(simulate):
@@ -159,7 +159,7 @@ def test_a_first_choice_that_is_resumed_does_not_start_jobs_for_the_whole_burst_
     sim.edit(first_choice, paused=False)
     sim.run(HOUR)
 
-    assert sim.totals() == [MAX_STARTING_JOBS, 50]
+    assert sim.created_counts() == [MAX_STARTING_JOBS, 50]
 
 
 def test_no_job_starts_while_parallel_jobs_are_used_up_and_an_agent_is_idle(simulate):
@@ -172,7 +172,7 @@ def test_no_job_starts_while_parallel_jobs_are_used_up_and_an_agent_is_idle(simu
     sim.run(2 * HOUR)
 
     assert all(build.result for build in builds)
-    assert sim.totals() == [10, 0]
+    assert sim.created_counts() == [10, 0]
 
 
 def test_a_failing_scaled_job_gets_no_retry_for_builds_beside_an_idle_agent(simulate):
@@ -182,11 +182,11 @@ def test_a_failing_scaled_job_gets_no_retry_for_builds_beside_an_idle_agent(simu
     sim.queue(count=10, seconds=3 * HOUR)
     # By this time, b has agents that are idle because both parallel jobs are in use.
     sim.run(400)
-    totals_once_idle = sim.totals()
+    totals_once_idle = sim.created_counts()
 
     sim.run(2 * HOUR)
 
-    assert sim.totals() == totals_once_idle
+    assert sim.created_counts() == totals_once_idle
 
 
 @pytest.mark.parametrize("interval", [30, HOUR], ids=["a full budget", "a poll once an hour"])
@@ -202,7 +202,7 @@ def test_a_message_for_which_no_job_is_created_moves_on(simulate, interval):
 
     # The deadline runs from the first poll that sees the messages.
     assert max(message_waits(messages)) <= 30 + DEADLINE + POLL_AND_START
-    assert sum(sim.totals()) == len(messages)
+    assert sum(sim.created_counts()) == len(messages)
 
 
 def test_waiting_for_a_configured_parallel_job_does_not_make_a_build_overdue(simulate):
@@ -214,7 +214,7 @@ def test_waiting_for_a_configured_parallel_job_does_not_make_a_build_overdue(sim
     sim.run(3 * HOUR)
 
     assert all(build.result for build in builds)
-    assert sim.totals() == [10, 0]
+    assert sim.created_counts() == [10, 0]
 
 
 def test_a_build_with_a_starting_job_does_not_move_on_while_no_parallel_job_is_free(simulate):
@@ -228,7 +228,7 @@ def test_a_build_with_a_starting_job_does_not_move_on_while_no_parallel_job_is_f
     sim.queue()
     sim.run(HOUR)
 
-    assert sim.totals() == [1, 0]
+    assert sim.created_counts() == [1, 0]
 
 
 def test_overdue_builds_get_jobs_although_the_threshold_is_above_the_limit_of_starting_jobs(
@@ -250,7 +250,7 @@ def test_an_idle_agent_that_cannot_run_the_overdue_build_does_not_cover_it(simul
     sim = simulate(ScaledJob("a", {"demands": "go"}, NO_NODE), fallback)
     sim.run(200)
     # The warm agent of b lacks go, but any new agent will have it.
-    sim.edit(fallback, program=replace(AGENT, has=["go"]))
+    sim.edit(fallback, program=replace(AGENT, capabilities=["go"]))
     build = sim.queue("go")
 
     sim.run(HOUR)
@@ -270,12 +270,12 @@ def test_a_message_moves_on_when_its_job_has_not_started_by_the_deadline(simulat
     # `on-demand` starts five Jobs at the deadline, and the other three once those have started.
     served_in_time = [wait <= DEADLINE + POLL_AND_START for wait in message_waits(messages)]
     assert served_in_time == [True] * 5 + [False] * 3
-    assert sim.totals() == [8, 8]
+    assert sim.created_counts() == [8, 8]
 
 
 @pytest.mark.parametrize("names", [["a"], ["a", "b"]], ids=["one ScaledJob", "two ScaledJobs"])
 def test_a_build_that_needs_a_newer_agent_does_not_delay_others_with_its_demands(simulate, names):
-    program = replace(AGENT, has=["go"])
+    program = replace(AGENT, capabilities=["go"])
     keys = {"demands": "go", "idleTimeoutSeconds": 60}
     sim = simulate(*(ScaledJob(name, keys, program) for name in names))
     too_new = sim.queue("go", "Agent.Version -gtVersion 5.0")

@@ -38,7 +38,7 @@ def simulate_with_limit(simulate):
 
 def agents_for(demand, program=LONG_BUILDS, **keys):
     """Return a ScaledJob that is named after the one demand whose builds it runs."""
-    return ScaledJob(demand, {"demands": demand, **keys}, replace(program, has=[demand]))
+    return ScaledJob(demand, {"demands": demand, **keys}, replace(program, capabilities=[demand]))
 
 
 def budget_of_jobs(count):
@@ -57,7 +57,7 @@ def run_until_no_build_waits(sim):
     while pool.waiting:
         running_builds = len(pool.requests) - len(pool.waiting)
         fractions_in_use.append(running_builds / sim.organization.parallel_jobs)
-        job_counts.append(sum(sim.counts()))
+        job_counts.append(sum(sim.unfinished_counts()))
         sim.run(5)
     return mean(fractions_in_use), job_counts
 
@@ -77,7 +77,7 @@ def test_nearly_all_parallel_jobs_stay_in_use_with_few_jobs(simulate_with_limit,
     second_half = job_counts[len(job_counts) // 2 :]
     assert max(job_counts) <= 60
     assert max(second_half) <= 40
-    assert sim.totals() == [200]
+    assert sim.created_counts() == [200]
 
 
 def test_without_the_setting_the_jobs_rise_to_max_replica_count(simulate):
@@ -87,7 +87,7 @@ def test_without_the_setting_the_jobs_rise_to_max_replica_count(simulate):
     sim.queue(count=200)
     sim.run(60)
 
-    assert sim.counts() == [100]
+    assert sim.unfinished_counts() == [100]
 
 
 @pytest.mark.slow
@@ -110,7 +110,7 @@ def test_builds_of_a_few_seconds_keep_the_parallel_jobs_in_use_with_few_jobs(sim
     most_jobs = 0
     while not all(build.result for build in builds) and sim.elapsed < 600:
         sim.run(0.5)
-        most_jobs = max(most_jobs, *sim.counts())
+        most_jobs = max(most_jobs, *sim.unfinished_counts())
 
     seconds_of_work = 60 * 8
     seconds_available = 5 * sim.elapsed
@@ -175,7 +175,7 @@ def test_builds_on_vms_and_in_other_pools_use_parallel_jobs_but_public_builds_do
     sim.queue(count=9)
     sim.run(200)
 
-    assert sim.counts() == [3, 1]
+    assert sim.unfinished_counts() == [3, 1]
     assert "6 builds deferred" in sim.notes(agents)
     explanation = sim.explain("13")  # This is the id of the newest build.
     assert "older builds will take all of the organization's parallel jobs" in explanation
@@ -183,7 +183,7 @@ def test_builds_on_vms_and_in_other_pools_use_parallel_jobs_but_public_builds_do
     sim.queue(count=2, public=True)
     sim.run(200)
 
-    assert sim.counts() == [5, 1]
+    assert sim.unfinished_counts() == [5, 1]
 
 
 def test_builds_in_the_pool_of_a_scaled_object_use_parallel_jobs(simulate_with_limit):
@@ -201,7 +201,7 @@ def test_builds_in_the_pool_of_a_scaled_object_use_parallel_jobs(simulate_with_l
     sim.run(30)
 
     # The second pool uses 3 of the 4 parallel jobs.
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
 
 
 def test_warm_agents_use_no_parallel_jobs(simulate_with_limit):
@@ -211,7 +211,7 @@ def test_warm_agents_use_no_parallel_jobs(simulate_with_limit):
     sim.queue("a", count=9)
     sim.run(200)
 
-    assert sim.counts() == [4, 5]
+    assert sim.unfinished_counts() == [4, 5]
 
 
 def test_the_oldest_builds_get_the_free_parallel_jobs_plus_start_ahead(simulate_with_limit):
@@ -223,7 +223,7 @@ def test_the_oldest_builds_get_the_free_parallel_jobs_plus_start_ahead(simulate_
     sim.run(600)
 
     # The oldest 4 + 2 builds are "babbbb".
-    assert sim.counts() == [1, 5]
+    assert sim.unfinished_counts() == [1, 5]
 
 
 @pytest.mark.parametrize(
@@ -235,10 +235,16 @@ def test_the_oldest_builds_get_the_free_parallel_jobs_plus_start_ahead(simulate_
         # The budget admits 1 Job, whose build uses 1 of the 4 parallel jobs.
         pytest.param("old", {"keys": {"demands": "old", "share": "root"}}, 3, id="budget is full"),
         pytest.param(
-            "old", {"program": replace(LONG_BUILDS, has=["old"], fault="exit")}, 4, id="Jobs fail"
+            "old",
+            {"program": replace(LONG_BUILDS, capabilities=["old"], fault="exit")},
+            4,
+            id="Jobs fail",
         ),
         pytest.param(
-            "old", {"program": replace(LONG_BUILDS, has=["old"], fault="node")}, 4, id="no node"
+            "old",
+            {"program": replace(LONG_BUILDS, capabilities=["old"], fault="node")},
+            4,
+            id="no node",
         ),
     ],
 )
@@ -267,7 +273,7 @@ def test_deferred_builds_leave_their_part_of_a_budget_to_other_scaled_jobs(simul
     sim.send(workers, 50)
     sim.run(300)
 
-    assert sim.counts() == [4, 16]
+    assert sim.unfinished_counts() == [4, 16]
 
 
 def test_an_activation_threshold_above_the_parallel_jobs_still_starts_jobs(simulate_with_limit):
@@ -277,7 +283,7 @@ def test_an_activation_threshold_above_the_parallel_jobs_still_starts_jobs(simul
     sim.queue("a", count=9)
     sim.run(200)
 
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
 
 
 @pytest.mark.parametrize("builds_per_job", [2, 5])
@@ -292,7 +298,7 @@ def test_a_job_that_is_started_for_several_builds_uses_one_parallel_job(
     sim.queue("b", count=50)
     sim.run(300)
 
-    assert sim.counts() == [3, 7]
+    assert sim.unfinished_counts() == [3, 7]
 
 
 @pytest.mark.parametrize("builds_per_job", [2, 5])
@@ -305,7 +311,7 @@ def test_jobs_that_are_started_for_several_builds_fill_all_parallel_jobs(
     sim.queue("a", count=200)
     sim.run(300)
 
-    assert sim.counts() == [10]
+    assert sim.unfinished_counts() == [10]
 
 
 def test_two_scaled_jobs_whose_jobs_are_late_do_not_hold_each_other_up(simulate_with_limit):

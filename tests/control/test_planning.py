@@ -58,7 +58,7 @@ def test_a_new_build_is_planned_at_the_next_poll_although_the_plan_is_fresh(simu
     sim.queue("zip")
     sim.run(2)
 
-    assert sim.counts() == [0, 1]
+    assert sim.unfinished_counts() == [0, 1]
 
 
 def test_scaled_jobs_that_share_nothing_are_planned_apart(simulate, plan_sizes):
@@ -88,7 +88,7 @@ def test_callers_wait_and_share_a_plan_only_in_a_flood_of_changes(
 
     def slow_plan(snapshot, memory):
         plans.append(snapshot.now)
-        sim.clock.loop._skipping.elapsed += plan_seconds
+        sim.clock.loop._skipping_selector.elapsed += plan_seconds
         return plan(snapshot, memory)
 
     async def change_and_ask(at):
@@ -119,7 +119,7 @@ def six_workers_in_a_budget(simulate, cpus):
     for scaled_job in scaled_jobs:
         sim.send(scaled_job, 1)
     sim.run(140)
-    assert sim.counts() == [1] * 6
+    assert sim.unfinished_counts() == [1] * 6
     return sim, scaled_jobs
 
 
@@ -130,7 +130,7 @@ def test_scaled_jobs_that_share_only_a_budget_are_planned_together(simulate, pla
     sim.send(scaled_jobs[2], 2)
     sim.run(60)
 
-    assert sim.counts() == [1, 1, 3, 1, 1, 1]
+    assert sim.unfinished_counts() == [1, 1, 3, 1, 1, 1]
     assert set(plan_sizes) == {6}
 
 
@@ -164,7 +164,7 @@ def test_capacity_that_another_trigger_takes_is_not_given_out_again(simulate, cr
     sim.send(second, 1)
     sim.run(12)
 
-    assert sim.counts()[:2] == expected
+    assert sim.unfinished_counts()[:2] == expected
 
 
 def test_the_plan_notices_that_keda_has_stopped_polling(simulate):
@@ -190,7 +190,7 @@ def test_scaled_jobs_that_a_renamed_pool_joins_start_one_job_for_one_build(simul
     sim.queue(seconds=HOUR)
     sim.run(15)
 
-    assert sum(sim.counts()) == 1
+    assert sum(sim.unfinished_counts()) == 1
     assert set(plan_sizes) == {2}
 
 

@@ -58,9 +58,11 @@ def random_keys(rng, capabilities):
 def random_scaled_job(rng, name):
     capabilities = rng.sample(CAPABILITIES, rng.randint(0, 3))
     keys = random_keys(rng, capabilities)
-    naming = rng.choice([{}, {}, {"own_name": True}, {"own_name": True, "host": "windows"}])
+    naming = rng.choice(
+        [{}, {}, {"has_random_agent_name": True}, {"own_name": True, "host": "windows"}]
+    )
     program = Program(
-        has=capabilities,
+        capabilities=capabilities,
         node_seconds=rng.choice([(2, 20), (120, 600)]),
         register_seconds=(2, 90),
         once=rng.random() < 0.5,
@@ -142,7 +144,9 @@ class FaultInjector:
         for build in self.sim.organization.pool.waiting:
             # The last demand is for the agent's version, which every agent meets.
             demands = set(build.demands[:-1])
-            if any(demands <= set(program.has) for program in self._healthy_programs.values()):
+            if any(
+                demands <= set(program.capabilities) for program in self._healthy_programs.values()
+            ):
                 return False
         return True
 
@@ -213,7 +217,7 @@ def test_runnable_builds_run_no_busy_job_is_deleted_and_the_number_of_jobs_is_bo
         sim.run(300)
 
         assert have_started, seed
-        assert sim.killed() == [], seed
+        assert sim.deleted_busy_jobs() == [], seed
         assert agents_left_disabled(faults) == [], seed
 
         # KEDA replaces a failing Job of minReplicaCount whatever the scaler answers.
@@ -280,7 +284,7 @@ def test_the_same_seeds_kill_a_build_once_a_safety_check_is_taken_out(
 
     for seed in SEEDS:
         faults = run_with_faults(simulate, seed)
-        killed_jobs = faults.sim.killed()
+        killed_jobs = faults.sim.deleted_busy_jobs()
         if killed_jobs:
             break
 

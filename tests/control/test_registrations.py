@@ -46,7 +46,7 @@ def no_delay(*_):
 
 def test_a_placeholder_lets_a_new_scaled_job_scale_from_zero(simulate_empty_pool):
     keys = {"demands": "gpu, java=21", "capabilities": "npm"}
-    agents = ScaledJob("agents", keys, Program(has=["gpu", "npm"]))
+    agents = ScaledJob("agents", keys, Program(capabilities=["gpu", "npm"]))
     sim = simulate_empty_pool(agents)
     sim.run(60)
     build_without_placeholder = sim.queue("gpu")

@@ -27,21 +27,28 @@ OTHER_ORGANIZATION = "https://dev.azure.com/other"
 HOUR = 3600
 
 
-@pytest.mark.parametrize("own_name", [False, True])
-def test_idle_agents_beyond_the_warm_jobs_are_removed_with_their_registrations(simulate, own_name):
+@pytest.mark.parametrize("has_random_agent_name", [False, True])
+def test_idle_agents_beyond_the_warm_jobs_are_removed_with_their_registrations(
+    simulate, has_random_agent_name
+):
     keys = IDLE_TIMEOUT | {"warmJobs": 1, "warmStrategy": "absorb"}
-    sim = with_idle_agents(simulate, replace(LONG_BUILDS, own_name=own_name), count=4, keys=keys)
+    sim = with_idle_agents(
+        simulate,
+        replace(LONG_BUILDS, has_random_agent_name=has_random_agent_name),
+        count=4,
+        keys=keys,
+    )
 
     # The idle timeout of 60 s runs from the second poll, which is the first to see idle agents.
     sim.run(85)
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
 
     sim.run(15)
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
     assert len(sim.agents()) == 1
 
     sim.run(900)
-    assert sim.totals() == [4]
+    assert sim.created_counts() == [4]
     assert no_removal_is_under_way(sim)
 
 
@@ -54,10 +61,10 @@ def test_an_agent_that_runs_many_builds_is_removed_only_after_its_last_build(sim
         builds.append(sim.queue())
         sim.run(75)
     assert {build.result for build in builds} == {"succeeded"}
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]
 
     sim.run(120)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
 
 def test_a_job_stays_while_one_of_its_pods_has_no_agent(simulate):
@@ -103,9 +110,9 @@ def test_a_worker_that_works_in_an_init_container_is_kept(simulate, watch_lag):
     sim.run(3000)
 
     assert sim.azure.queues["q"].done == 1
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
     if watch_lag == 0:
-        assert sim.totals() == [1]
+        assert sim.created_counts() == [1]
         assert sim.events("BackOff") == []
 
 
@@ -126,8 +133,8 @@ def test_a_suspended_job_is_kept_and_gets_its_full_time_to_start_when_resumed(si
 
     sim.jobs[0].resume()
     sim.run(700)
-    assert sim.counts() == [0]
-    assert sim.totals() == [1]
+    assert sim.unfinished_counts() == [0]
+    assert sim.created_counts() == [1]
     assert sim.deletions == []
     assert sim.events("BackOff") == []
 
@@ -158,7 +165,7 @@ def test_nothing_is_removed_from_a_scaled_job_that_has_another_scalers_trigger(
 
     sim.run(1500)
 
-    assert sim.totals() == [len(builds)]
+    assert sim.created_counts() == [len(builds)]
     assert sim.deletions == []
     (warning,) = sim.events("SettingIgnored")
     assert "another scaler's trigger may have started any Job" in warning
@@ -169,9 +176,9 @@ def test_nothing_is_removed_from_a_scaled_job_that_has_another_scalers_trigger(
     "naming",
     [
         {},
-        {"own_name": True},
-        {"own_name": True, "host": "windows"},
-        {"own_name": True, "host": "other"},
+        {"has_random_agent_name": True},
+        {"has_random_agent_name": True, "host": "windows"},
+        {"has_random_agent_name": True, "host": "other"},
     ],
     ids=["named after its pod", "pod's host name", "Windows host name", "unrelated host name"],
 )
@@ -184,7 +191,7 @@ def test_a_job_stays_when_a_container_exits_beside_its_busy_agent(simulate, nami
 
     sim.run(1100)
 
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
     assert build.result == "succeeded"
 
 
@@ -196,10 +203,10 @@ def test_a_vm_that_was_online_earlier_is_not_taken_for_the_agent_of_a_spent_job(
 
     # The scaler never sees this Job's agent, so it waits 300 s for the agent to come online.
     sim.run(290)
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
 
     sim.run(100)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
 
 def test_a_job_of_an_older_spec_stays_because_it_may_be_busy_in_another_pool(simulate):
@@ -211,7 +218,7 @@ def test_a_job_of_an_older_spec_stays_because_it_may_be_busy_in_another_pool(sim
     sim.edit(agents, url=OTHER_ORGANIZATION)
     sim.run(1000)
 
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
     assert build.result == "succeeded"
 
 
@@ -250,7 +257,7 @@ def test_a_job_whose_agent_exited_and_left_an_offline_registration_is_removed(si
 
     sim.run(600)
 
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
     assert sim.agents() == []
 
 

@@ -42,7 +42,7 @@ def test_a_build_that_arrives_at_any_step_succeeds(simulate, azure_request, occu
     sim.run(1500)
 
     assert [build.result for build in builds] == ["succeeded"]
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
     assert no_removal_is_under_way(sim)
 
 
@@ -72,7 +72,7 @@ def test_an_agent_stays_disabled_while_a_delete_that_timed_out_may_take_effect(
 
     assert build.result == "succeeded"
     assert len(sim.deletions) == 1
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
     assert sim.agents() == []
     assert no_removal_is_under_way(sim)
 
@@ -135,7 +135,7 @@ def test_a_new_leader_finishes_a_removal_after_a_crash_at_any_step(simulate, azu
 
     sim.run(600)
 
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
     assert sim.agents() == []
     assert sim.stored().removals == ()
 
@@ -146,7 +146,7 @@ def test_a_removal_is_undone_when_the_scaled_job_is_paused_and_polls_stop(simula
 
     sim.run(200)
 
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
     assert sim.organization.requests["enable"] == 1
     assert no_removal_is_under_way(sim)
 
@@ -164,7 +164,7 @@ def test_with_a_read_only_token_an_idle_agent_stays_and_takes_the_next_build(sim
     build = sim.queue()
     sim.run(60)
 
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]
     assert build.agent is not None
     assert no_removal_is_under_way(sim)
     assert log("a removal failed")[0]["why"] == "refused"

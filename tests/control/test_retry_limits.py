@@ -55,7 +55,7 @@ def test_retries_slow_down_at_half_of_the_fair_share(simulate):
 
     sim.run(HOUR)
 
-    assert sim.counts() == [3, 0]
+    assert sim.unfinished_counts() == [3, 0]
     assert "half of its fair share of root (6 Jobs)" in sim.decision(team_a).held_back_by
     longest_normal_backoff = 600
     assert sim.report(team_a).next_retry_at > sim.clock.now() + longest_normal_backoff
@@ -72,7 +72,7 @@ def test_twelve_builds_whose_pods_hang_leave_the_other_teams_part_of_a_budget(si
     builds_of_b = sim.queue(pool="b", count=6, seconds=HOUR)
     sim.run(600)
 
-    assert sim.counts() == [6, 6]
+    assert sim.unfinished_counts() == [6, 6]
     assert max(waits(builds_of_b)) <= POLL_AND_START
 
 
@@ -126,7 +126,7 @@ def test_pods_that_take_turns_on_few_nodes_are_not_replaced_when_they_time_out(s
 
     assert all(build.agent for build in builds)
     # Replacing each pod at its timeout would take this to the maximum of 100.
-    assert sim.totals()[0] <= 45
+    assert sim.created_counts()[0] <= 45
 
 
 @pytest.mark.slow

@@ -155,10 +155,10 @@ def test_new_builds_get_their_first_job_during_a_backoff_but_no_second_job(simul
 
     sim.queue(count=3)
     sim.run(30)
-    assert sim.totals() == [one_job_for_each_build]
+    assert sim.created_counts() == [one_job_for_each_build]
 
     sim.run(1200)
-    assert sim.totals() == [one_job_for_each_build]
+    assert sim.created_counts() == [one_job_for_each_build]
 
 
 def test_a_failing_scaled_job_gets_the_new_builds_that_a_full_scaled_job_cannot_take(simulate):
@@ -185,7 +185,7 @@ def test_at_limit_count_even_a_new_build_gets_no_job(simulate):
     sim.run(HOUR)
 
     # Both Jobs were tries for the first build.
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def test_an_idle_timeout_without_permission_to_delete_jobs_is_ignored_with_a_war
     assert [line["why"] for line in log("ignoring a setting")] == [warning]
     assert build.result == "succeeded"
     assert sim.report(agents).errors == ()
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
     assert sim.organization.requests["disable"] == 0
 
 
@@ -66,7 +66,7 @@ def test_two_triggers_on_one_pool_cause_a_warning_for_a_key_on_which_they_differ
     warnings = sim.events("SettingIgnored")
     warned_keys = [warning.partition(": triggers on one pool")[0] for warning in warnings]
     assert warned_keys == ignored_keys
-    assert sim.counts() == [jobs]
+    assert sim.unfinished_counts() == [jobs]
 
 
 @pytest.mark.parametrize("source", ["pool", "queue"])
@@ -74,7 +74,7 @@ def test_two_triggers_on_one_pool_cause_a_warning_for_a_key_on_which_they_differ
 def test_a_scaled_job_that_is_not_polled_reports_no_finished_item_as_waiting(
     simulate, source, cause
 ):
-    program = Program(has=["go"])
+    program = Program(capabilities=["go"])
     if source == "queue":
         scaled_job = ScaledJob("a", {}, program, queue="q")
         sim = simulate(scaled_job)
@@ -132,5 +132,5 @@ def test_a_mistake_in_an_optional_feature_turns_off_only_that_feature(
     (warning,) = sim.events("SettingIgnored")
     assert expected_warning in warning
     assert build.result == "succeeded"
-    assert sim.totals() == [1]
+    assert sim.created_counts() == [1]
     assert sim.decision(agents).spares is None

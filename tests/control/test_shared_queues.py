@@ -35,14 +35,14 @@ def test_the_cheaper_scaled_job_fills_up_and_the_other_takes_the_rest(
     sim.send(spot, 6)
 
     sim.run(20)
-    assert sim.counts() == [4, 2]
+    assert sim.unfinished_counts() == [4, 2]
 
     sim.run(900)
-    assert sim.totals() == [4, 2]
+    assert sim.created_counts() == [4, 2]
 
     sim.restart()
     sim.run(300)
-    assert sim.totals() == [4, 2]
+    assert sim.created_counts() == [4, 2]
     assert sim.decision(spot).in_progress == 4
     assert sim.decision(on_demand).in_progress == 2
 
@@ -60,7 +60,7 @@ def test_a_queue_is_not_shared_without_a_cost_or_across_namespaces(simulate, on_
     sim.run(900)
 
     # Both count all six messages, and `spot` stops at its maximum.
-    assert sim.totals() == [4, 6]
+    assert sim.created_counts() == [4, 6]
 
 
 def test_a_paused_scaled_job_gets_no_messages(simulate):
@@ -72,7 +72,7 @@ def test_a_paused_scaled_job_gets_no_messages(simulate):
 
     sim.run(40)
 
-    assert sim.counts() == [0, 6]
+    assert sim.unfinished_counts() == [0, 6]
 
 
 def test_workers_of_a_paused_scaled_job_on_another_namespace_cover_nothing_after_a_restart(
@@ -91,7 +91,7 @@ def test_workers_of_a_paused_scaled_job_on_another_namespace_cover_nothing_after
     sim.run(40)
 
     # `spot` keeps its minimum, and each of the three messages still gets a Job from `on-demand`.
-    assert sim.counts() == [4, 3]
+    assert sim.unfinished_counts() == [4, 3]
 
 
 def test_workers_of_a_scaled_job_whose_trigger_fails_cover_nothing(simulate):
@@ -107,7 +107,7 @@ def test_workers_of_a_scaled_job_whose_trigger_fails_cover_nothing(simulate):
     sim.run(70)
 
     # `spot` keeps its minimum, and each of the three messages still gets a Job from `on-demand`.
-    assert sim.counts() == [4, 3]
+    assert sim.unfinished_counts() == [4, 3]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_messages_avoid_a_scaled_job_whose_jobs_do_not_start_until_it_is_fixed(
     sim.send(spot, 2)
     sim.run(600)
     # The two new messages go to `spot`, while `on-demand` still works on the first three.
-    assert sim.counts() == [2, 3]
+    assert sim.unfinished_counts() == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_thresholds_warm_jobs_and_budgets_apply_to_sessions(simulate, keys, expe
 
     sim.run(600)
 
-    assert sim.totals() == [expected_jobs]
+    assert sim.created_counts() == [expected_jobs]
 
 
 def test_sessions_are_shared_like_messages(simulate):
@@ -173,7 +173,7 @@ def test_sessions_are_shared_like_messages(simulate):
     sim.run(600)
 
     # Each of the five sessions gets one Job.
-    assert sim.totals() == [4, 1]
+    assert sim.created_counts() == [4, 1]
 
 
 @pytest.mark.parametrize(("messages", "expected_jobs"), [(5, [0, 0]), (6, [4, 2]), (100, [4, 96])])
@@ -187,7 +187,7 @@ def test_the_threshold_applies_to_the_whole_queue_and_not_to_each_part(
 
     sim.run(600)
 
-    assert sim.totals() == expected_jobs
+    assert sim.created_counts() == expected_jobs
 
 
 @pytest.mark.parametrize("queue_names", [("p", "q"), ("q", "p")], ids=["p first", "q first"])
@@ -205,7 +205,7 @@ def test_workers_that_are_busy_with_another_queue_do_not_cover_the_shared_queue(
 
     sim.run(60)
 
-    assert sim.totals() == [4, 3]
+    assert sim.created_counts() == [4, 3]
 
 
 @pytest.mark.parametrize(
@@ -227,4 +227,4 @@ def test_a_held_session_is_counted_once_under_receive_and_delete(
 
     sim.run(1800)
 
-    assert sim.totals() == [expected_jobs]
+    assert sim.created_counts() == [expected_jobs]

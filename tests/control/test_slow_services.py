@@ -39,7 +39,7 @@ def test_a_budget_is_not_exceeded_while_admission_is_slow(simulate, interval, se
     sim.send(fast, 1000)
     sim.run(400)
 
-    assert sim.counts() == [30, 0]
+    assert sim.unfinished_counts() == [30, 0]
 
 
 @pytest.mark.parametrize("interval", [1, 5, 30])
@@ -59,7 +59,7 @@ def test_a_budget_is_not_exceeded_while_the_watch_stalls(simulate, interval):
     sim.send(second, 1000)
     sim.run(100)
 
-    assert sim.counts() == [4, 0]
+    assert sim.unfinished_counts() == [4, 0]
 
 
 @pytest.mark.parametrize(("reply_seconds", "longest_wait"), [(CALL_DEADLINE, 100), (30, 220)])
@@ -74,14 +74,14 @@ def test_while_azure_is_slow_jobs_are_started_and_none_is_removed(
     sim.run(1000)
 
     assert all_have_agents
-    assert sim.totals() == [3]
+    assert sim.created_counts() == [3]
     assert sim.deletions == []
 
     # The idle Jobs are removed once Azure is fast again.
     sim.organization.delay = lambda _: 0
     sim.run(200)
 
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
 
 @pytest.mark.parametrize("reply_seconds", [CALL_DEADLINE, 30])
@@ -92,7 +92,7 @@ def test_a_late_reply_is_kept_for_a_poll_that_comes_minutes_later(simulate, repl
 
     sim.run(1000)
 
-    assert sim.totals() == [3]
+    assert sim.created_counts() == [3]
 
 
 def test_builds_get_jobs_while_requests_for_agents_are_throttled(simulate):
@@ -101,7 +101,7 @@ def test_builds_get_jobs_while_requests_for_agents_are_throttled(simulate):
             raise Failure(ErrorKind.THROTTLED, "waiting for its Retry-After")
         return 0
 
-    program = Program(work_seconds=NEVER_FINISHES, own_name=True)
+    program = Program(work_seconds=NEVER_FINISHES, has_random_agent_name=True)
     sim = simulate(ScaledJob("a", {"warmJobs": 1}, program))
     sim.run(100)
     sim.organization.delay = throttle_requests_for_agents
@@ -110,7 +110,7 @@ def test_builds_get_jobs_while_requests_for_agents_are_throttled(simulate):
     sim.run(30)
 
     # There is one Job for each build, and one warm Job.
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
 
 
 def test_a_late_reply_is_used_only_once_and_only_by_the_scaled_job_that_asked(simulate):
@@ -125,9 +125,9 @@ def test_a_late_reply_is_used_only_once_and_only_by_the_scaled_job_that_asked(si
 
     # The poll at 100 s misses the reply, and the poll at 200 s uses it.
     sim.run_to(150)
-    assert sim.totals() == [0, 0]
+    assert sim.created_counts() == [0, 0]
     sim.run_to(250)
-    assert sim.totals() == [1, 0]
+    assert sim.created_counts() == [1, 0]
 
     # Neither the other ScaledJob's poll at 250 s nor the poll at 300 s may use that reply.
     sim.run_to(270)

@@ -16,7 +16,7 @@ from tests.support.simulations import waits
 AGENT = Program(node_seconds=(90, 90), register_seconds=(15, 15))
 EXITS = replace(AGENT, fault="exit")
 HANGS = replace(AGENT, fault="hang")
-UNMATCHED_AGENT = replace(AGENT, own_name=True, host="other")
+UNMATCHED_AGENT = replace(AGENT, has_random_agent_name=True, host="other")
 """Neither the name nor the host of this agent shows which pod it runs in."""
 POLL_AND_START = 30 + 90 + 15
 HOUR = 3600
@@ -39,7 +39,7 @@ def test_warm_agents_that_never_register_back_off(simulate, config, exit_code, e
     sim.run(6 * HOUR)
 
     # At the longest backoff of ten minutes, there are 36 retries in six hours.
-    assert 36 <= sim.totals()[0] <= 50
+    assert 36 <= sim.created_counts()[0] <= 50
 
 
 def test_a_warm_agent_that_stays_online_for_a_minute_ends_the_backoff(simulate):
@@ -51,11 +51,11 @@ def test_a_warm_agent_that_stays_online_for_a_minute_ends_the_backoff(simulate):
     assert has_registered
 
     sim.run(55)
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
 
     # The minute ends after 5 s, and the next poll comes within 30 s.
     sim.run(5 + 30)
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_short_builds_that_run_unseen_between_polls_cause_no_backoff(simulate):
         sim.run(10)
         builds = sim.queue(count=100, seconds=8)
         sim.run(HOUR)
-        assert sim.totals() == [100]
+        assert sim.created_counts() == [100]
         assert sim.events("BackOff") == []
         return builds
 
@@ -143,7 +143,7 @@ def test_a_job_counts_as_started_while_the_agents_cannot_be_listed(simulate):
 
     # The only strike is for the first Jobs, which did exit.
     assert len(sim.events("BackOff")) == 1
-    assert sim.counts() == [4]
+    assert sim.unfinished_counts() == [4]
 
 
 def test_hanging_jobs_do_not_count_as_started_after_a_restart(simulate):

@@ -39,12 +39,12 @@ def test_the_pending_jobs_of_cancelled_builds_go_after_the_timeout(
     cancel(sim, builds)
 
     sim.run(290)
-    assert sim.counts()[0] >= 3
+    assert sim.unfinished_counts()[0] >= 3
 
     rest_of_idle_timeout = 10
     two_polls = 2 * 30
     sim.run(rest_of_idle_timeout + two_polls + retry_seconds)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
 
 def test_pending_jobs_stay_if_they_are_needed_for_a_build_or_as_warm_jobs(simulate):
@@ -56,8 +56,8 @@ def test_pending_jobs_stay_if_they_are_needed_for_a_build_or_as_warm_jobs(simula
     sim.run(700)
 
     # Of the four Jobs, one stays for the remaining build and one as the warm Job.
-    assert sim.counts() == [2]
-    assert sim.totals() == [4]
+    assert sim.unfinished_counts() == [2]
+    assert sim.created_counts() == [4]
 
 
 def test_a_warm_job_on_very_slow_nodes_is_not_deleted_again_and_again(simulate):
@@ -68,7 +68,7 @@ def test_a_warm_job_on_very_slow_nodes_is_not_deleted_again_and_again(simulate):
 
     assert len(sim.agents()) == 1
     # The first Job timed out after 900 s, which caused a single retry.
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
 
 
 def test_a_retry_that_times_out_too_does_not_push_out_the_first_job(simulate):
@@ -110,7 +110,7 @@ def test_without_an_idle_timeout_pending_jobs_stay(simulate):
     cancel(sim, builds)
     sim.run(HOUR)
 
-    assert sim.counts() == [3]
+    assert sim.unfinished_counts() == [3]
 
 
 def test_a_pending_job_goes_before_an_idle_agent(simulate):
@@ -158,7 +158,7 @@ def test_a_job_that_starts_while_its_deletion_is_on_the_way_keeps_its_build(simu
     sim.api.delay = delay_deletion
     sim.run(1500)
 
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
     assert late_builds[0].result == "succeeded"
 
 
@@ -179,4 +179,4 @@ def test_slow_removals_in_one_pool_do_not_delay_those_in_another(simulate):
     # timeout of 300 s follows, and then 60 s are allowed for the removal.
     sim.run_to(130 + 300 + 60)
 
-    assert sim.counts() == [30, 0]
+    assert sim.unfinished_counts() == [30, 0]

@@ -11,6 +11,7 @@ import pytest
 
 from scaler.failure import ErrorKind, Failure
 from tests.simulation.workload import Program, ScaledJob
+from tests.support.simulations import run_until_assigned
 
 START_SECONDS = 120 + 10
 POLL_SECONDS = 30
@@ -21,18 +22,10 @@ HOUR = 3600
 
 HEALTHY = Program(node_seconds=(120, 120), register_seconds=(10, 10))
 WITH_SIDECAR = replace(HEALTHY, sidecar=True)
-HAS_GPU = replace(HEALTHY, has=["gpu"])
+HAS_GPU = replace(HEALTHY, capabilities=["gpu"])
 ONE_WARM_JOB = {"warmJobs": 1, "warmStrategy": "absorb"}
 CLAIMS_GPU = {"demands": "gpu"} | ONE_WARM_JOB
 OTHER_ORGANIZATION = "https://dev.azure.com/other"
-
-
-def run_until_assigned(sim, *builds):
-    """Let time pass until each build has an agent, and return the longest wait in seconds."""
-    for build in builds:
-        has_agent = sim.run_until(lambda build=build: build.agent, HOUR)
-        assert has_agent, sim.status()
-    return max(build.assigned_at - build.queued_at for build in builds)
 
 
 @pytest.mark.slow
@@ -62,9 +55,9 @@ def test_a_build_gets_a_new_job_when_an_agent_has_exited_beside_its_sidecar(
     sim.run(HOUR)
 
     assert wait <= POLL_AND_START
-    assert sim.counts() == [remaining_jobs]
-    assert sim.totals() == [2]
-    assert sim.killed() == []
+    assert sim.unfinished_counts() == [remaining_jobs]
+    assert sim.created_counts() == [2]
+    assert sim.deleted_busy_jobs() == []
     assert sim.events("BackOff") == []
 
 
@@ -77,7 +70,7 @@ def test_an_agent_that_was_disabled_by_hand_is_kept_and_another_job_starts(simul
 
     agent.enabled = False
     sim.run(HOUR)
-    assert sim.totals() == [2]
+    assert sim.created_counts() == [2]
 
     wait = run_until_assigned(sim, sim.queue())
     sim.run(HOUR)
@@ -114,7 +107,7 @@ def test_builds_move_on_when_an_agent_lacks_a_capability_that_its_trigger_claims
     assert first_wait <= UNLISTED_SECONDS + POLL_AND_START
     # The scaler remembers that the cheap agent could not run the first build.
     assert second_wait <= POLL_AND_START
-    assert sim.totals() == [1, 2]
+    assert sim.created_counts() == [1, 2]
 
 
 def test_the_only_scaled_job_gets_another_job_in_case_its_image_has_gained_the_capability(
@@ -139,7 +132,7 @@ def test_the_only_scaled_job_gets_another_job_in_case_its_image_has_gained_the_c
 def test_a_build_on_an_agent_that_fits_several_pods_makes_one_job_busy(
     simulate, config, host, keys
 ):
-    program = replace(HEALTHY, own_name=True, host=host)
+    program = replace(HEALTHY, has_random_agent_name=True, host=host)
     agents = ScaledJob("windows-build-agents", keys | {"idleTimeoutSeconds": 60}, program)
     sim = simulate(agents, config=config)
 
@@ -159,7 +152,7 @@ def test_a_build_on_an_agent_that_fits_several_pods_makes_one_job_busy(
     jobs = sim.decision(agents).jobs
     assert jobs.busy == 3
     assert jobs.idle == 1
-    assert sim.totals() == [4]
+    assert sim.created_counts() == [4]
     assert sim.deletions == []
 
 
@@ -183,10 +176,10 @@ def test_a_slow_request_to_disable_an_agent_leaves_no_agent_disabled(
     sim.run(HOUR)
 
     assert wait <= POLL_AND_START
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
     assert sim.agents() == []
     assert sim.stored().removals == ()
-    assert sim.killed() == []
+    assert sim.deleted_busy_jobs() == []
 
 
 def test_a_starting_job_whose_manifest_names_another_organization_counts_for_no_build(simulate):
@@ -231,7 +224,7 @@ def test_agents_that_cannot_run_their_builds_leave_the_budget_to_another_scaled_
     # A trigger without demands matches these builds, but no agent has zip.
     sim.queue("zip", count=3)
     sim.run(300)
-    assert sim.counts() == [2, 0]
+    assert sim.unfinished_counts() == [2, 0]
     assert sim.decision(catch_all).waiting == 3
 
     # At worst, a useless Job starts and reaches its idle timeout before the right Job can start.
@@ -256,7 +249,7 @@ def test_a_build_under_two_activation_thresholds_goes_to_a_scaled_job_without_a_
     wait = run_until_assigned(sim, sim.queue())
 
     assert wait <= POLL_AND_START
-    assert sim.totals() == [0, 0, 1]
+    assert sim.created_counts() == [0, 0, 1]
 
 
 @pytest.mark.slow
@@ -277,7 +270,7 @@ def test_builds_get_jobs_while_azure_refuses_to_list_the_agents(simulate, log):
     assert longest_wait <= POLL_AND_START
     assert sim.decision(agents).jobs.idle == 1
     # There was one Job for each build, and one warm Job.
-    assert sim.totals() == [4]
+    assert sim.created_counts() == [4]
     assert "its agents cannot be listed" in sim.notes(agents)
     assert len(log("cannot list the agents")) == 1
 

@@ -65,17 +65,17 @@ def test_warm_agents_start_when_a_window_opens_and_are_removed_when_it_closes(si
     closes_at = 40 * MINUTE
 
     sim.run_to(opens_at - 5)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
     sim.run_to(opens_at + 5)
-    assert sim.counts() == [3]
+    assert sim.unfinished_counts() == [3]
 
     sim.run_to(closes_at - 5)
-    assert sim.counts() == [3]
+    assert sim.unfinished_counts() == [3]
 
     sim.run_to(closes_at + 10)
-    assert sim.counts() == [0]
-    assert sim.totals() == [3]
+    assert sim.unfinished_counts() == [0]
+    assert sim.created_counts() == [3]
 
 
 def test_warm_workers_are_not_replaced_after_their_window_has_closed(simulate):
@@ -90,8 +90,8 @@ def test_warm_workers_are_not_replaced_after_their_window_has_closed(simulate):
     sim.send(workers, 2)
     sim.run(100)
 
-    assert sim.counts() == [0]
-    assert sim.totals() == [2]
+    assert sim.unfinished_counts() == [0]
+    assert sim.created_counts() == [2]
 
 
 def test_a_window_opens_when_daylight_saving_time_skips_its_start(simulate):
@@ -102,10 +102,10 @@ def test_a_window_opens_when_daylight_saving_time_skips_its_start(simulate):
     sim.clock.shift(start - sim.clock.now())
 
     sim.run(105)
-    assert sim.counts() == [0]
+    assert sim.unfinished_counts() == [0]
 
     sim.run(30)
-    assert sim.counts() == [1]
+    assert sim.unfinished_counts() == [1]
 
 
 # Learnt
@@ -162,7 +162,7 @@ def test_spares_stay_within_a_budget_and_give_way_to_other_work(simulate):
     sim.send(workers, 9)
     sim.run(MINUTE)
 
-    agent_jobs, worker_jobs = sim.counts()
+    agent_jobs, worker_jobs = sim.unfinished_counts()
     assert agent_jobs <= 2
     assert worker_jobs >= 2
     assert agent_jobs + worker_jobs <= 4
@@ -170,7 +170,7 @@ def test_spares_stay_within_a_budget_and_give_way_to_other_work(simulate):
 
 def test_a_plain_build_that_a_gpu_agent_runs_is_learnt_by_the_plain_scaled_job(simulate):
     gpu_keys = LEARNING_KEYS | {"demands": "gpu", "warmJobs": 5}
-    gpu = ScaledJob("gpu", gpu_keys, replace(SLOW_START, has=["gpu"]))
+    gpu = ScaledJob("gpu", gpu_keys, replace(SLOW_START, capabilities=["gpu"]))
     plain = ScaledJob("plain", LEARNING_KEYS, SLOW_START)
     sim = simulate(gpu, plain).run(200)
 

@@ -26,7 +26,7 @@ def test_each_message_gets_one_job_under_receive_and_delete(simulate):
         sim.send(workers, new_messages)
         sim.run(20)
 
-        assert sim.counts() == [messages_so_far]
+        assert sim.unfinished_counts() == [messages_so_far]
         assert sim.azure.queues["q"].waiting == 0
 
 

@@ -18,7 +18,7 @@ from tests.rig.release import render
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.commands import run
 from tests.support.scaled_objects import ScaledObject
-from tests.support.simulations import Observed
+from tests.support.simulations import ScalerSimulation
 
 MONITORING = {"serviceMonitor": True, "alerts": True, "dashboard": True}
 SCRAPE_LABELS = 'namespace="scaler",service="keda-azure-scaler-metrics"'
@@ -170,7 +170,7 @@ def simulate_and_scrape(set_up_problem):
     """Simulate a problem for 25 minutes, and return each series with its value for each minute."""
     workers = ScaledJob("workers", {}, Program(fault="hang"), queue="invoices")
     values_by_series = {}
-    with Observed([workers], Settings(cluster_view=True)) as sim:
+    with ScalerSimulation([workers], Settings(cluster_view=True)) as sim:
         run_15_seconds = set_up_problem(sim)
         for _minute in range(25):
             for _ in range(4):

@@ -104,7 +104,7 @@ def test_a_replay_agrees_with_the_full_simulation_which_skips_no_poll(keys, reus
     run = replay_builds(builds, Assumptions(START_SECONDS, reuse_agents=reuse_agents), **keys)
 
     assert mean(run.waits) == pytest.approx(mean(simulated_waits), rel=0.15)
-    assert len(run.created) == pytest.approx(simulated_jobs, rel=0.1)
+    assert len(run.scaled_jobs[0].created) == pytest.approx(simulated_jobs, rel=0.1)
 
 
 @pytest.mark.slow
@@ -181,7 +181,9 @@ def test_the_forecast_asks_for_no_jobs_two_days_after_the_builds_stop():
     run = replay_builds([*builds, late_build], targetWaitSeconds=20)
 
     quiet_from = stopped_at + 2 * DAY
-    last_idle_at = max(end for _, end in run.idle_periods if end < late_build.queued)
+    last_idle_at = max(end for _, end in run.scaled_jobs[0].idle_periods if end < late_build.queued)
     assert stopped_at < last_idle_at < quiet_from
-    needless_jobs = [moment for moment in run.created if quiet_from < moment < late_build.queued]
+    needless_jobs = [
+        moment for moment in run.scaled_jobs[0].created if quiet_from < moment < late_build.queued
+    ]
     assert needless_jobs == []

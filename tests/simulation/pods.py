@@ -208,14 +208,14 @@ class Pod:
     def _register_agent(self) -> Agent:
         program = self._program
         agent_name = self.name
-        if program.own_name:
+        if program.has_random_agent_name:
             agent_name = f"Agent{self._world.random.getrandbits(40)}"
         host_names = {
             "pod": self.name,
             "windows": self.name[:_WINDOWS_HOST_NAME_LENGTH].upper(),
             "other": "some-host",
         }
-        capabilities = dict.fromkeys(program.has, "")
+        capabilities = dict.fromkeys(program.capabilities, "")
         pool = self._organization.named(str(self._owner.keys.get("poolName", "builds")))
         agent = pool.register(agent_name, capabilities, host=host_names[program.host])
         agent.once = program.once

@@ -106,7 +106,7 @@ def _draw_agents(rng, name):
     keys = rng.choice([{"demands": ",".join(capabilities)}] * 3 + [{}])
     keys |= rng.choice([{}, {"idleTimeoutSeconds": 300}])
     keys |= rng.choice([{}, {}, {"warmJobs": 1}, {"warmJobs": 2, "warmStrategy": "absorb"}])
-    program = replace(_HEALTHY, has=capabilities, once=rng.random() < 0.7)
+    program = replace(_HEALTHY, capabilities=capabilities, once=rng.random() < 0.7)
     return ScaledJob(name, keys, program, **_draw_maximum_and_phase(rng))
 
 

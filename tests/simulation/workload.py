@@ -21,7 +21,7 @@ Seconds: TypeAlias = tuple[float, float]
 class Program:
     """What runs in a pod: an agent, or a worker if the pod's ScaledJob has a queue."""
 
-    has: Sequence[str] = ()
+    capabilities: Sequence[str] = ()
     """The capabilities that the agent really has, whatever its trigger claims."""
     node_seconds: Seconds = (1, 1)
     """How long the pod needs to get a node and to start its containers."""
@@ -50,7 +50,7 @@ class Program:
     """Whether the pod has a second container that exits at once."""
     in_init: bool = False
     """Whether the program runs in an init container, so that the pod is Pending while it works."""
-    own_name: bool = False
+    has_random_agent_name: bool = False
     """Whether the agent registers under a random name instead of its pod's name."""
     host: Literal["pod", "windows", "other"] = "pod"
     """The host name that the agent reports to Azure.

@@ -1,7 +1,7 @@
 """The two kinds of simulation that tests use.
 
-`Observed` runs this scaler, and adds short helpers to set up work and to look at the outcome.
-`BuiltIn` has the same helpers, but its KEDA uses the built-in triggers, so that a test can compare
+`ScalerSimulation` runs this scaler, and adds short helpers to set up work and to look at the outcome.
+`BuiltInSimulation` has the same helpers, but its KEDA uses the built-in triggers, so that a test can compare
 the two.
 """
 
@@ -25,7 +25,15 @@ def message_waits(messages):
     ]
 
 
-class Observed(Simulation):
+def run_until_assigned(sim, *builds):
+    """Let time pass until each build has an agent, and return the longest wait in seconds."""
+    for build in builds:
+        has_agent = sim.run_until(lambda build=build: build.agent, at_most=3600)
+        assert has_agent, sim.status()
+    return max(build.assigned_at - build.queued_at for build in builds)
+
+
+class ScalerSimulation(Simulation):
     """A simulation with the helpers that many tests need."""
 
     def queue(self, *demands, count=None, **details):
@@ -45,7 +53,7 @@ class Observed(Simulation):
         """Let time pass until this many seconds after the start."""
         return self.run(max(0, second - self.elapsed))
 
-    def counts(self):
+    def unfinished_counts(self):
         """Return how many unfinished Jobs each ScaledJob has."""
         return [len(self.unfinished(scaled_job)) for scaled_job in self.scaled_jobs]
 
@@ -53,7 +61,7 @@ class Observed(Simulation):
         """Return when each Job of the ScaledJob was created, in seconds after the start."""
         return [job.created_at for job in self.jobs if job.owner is scaled_job]
 
-    def totals(self):
+    def created_counts(self):
         """Return how many Jobs each ScaledJob has had since the start."""
         return [len(self.created(scaled_job)) for scaled_job in self.scaled_jobs]
 
@@ -91,7 +99,7 @@ class Observed(Simulation):
         """Return the state that the scaler keeps across restarts."""
         return self.scaler.leader.store.state
 
-    def killed(self):
+    def deleted_busy_jobs(self):
         """Return the names of the Jobs that the scaler deleted while they were busy."""
         return [deletion.job.name for deletion in self.deletions if deletion.was_busy]
 
@@ -106,7 +114,7 @@ class Observed(Simulation):
         self.apply(scaled_job)
 
 
-class BuiltIn(Observed):
+class BuiltInSimulation(ScalerSimulation):
     """A simulation in which KEDA uses its built-in triggers, and the scaler does not run."""
 
     def __init__(self, *arguments):
