@@ -55,6 +55,9 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Server]:
     If the task for the watches or the Lease dies, the block ends with its error. Kubernetes then
     restarts the process, which is better than answering from an old view.
     """
+    for warning in settings.config.warnings:
+        log.warning("ignoring a setting", why=warning)
+
     metrics = CollectorRegistry()
     ProcessCollector(registry=metrics)
     async with AsyncExitStack() as on_exit:

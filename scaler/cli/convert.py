@@ -11,14 +11,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from scaler.cli.migrate import DEFAULT_ADDRESS
+from scaler.cli.migrate import add_scaler_address_argument
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.check_values import values_that_meet
 from scaler.manifests.convert import convert
 from scaler.manifests.files import STDIN, read_files
-from scaler.manifests.objects import SCALER_ADDRESS
 from scaler.manifests.review import Review
-from scaler.text import printable, quoted
+from scaler.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the ScaledObject and its Deployment or StatefulSet; standard input if none",
     )
-    parser.add_argument(
-        "--scaler-address",
-        type=_parse_address,
-        default=DEFAULT_ADDRESS,
-        metavar="HOST:PORT",
-        help="where KEDA reaches the scaler (%(default)s)",
-    )
+    add_scaler_address_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -83,10 +76,3 @@ def _what_the_result_needs(review: Review) -> Iterator[str]:
     paths = ", ".join(sorted({requirement.path for requirement in requirements}))
     yield f"The result needs the chart values {paths}:"
     yield values_that_meet(requirements).rstrip()
-
-
-def _parse_address(text: str) -> str:
-    address = text.strip()
-    if not SCALER_ADDRESS.fullmatch(address):
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not HOST:PORT")
-    return address

@@ -65,6 +65,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-i", "--in-place", action="store_true", help="change the files instead of printing"
     )
+    add_scaler_address_argument(parser)
+
+
+def add_scaler_address_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scaler-address",
         type=_parse_address,

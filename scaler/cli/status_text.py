@@ -117,7 +117,9 @@ def _details(report: Report, status: Status) -> Iterator[str]:
         yield from decision.notes
 
     if report.share:
-        waited = "" if report.wait is None else f", has waited {duration(report.wait)} for its budget"
+        waited = (
+            "" if report.wait is None else f", has waited {duration(report.wait)} for its budget"
+        )
         yield f"share {report.share}, priority {report.priority}{waited}"
     if report.next_retry_at is not None:
         strikes = f"strike {report.strikes}; " if report.strikes else ""
