@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry
 
@@ -23,6 +24,9 @@ from scaler.config.fields import parse_whole_number
 from scaler.failure import ErrorKind, Failure
 from scaler.replay.builds import COLUMNS, Build, as_row
 from scaler.text import counted
+
+if TYPE_CHECKING:
+    from scaler.sources.build_history import HistoryRow
 
 # With `--follow`, the command asks for the last 200 finished builds every 10 seconds.
 _FOLLOW_INTERVAL_SECONDS = 10
@@ -77,7 +81,11 @@ def run(arguments: argparse.Namespace) -> int:
 async def write_history(
     clock: Clock, access: PipelinesAccess, pool: str, count: int, stop: asyncio.Event | None
 ) -> None:
-    """Print the pool's last `count` builds. If `stop` is given, follow the pool until it is set."""
+    """Print the pool's last `count` finished builds.
+
+    If `stop` is None, that is all. With `--follow`, `stop` is an event that Ctrl-C sets, and until
+    then this function keeps printing further builds as they finish.
+    """
     # These are imported here so that the other commands start quickly.
     from scaler.sources.build_history import Follower
     from scaler.sources.clients import AzureClients
@@ -89,25 +97,25 @@ async def write_history(
         is_id = pool.isascii() and pool.isdecimal()
         pool_id, _ = await pools.find(int(pool) if is_id else pool)
 
-        runs = await pools.runs(pool_id, count)
-        builds = follower.new(runs, clock.now())
+        assigned = await pools.assigned_builds(pool_id, count)
+        builds = follower.newly_finished(assigned, clock.now())
         _print_rows([COLUMNS])
-        _print_rows(as_row(Build(*build)) for build in builds)
+        _print_builds(builds)
         print(f"Azure still had {counted(len(builds), 'finished build')}", file=sys.stderr)
 
         # The pool is read once more after `stop` is set, so that the last builds are not lost.
         while stop is not None and not stop.is_set():
             await _wait_for_next_reading(clock, stop)
             try:
-                runs = await pools.runs(pool_id, _FOLLOW_COUNT)
+                assigned = await pools.assigned_builds(pool_id, _FOLLOW_COUNT)
             except Failure as failure:
                 # The command may run for weeks, so a short outage of Azure must not end it.
                 if not failure.kind.is_transient:
                     raise
                 print(failure.message, file=sys.stderr)
                 continue
-            builds = follower.new(runs, clock.now())
-            _print_rows(as_row(Build(*build)) for build in builds)
+            builds = follower.newly_finished(assigned, clock.now())
+            _print_builds(builds)
     finally:
         await pools.close()
 
@@ -126,6 +134,19 @@ async def _wait_for_next_reading(clock: Clock, stop: asyncio.Event) -> None:
     with suppress(TimeoutError):
         async with clock.timeout(_FOLLOW_INTERVAL_SECONDS):
             await stop.wait()
+
+
+def _print_builds(rows: Iterable["HistoryRow"]) -> None:
+    builds = (
+        Build(
+            queued=row.queued_at,
+            seconds=row.run_seconds,
+            waited=row.waited_seconds,
+            demands=row.demands,
+        )
+        for row in rows
+    )
+    _print_rows(as_row(build) for build in builds)
 
 
 def _print_rows(rows: Iterable[Iterable[str]]) -> None:

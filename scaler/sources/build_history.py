@@ -57,7 +57,7 @@ class Follower:
         self._running: dict[int, AssignedBuild] = {}
         self._reported_ids: set[int] = set()
 
-    def new(self, builds: Sequence[AssignedBuild], now: float) -> list[HistoryRow]:
+    def newly_finished(self, builds: Sequence[AssignedBuild], now: float) -> list[HistoryRow]:
         """Return the finished builds that no earlier call has returned, oldest first."""
         listed = {build.request_id: build for build in builds}
         finished = [build for build in listed.values() if build.finish_time]

@@ -122,7 +122,7 @@ class Pools:
         # alternative, because with it Azure leaves out `matchedAgents`.
         return await self._get(f"{pool}/jobrequests?completedRequestCount=0", parse_job_requests)
 
-    async def runs(self, pool: int, finished: int) -> list[AssignedBuild]:
+    async def assigned_builds(self, pool: int, finished: int) -> list[AssignedBuild]:
         """Return the running builds, and up to `finished` builds that have finished."""
         path = f"{pool}/jobrequests?completedRequestCount={finished}"
         return await self._get(path, parse_assigned_builds)

@@ -62,7 +62,7 @@ async def test_finished_builds_of_an_on_premises_server_are_read(
     pipelines.fault = Fault(body=recorded(ON_PREMISES_REQUESTS), only="/jobrequests")
 
     builds = await pools_client.builds(pool.id)
-    runs = await pools_client.runs(pool.id, finished=10)
+    runs = await pools_client.assigned_builds(pool.id, finished=10)
 
     assert builds.waiting == ()
     assert builds.running == ()
