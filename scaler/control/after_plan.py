@@ -1,9 +1,11 @@
 """Does the reporting that follows each plan: the log, the counters and the urgent events.
 
-None of this changes an answer. So a bug here is logged, and the scaling goes on.
+None of this changes an answer. So a bug in one of the three is logged, and both the scaling and the
+other two go on.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import structlog
@@ -37,24 +39,17 @@ class PendingEvent(NamedTuple):
 
 def after_plan(group: Sequence[ScaledJobRecord], snapshot: Snapshot) -> list[PendingEvent]:
     """Update the records of a group that has just been planned. Return the events to post."""
-    pools: dict[SourceId, RunningBuilds] = {
-        source: index_running_builds(reading)
-        for source, reading in snapshot.readings.items()
-        if isinstance(source, PoolId)
-    }
+    # Until KEDA has called, the decision rests on guesses, and nobody acts on it.
+    called = [record for record in group if record.has_called]
     events: list[PendingEvent] = []
-    try:
-        for record in group:
-            if record.plan is None:
-                continue
-            # Until KEDA has called, the decision rests on guesses, and nobody acts on it.
-            if record.has_called:
-                log_decision(record.key, record.logged_decision, record.plan.decision)
-                record.logged_decision = record.plan.decision
-                events += _urgent_events(record, snapshot)
-            _follow_pods_and_builds(record, record.plan.observation, pools, snapshot.now)
-    except Exception:
-        log.exception("the accounts failed unexpectedly", scaled_job=str(group[0].key))
+
+    with _isolated_step("log decisions", group):
+        _log_decisions(called)
+    with _isolated_step("find urgent events", group):
+        for record in called:
+            events += _urgent_events(record, snapshot)
+    with _isolated_step("count builds and Jobs", group):
+        _follow_group(group, snapshot)
     return events
 
 
@@ -66,11 +61,39 @@ def conditions_of_scaled_job(record: ScaledJobRecord, policy: Policy) -> Iterato
         yield Condition(Reason.SETTING_IGNORED, warning, record.first_seen_at)
 
 
+@contextmanager
+def _isolated_step(step: str, group: Sequence[ScaledJobRecord]) -> Iterator[None]:
+    """Log an exception from the block, and do not raise it."""
+    try:
+        yield
+    except Exception:
+        log.exception("the accounts failed unexpectedly", scaled_job=str(group[0].key), step=step)
+
+
+def _log_decisions(records: Sequence[ScaledJobRecord]) -> None:
+    for record in records:
+        if record.plan is not None:
+            log_decision(record.key, record.logged_decision, record.plan.decision)
+            record.logged_decision = record.plan.decision
+
+
 def _urgent_events(record: ScaledJobRecord, snapshot: Snapshot) -> list[PendingEvent]:
     """Strikes can be seconds apart, so the periodic check in `tasks/events.py` would miss some."""
     conditions = conditions_of_scaled_job(record, snapshot.policy)
     due = record.event_filter.to_post(conditions, snapshot.now)
     return [PendingEvent(record.spec, condition) for condition in due]
+
+
+def _follow_group(group: Sequence[ScaledJobRecord], snapshot: Snapshot) -> None:
+    """Update each ScaledJob's counters, lost builds and last failed start."""
+    pools: dict[SourceId, RunningBuilds] = {
+        source: index_running_builds(reading)
+        for source, reading in snapshot.readings.items()
+        if isinstance(source, PoolId)
+    }
+    for record in group:
+        if record.plan is not None:
+            _follow_pods_and_builds(record, record.plan.observation, pools, snapshot.now)
 
 
 def _follow_pods_and_builds(

@@ -7,7 +7,7 @@ a bug in a plan or a background task must affect as few ScaledJobs as possible.
 import pytest
 
 from scaler.config import keys as trigger_keys
-from scaler.control import planner
+from scaler.control import after_plan, planner
 from scaler.control.tasks import events
 from scaler.plan.budget import fill
 from tests.simulation.workload import Program, ScaledJob
@@ -194,6 +194,37 @@ def test_a_plan_that_raises_an_exception_stops_only_its_own_group(simulate, monk
     sim.run(30)
 
     assert sim.unfinished_counts() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("broken_function", "broken_step"),
+    [
+        ("log_decision", "log decisions"),
+        ("conditions_of_scaled_job", "find urgent events"),
+        ("index_running_builds", "count builds and Jobs"),
+        ("count", "count builds and Jobs"),
+    ],
+)
+def test_a_bug_in_one_step_after_a_plan_stops_neither_the_other_steps_nor_the_scaling(
+    simulate, monkeypatch, log, broken_function, broken_step
+):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(after_plan, broken_function, fail)
+    agents = ScaledJob("agents", {}, SLOW_WORKER)
+    sim = simulate(agents)
+    sim.queue()
+
+    sim.run(100)
+
+    has_logged_decisions = bool(log("decision"))
+    has_counted_the_job = sim.report(agents).totals.new_jobs == 1
+    logged_errors = log("the accounts failed unexpectedly", forget=True)
+    assert sim.unfinished_counts() == [1]
+    assert {line["step"] for line in logged_errors} == {broken_step}
+    assert has_logged_decisions == (broken_step != "log decisions")
+    assert has_counted_the_job == (broken_step != "count builds and Jobs")
 
 
 def test_a_background_task_that_raises_an_exception_is_started_again(simulate, monkeypatch, log):
