@@ -1,8 +1,13 @@
 """Parses the demands of builds and the capabilities of agents, and compares them as Azure does.
 
-A demand has one of three forms: `docker`, `java -equals 21` or `sdk -gtVersion 8.0`. A trigger can
-write a capability in the same three forms, or as `java=21`. Azure ignores case, so the parsers
-case-fold names and values, and all other code compares them with `==`.
+A build's demand has one of three forms: `docker`, `java -equals 21` or `sdk -gtVersion 8.0`.
+
+A trigger's `demands` key, despite its name, describes the trigger's agent: `demands: docker` says
+"this agent can run builds that demand docker". So its entries are parsed as capabilities, like those
+of the `capabilities` key. Both keys accept the three forms above, and also `java=21`.
+
+Azure ignores case, so the parsers case-fold names and values, and all other code compares them with
+`==`.
 """
 
 import re
@@ -13,12 +18,16 @@ _EQUALS = "-equals"
 # Despite its name, Azure's -gtVersion means "this version or a later one".
 _AT_LEAST = "-gtversion"
 
-# Matching ignores this name. Nearly every build demands it, and a trigger does not say which
-# version its agent has.
+# Azure adds a demand such as `Agent.Version -gtVersion 2.163.1` to nearly every build. It refers to
+# the version of the agent program, which a trigger does not state. Matching therefore ignores this
+# demand, or hardly any build would match.
 _AGENT_VERSION = "agent.version"
 
 _VERSION = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})*")
-_OTHER_LIST_SYNTAX = frozenset(";|[]{}\"'")
+
+# A trigger's entries are separated by commas. One of these characters in a name shows that the user
+# wrote the list in another way, such as `go;helm` or `["go", "helm"]`.
+_WRONG_LIST_PUNCTUATION = frozenset(";|[]{}\"'")
 
 
 class Demand(NamedTuple):
@@ -55,7 +64,10 @@ class Capability(NamedTuple):
         return not demand.operator
 
     def covers(self, other: "Capability") -> bool:
-        """Return whether this capability is the same as `other`, or better.
+        """Return whether this capability has the name of `other`, and its value or a later version.
+
+        This compares two capabilities, such as what an agent really has and what its trigger claims.
+        `satisfies` compares a capability with a build's demand. If `other` has no value, any will do.
 
         For example, `sdk=9` covers `sdk`, `sdk=9` and `sdk=8`, but not `sdk=10`.
         """
@@ -90,7 +102,9 @@ def parse_demands(lines: Iterable[str]) -> frozenset[Demand]:
 def parse_agent_version(lines: Iterable[str]) -> str:
     """Return the `Agent.Version` that a build demands, or "" if it demands none.
 
-    Several versions are sorted as text and joined with commas.
+    The result is never compared as a version. It only tells builds apart, because Azure may refuse an
+    agent for one build and accept it for another whose other demands are the same. If a build demands
+    several versions, they are sorted as text and joined with commas.
     """
     versions = []
     for line in lines:
@@ -108,9 +122,9 @@ def parse_capabilities(entries: Iterable[str]) -> frozenset[Capability]:
     capabilities = []
     for entry in entries:
         capability = _parse_capability(entry)
-        # A list in another syntax, such as `go;helm` or `[go`, would pass for a name that no build
-        # demands, and the trigger would silently start nothing.
-        if not _OTHER_LIST_SYNTAX.isdisjoint(capability.name):
+        # Without this check, `go;helm` would pass for one name that no build demands, and the
+        # trigger would silently start nothing.
+        if not _WRONG_LIST_PUNCTUATION.isdisjoint(capability.name):
             raise EntryError(entry)
         if capability.name != _AGENT_VERSION:
             capabilities.append(capability)

@@ -31,8 +31,9 @@ def proxy_for(url: str) -> str | None:
         # The message leaves out the variable's value, which can contain a password.
         raise Failure(
             ErrorKind.MISCONFIGURED,
-            f"the server's {variable_prefix.upper()}_PROXY is no http or https URL; "
-            "percent-encode any # or / in its password",
+            f"the server's {variable_prefix.upper()}_PROXY is not a valid http:// or https:// URL; "
+            "write it like http://proxy.example:3128, and if it has a password, "
+            "write any # in the password as %23 and any / as %2F",
         )
     return proxy_url
 

@@ -17,14 +17,21 @@ from scaler.plan.job import Job
 from scaler.plan.scaled_job import Key
 
 LEADER_LABEL = "keda-azure-scaler/holder"
-"""The label by which the Service selects the leader's pod. Its value is the name of the Lease."""
+"""Only the leader's pod has this label. The Service selects it, so KEDA's calls reach the leader.
+
+The label's value is the name of the Lease. "Holder" is Kubernetes' word for the owner of a Lease.
+"""
+
+_IgnoredReply = wire.Wire
+"""`kube.send` decodes the reply into the type that it is given. This type has no fields to fill."""
 
 
 class LiveJob(NamedTuple):
-    """A Job that was just read from the API server, and the version that it had."""
+    """A Job as the API server has it now, rather than as the watch last reported it."""
 
     job: Job
     resource_version: str
+    """Pass this to `delete_job`, so that the Job is deleted only if it has not changed since."""
 
 
 async def delete_job(
@@ -37,7 +44,7 @@ async def delete_job(
     preconditions = {"uid": uid, "resourceVersion": resource_version}
     body = {"propagationPolicy": "Background", "preconditions": preconditions}
     try:
-        await kube.send("DELETE", JOBS.path(*job), wire.Wire, body)
+        await kube.send("DELETE", JOBS.path(*job), _IgnoredReply, body)
     except KubeError as error:
         if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
             return False
@@ -53,7 +60,7 @@ async def job_exists(kube: KubeClient, job: Key, uid: str) -> bool:
     return current.metadata.deletion_timestamp is None
 
 
-async def live_job(kube: KubeClient, job: Key, uid: str, now: float) -> LiveJob | None:
+async def read_job_with_pods(kube: KubeClient, job: Key, uid: str, now: float) -> LiveJob | None:
     """Read the Job with this uid and its pods from the API server. Return None if it is gone."""
     current = await kube.get(JOBS.path(*job), wire.Job)
     if current is None or current.metadata.uid != uid:
@@ -61,7 +68,10 @@ async def live_job(kube: KubeClient, job: Key, uid: str, now: float) -> LiveJob 
 
     selector = {"labelSelector": f"job-name={job.name}"}
     page = await kube.send("GET", PODS.path(job.namespace), wire.Page[wire.Pod], params=selector)
-    record = job_record(current, None, now, from_list=True)
+
+    # This is a direct read and not a watch event, so the Job may have changed long before `now`. As
+    # for a Job from a list, the record must use the times that Kubernetes has stored.
+    record = job_record(current, previous=None, now=now, from_list=True)
     pods = [pod_record(pod) for pod in page.items]
     return LiveJob(job_with_pods(record, pods), current.metadata.resource_version)
 
@@ -89,7 +99,7 @@ async def post_warning(
         "lastTimestamp": timestamp,
         "count": 1,
     }
-    await kube.send("POST", EVENTS.path(namespace), wire.Wire, event)
+    await kube.send("POST", EVENTS.path(namespace), _IgnoredReply, event)
 
 
 async def label_leader(kube: KubeClient, pod: Key, lease: str) -> None:
@@ -110,4 +120,4 @@ async def label_leader(kube: KubeClient, pod: Key, lease: str) -> None:
 async def _set_leader_label(kube: KubeClient, pod: Key, value: str | None) -> None:
     """Set the label on the pod, or remove the label if the value is None."""
     body = {"metadata": {"labels": {LEADER_LABEL: value}}}
-    await kube.send("PATCH", PODS.path(*pod), wire.Wire, body)
+    await kube.send("PATCH", PODS.path(*pod), _IgnoredReply, body)

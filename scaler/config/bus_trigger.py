@@ -71,8 +71,9 @@ def read_bus(fields: Fields, *, resolved: bool) -> BusSource:
     if use_regex and by_session:
         fields.reject(
             "sessionCount",
-            "cannot stand beside useRegex, as listing sessions takes a connection for each entity; "
-            "give each entity a trigger of its own",
+            "cannot be used together with useRegex, because counting sessions needs a connection to "
+            "every queue or subscription that matches; remove useRegex, and give each queue or "
+            "subscription a trigger of its own",
         )
     receive_mode = fields.choice("receiveMode", ("peekLock", "receiveAndDelete"))
 

@@ -98,7 +98,9 @@ class Config(Struct, frozen=True):
         if name in namespaces_by_name:
             return Failure(
                 ErrorKind.FORBIDDEN,
-                f"{key}: {quoted(name)} does not admit the namespace {quoted(namespace or '')}",
+                f"{key}: {quoted(name)} may not be used from the namespace {quoted(namespace or '')}; "
+                f"choose another {key}, or allow this namespace under the key namespaces in the "
+                "scaler's config file",
             )
         return _unknown_entry(key, name, usable_names)
 

@@ -68,8 +68,10 @@ def conflicts(
     problems = []
     if strategy in ADDING_STRATEGIES:
         problems.append(
-            f'scalingStrategy.strategy: "{strategy}" would add Jobs on every poll, as this metric is '
-            "a level; remove it (with rollout.strategy: gradual, to keep running Jobs)"
+            f'scalingStrategy.strategy: "{strategy}" would add Jobs on every poll, because this '
+            "scaler reports the total number of Jobs to have, not the number to add; "
+            "remove scalingStrategy.strategy, and set rollout.strategy: gradual so that KEDA does "
+            "not delete the running Jobs when you edit the ScaledJob"
         )
     if len(signatures) > MAX_TRIGGERS:
         problems.append(f"triggers: a ScaledJob can have at most {MAX_TRIGGERS} external triggers")

@@ -1,8 +1,12 @@
 """Parses the trigger keys `warmSchedule` and `timeZone`.
 
 A schedule such as "Mon-Fri 08:00-18:00 = 4; Sat,Sun 22:00-02:00 = 1" says how many warm Jobs to keep
-at which times of the week. It is parsed into one window for each day, so this example gives seven
-windows. A window that ends after midnight belongs to the day on which it starts.
+at which times of the week. This example has two entries. An entry is parsed into one window for each
+of its days, so the example gives seven windows. A window that ends after midnight belongs to the day
+on which it starts.
+
+Windows may overlap. While several are open, the one with the most Jobs applies, and their numbers are
+not added. `scaler/plan/warm/schedule.py` makes that choice.
 """
 
 import re
@@ -14,7 +18,7 @@ from scaler.config.fields import nearest, parse_whole_number
 from scaler.plan.warm.schedule import DAY, UTC, Window, Zone
 from scaler.text import quoted
 
-MAX_WINDOWS = 100
+MAX_SCHEDULE_ENTRIES = 100
 """The most entries that a schedule may have. An entry for several days counts once."""
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -31,8 +35,8 @@ _DAY_NUMBERS = {
 def parse_warm_schedule(text: str) -> tuple[Window, ...]:
     """Parse a schedule whose entries are separated by semicolons or line breaks."""
     entries = [entry.strip() for entry in re.split(r"[;\r\n]", text) if entry.strip()]
-    if len(entries) > MAX_WINDOWS:
-        raise ValueError(f"has {len(entries)} windows; the limit is {MAX_WINDOWS}")
+    if len(entries) > MAX_SCHEDULE_ENTRIES:
+        raise ValueError(f"has {len(entries)} entries; the limit is {MAX_SCHEDULE_ENTRIES}")
     windows = []
     for entry in entries:
         try:

@@ -159,7 +159,8 @@ class Composer:
         self._aliased_value_count += anchor.value_count
         if self._aliased_value_count > MAX_ALIASED_VALUES:
             raise YamlError(
-                f"line {line}: its aliases stand for more than {MAX_ALIASED_VALUES} values"
+                f"line {line}: the file's YAML aliases (*name) expand to more than "
+                f"{MAX_ALIASED_VALUES} values, which is the limit; use fewer aliases, or split the file"
             )
 
         node = copy(anchor.node)

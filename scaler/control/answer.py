@@ -64,7 +64,7 @@ class Scaler:
     async def metric(self, call: Call) -> int:
         """Answer `GetMetrics`, the first call of a poll. KEDA creates Jobs from this number."""
         call.answer_for_is_active = None
-        answer = await self._answer(call, creates_jobs=True)
+        answer = await self._answer_and_note_failure(call, creates_jobs=True)
         call.answer_for_is_active = (answer, self.clock.now())
         return answer.metric
 
@@ -79,14 +79,14 @@ class Scaler:
         return await self.is_active_now(call)
 
     async def is_active_now(self, call: Call) -> bool:
-        answer = await self._answer(call, creates_jobs=False)
+        answer = await self._answer_and_note_failure(call, creates_jobs=False)
         return answer.active
 
-    async def _answer(self, call: Call, *, creates_jobs: bool) -> Answer:
+    async def _answer_and_note_failure(self, call: Call, *, creates_jobs: bool) -> Answer:
         """Return the answer, or raise a `Failure`. A failure is logged once and kept for `explain`."""
         call.last_called_at = self.clock.now()
         try:
-            decision = await self._decide_in_time(call, creates_jobs=creates_jobs)
+            decision = await self._with_deadline(call, creates_jobs=creates_jobs)
         except Failure as failure:
             if call.failure is None or call.failure.message != failure.message:
                 log.warning("cannot answer", scaled_job=str(call.key), why=failure.message)
@@ -97,16 +97,20 @@ class Scaler:
             return Answer(metric=0, active=False)
         return Answer(decision.metric, decision.active)
 
-    async def _decide_in_time(self, call: Call, *, creates_jobs: bool) -> Decision | None:
+    async def _with_deadline(self, call: Call, *, creates_jobs: bool) -> Decision | None:
+        """Run `_read_and_plan`, and raise a `Failure` if it takes longer than the deadline."""
         try:
             async with self.clock.timeout(DEADLINE_SECONDS):
-                return await self._decide(call, creates_jobs=creates_jobs)
+                return await self._read_and_plan(call, creates_jobs=creates_jobs)
         except TimeoutError:
             message = "Azure or the cluster did not answer in time"
             raise Failure(ErrorKind.TIMEOUT, message) from None
 
-    async def _decide(self, call: Call, *, creates_jobs: bool) -> Decision | None:
-        """Return the decision, or None if another trigger of the same ScaledJob reports it."""
+    async def _read_and_plan(self, call: Call, *, creates_jobs: bool) -> Decision | None:
+        """Do the four steps that the top of this module lists.
+
+        Return the decision, or None if another trigger of the same ScaledJob reports it.
+        """
         calling = await self.leader.find_trigger(call.id) if self.leader else None
         call.has_scaled_job = calling is not None
         if self.leader is None or calling is None:
@@ -116,7 +120,7 @@ class Scaler:
         planner.note_call(record, trigger, call)
         try:
             await self._read_triggers(calling, call)
-            decision = await self._decision_from_plan(self.leader, calling)
+            decision = await self._wait_for_plan(self.leader, calling)
         except Failure:
             # The ScaledJob's next trigger takes over reporting the level.
             trigger.answered_at = None
@@ -163,7 +167,8 @@ class Scaler:
         else:
             planner.note_reading(record, trigger, reading)
 
-    async def _decision_from_plan(self, leader: Leader, calling: CallingTrigger) -> Decision:
+    async def _wait_for_plan(self, leader: Leader, calling: CallingTrigger) -> Decision:
+        """Get a plan for the ScaledJob's group, and return the plan's decision for the ScaledJob."""
         planner, record, trigger = calling
         if trigger.failure and not record.keeps_warm_jobs_through(trigger):
             raise trigger.failure.copy()

@@ -1,8 +1,12 @@
 """Says whether a group's last plan may be used again.
 
-There is one rule. A group is planned again when one of its inputs has changed, or after five seconds,
-or after the polling interval if that is shorter. A rule in `scaler.plan` that depends on the time
-therefore needs nothing here: it takes effect at most five seconds late.
+A plan is current until one of its inputs changes, and for at most five seconds, or for the polling
+interval if that is shorter. A rule in `scaler.plan` that depends on the time therefore needs nothing
+here: it takes effect at most five seconds late.
+
+A call normally needs a current plan. But calls that have waited together share the first plan that
+is made after they began to wait, even if an input has changed again since. `Planner.current_plan`
+allows that, because in a busy group each of those calls would otherwise cause a plan of its own.
 """
 
 from collections.abc import Mapping

@@ -88,6 +88,10 @@ class Planner:
 
         In a large group something changes all the time. After a plan that took 0.2 s, callers
         wait for up to 0.6 s and then share one plan. Otherwise planning would take all the time.
+
+        The pause holds up every group that needs a new plan, and not only the group that was just
+        planned. That is intended. A new ScaledJob has no earlier plan, so with a pause per group,
+        new ScaledJobs that join a huge group would cause one plan after another with no pause.
         """
         pause = self._paused_until - self._clock.now()
         if pause > 0 and not self._has_current_plan(record):

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from scaler.config.schedule import DAYS, MAX_WINDOWS
+from scaler.config.schedule import DAYS, MAX_SCHEDULE_ENTRIES
 from scaler.text import quoted
 
 _MINUTES_PER_DAY = 24 * 60
@@ -51,7 +51,7 @@ def warm_schedule(crons: Sequence[Mapping[str, str]], least_jobs: int = 0) -> Wa
     except ValueError:
         return None
 
-    if not windows or len(windows) > MAX_WINDOWS or len(time_zones) > 1:
+    if not windows or len(windows) > MAX_SCHEDULE_ENTRIES or len(time_zones) > 1:
         return None
     return WarmSchedule("; ".join(windows), time_zones.pop())
 

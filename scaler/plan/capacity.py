@@ -43,7 +43,12 @@ class Capacity(Struct, frozen=True, kw_only=True):
     """When the newest Job was created."""
     strikes: Strikes | None
     retries: Retries | None
-    """What the ScaledJob may still start while it has strikes. None without strikes."""
+    """Set whenever the ScaledJob has strikes, whether or not they limit its new Jobs.
+
+    Strikes always put a ScaledJob after the others (`is_failing`). Usually they also limit it to one
+    retry per period (`is_backing_off`). Some failures of workers do not, such as a crash that one bad
+    message may have caused. `backoff.holds_jobs_back` has that rule.
+    """
 
     @property
     def is_failing(self) -> bool:
@@ -51,8 +56,13 @@ class Capacity(Struct, frozen=True, kw_only=True):
         return self.retries is not None
 
     @property
-    def backoff(self) -> Retries | None:
-        """Return the retries if they limit how many Jobs may start, and otherwise None."""
+    def is_backing_off(self) -> bool:
+        """Return whether the ScaledJob's failures also limit how many Jobs it may start."""
+        return self.limiting_retries is not None
+
+    @property
+    def limiting_retries(self) -> Retries | None:
+        """Return `retries` if they limit how many Jobs may start, and otherwise None."""
         if self.retries is not None and self.retries.holds_back:
             return self.retries
         return None

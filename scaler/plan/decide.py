@@ -80,8 +80,8 @@ def _held_back_by(
     budget_reason = admission.allowance.held_back_by if admission else None
     if budget_reason is not None and level < want.level:
         return budget_reason
-    backoff = observation.capacity.backoff
-    return backoff.reason if backoff else budget_reason
+    retries = observation.capacity.limiting_retries
+    return retries.reason if retries else budget_reason
 
 
 def _count_items(observation: Observation, assignments: Sequence[Assignment]) -> tuple[int, int]:

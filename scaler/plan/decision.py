@@ -25,7 +25,11 @@ class Decision(Struct, frozen=True, kw_only=True, rename="camel"):
     """No field changes with the clock, so two decisions differ only when something happened."""
 
     wanted: int
-    """The Jobs that the items and the warm Jobs need."""
+    """The Jobs that the ScaledJob asks for, before a budget or a backoff holds any back.
+
+    KEDA counts existing Jobs even if they can take no work, so this includes the Jobs that are being
+    replaced: 2 builds and 1 stuck Job make 3. It is at most `maxReplicaCount`.
+    """
     level: int
     """The Jobs that KEDA is told to have: `wanted`, less any that are held back."""
     minimum: int

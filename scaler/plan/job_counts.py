@@ -40,7 +40,7 @@ def count_jobs(
     is_newest_on_its_way = is_newest_pending or capacity.expected_jobs > 0
     has_newest_timed_out = not is_newest_on_its_way and newest in stuck
     waiting_for_node = 0
-    if not capacity.backoff and (is_newest_on_its_way or has_newest_timed_out):
+    if not capacity.is_backing_off and (is_newest_on_its_way or has_newest_timed_out):
         waiting_for_node = sum(observed.job.is_unschedulable for observed in stuck)
 
     return ExistingJobs(
@@ -67,7 +67,7 @@ def _spent_or_stuck(observation: Observation) -> list[ObservedJob]:
     jobs = [
         observed for observed in observation.jobs if observed.state in (State.SPENT, State.STUCK)
     ]
-    if observation.scaled_job.has_workers and not observation.capacity.backoff:
+    if observation.scaled_job.has_workers and not observation.capacity.is_backing_off:
         # Kubernetes restarts a worker that has crashed. With no backoff to limit them, replacements
         # on top of those restarts would soon fill the ScaledJob.
         return [observed for observed in jobs if observed.cause is not Cause.RESTARTING]

@@ -100,7 +100,10 @@ def _notes_on_job_count(
 
     replacements = want.wanted - want.goal - len(out_of_date.to_replace)
     if replacements > 0:
-        yield f"{counted(replacements, 'Job')} more, as some that exist can take no work"
+        yield (
+            f"wanted includes {counted(replacements, 'Job')} to replace Jobs that are spent, stuck "
+            "or unable to run the waiting builds"
+        )
 
     is_nearly_full = observation.job_count >= maximum - 1
     if is_nearly_full and any(observed.state is State.STUCK for observed in observation.jobs):
@@ -126,8 +129,8 @@ def _notes_on_failures(observation: Observation, want: Want) -> Iterator[str]:
     scaled_job = observation.scaled_job
     capacity = observation.capacity
     # If the backoff holds Jobs back, the decision's summary already gives this reason.
-    if capacity.backoff and want.level >= want.wanted:
-        yield capacity.backoff.reason
+    if capacity.limiting_retries and want.level >= want.wanted:
+        yield capacity.limiting_retries.reason
 
     if capacity.is_failing and not scaled_job.has_workers:
         yield "other ScaledJobs come first for its builds, until one of its Jobs starts"

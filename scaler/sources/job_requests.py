@@ -1,8 +1,9 @@
-"""This module interprets the replies of Azure Pipelines.
+"""Finds a pool's waiting, running and finished builds in the JSON that Azure Pipelines sends.
 
-It turns an HTTP status into an error that a user can act on, and parses a pool's list of job
-requests, which is what Azure's API calls builds. That list is not a documented API, so the rows are
-decoded one by one, and a row that cannot be read does not spoil the others.
+Azure's API calls a build a job request. The list of job requests is not a documented API, so the rows
+are decoded one by one, and a row that cannot be read does not spoil the others.
+
+`check_status` is here too. It turns a failed reply into an error that a user can act on.
 """
 
 import sys
@@ -25,7 +26,10 @@ from scaler.plan.reading import (
     group_by_needs,
 )
 
-_SCOPE_HINT = "the token needs the scope Agent Pools: Read, or Read & manage to change agents"
+_SCOPE_HINT = (
+    'the token needs the scope "Agent Pools: Read"; if the scaler is to add, disable or remove '
+    'agents, it needs "Agent Pools: Read & manage"'
+)
 _MAX_NAME_LENGTH = 100
 
 # Most builds of a pool have the same few lists of demands, poll after poll.
@@ -58,6 +62,8 @@ class _Reference(Struct, gc=False):
 
 class _RequestData(Struct, rename="pascal", gc=False):
     parallelism_tag: str | None = None
+    """Which kind of parallel job the build uses. It is "Public" for a build of a public project,
+    which does not count against the organization's limit."""
 
 
 class _JobRequest(Struct, rename="camel", gc=False):
@@ -123,7 +129,10 @@ def malformed_reply() -> Failure:
 
 
 def split_rows(body: bytes | bytearray) -> list[msgspec.Raw]:
-    """Return the rows of a list without decoding them. Raise Failure if the body is not a list."""
+    """Return the rows of a reply, each still as JSON.
+
+    Azure sends a list as `{"value": [row, ...]}`. Raise Failure if the body has any other form.
+    """
     try:
         return _decode_reply(body).value
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -181,10 +190,10 @@ def parse_finished_builds(body: bytes | bytearray) -> tuple[FinishedBuild, ...]:
 def _needs_of(request: _JobRequest) -> Needs:
     demands = request.demands or ()
     return Needs(
-        _parse_demands_cached(demands),
-        _agent_names(request.matched_agents or ()),
-        request.matches_all_agents_in_pool,
-        _parse_agent_version_cached(demands),
+        demands=_parse_demands_cached(demands),
+        agents=_agent_names(request.matched_agents or ()),
+        any_agent=request.matches_all_agents_in_pool,
+        agent_version=_parse_agent_version_cached(demands),
     )
 
 
@@ -223,7 +232,7 @@ def _running_build(
 def _finished_build(request: _JobRequest, finish_time: datetime) -> FinishedBuild:
     demands = request.demands or ()
     needs = Needs(
-        _parse_demands_cached(demands), agent_version=_parse_agent_version_cached(demands)
+        demands=_parse_demands_cached(demands), agent_version=_parse_agent_version_cached(demands)
     )
     return FinishedBuild(
         id=request.request_id,

@@ -66,7 +66,7 @@ async def test_a_config_entry_is_refused_to_a_namespace_that_it_does_not_list(
         code, message = await client.error(metadata, namespace="shop")
 
     assert code == "PERMISSION_DENIED"
-    assert 'does not admit the namespace "shop"' in message
+    assert 'may not be used from the namespace "shop"' in message
     assert bus.request_count == 0
     assert pipelines.request_count == 0
 

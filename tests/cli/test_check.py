@@ -79,7 +79,7 @@ def test_a_valid_manifest_passes_however_it_was_saved(check, form):
         (
             "  rollout:",
             "  scalingStrategy: {strategy: accurate}\n  rollout:",
-            "a level; remove it",
+            "remove scalingStrategy.strategy",
         ),
     ],
 )

@@ -219,7 +219,7 @@ def test_a_list_of_many_aliases_of_a_large_object_is_refused(command, command_na
     result = command(command_name, "a.yaml", files={"a.yaml": "\n".join(lines)})
 
     assert result.exit_code == 1
-    assert "its aliases stand for more than 200000 values" in result.output
+    assert "YAML aliases (*name) expand to more than 200000 values" in result.output
 
 
 def test_folders_that_link_to_each_other_are_read_once(command):

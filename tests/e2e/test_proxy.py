@@ -128,7 +128,9 @@ async def test_a_socks_proxy_for_other_programs_is_ignored(
 async def test_the_error_for_a_malformed_proxy_url_hides_its_password(client, monkeypatch, login):
     monkeypatch.setenv("https_proxy", os.environ["https_proxy"].replace("//", f"//{login}@"))
 
-    with pytest.raises(grpc.RpcError, match="HTTPS_PROXY is no http or https URL") as error:
+    with pytest.raises(
+        grpc.RpcError, match="HTTPS_PROXY is not a valid http:// or https:// URL"
+    ) as error:
         await client.metric(client.queue())
 
     assert "hush" not in error.value.details()

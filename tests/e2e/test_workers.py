@@ -69,7 +69,7 @@ async def test_a_healthy_trigger_gets_its_jobs_although_the_first_trigger_fails(
 @pytest.mark.parametrize(
     ("keys", "spec", "expected_error"),
     [
-        ({}, {"scalingStrategy": {"strategy": "accurate"}}, "a level; remove it"),
+        ({}, {"scalingStrategy": {"strategy": "accurate"}}, "remove scalingStrategy.strategy"),
         ({"clusters": "east,west"}, {}, "--cluster-name, which is not set"),
     ],
 )

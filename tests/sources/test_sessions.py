@@ -248,7 +248,7 @@ async def test_session_count_on_a_queue_without_sessions_is_an_error(client, bus
 async def test_session_count_with_a_regex_is_an_error(client):
     _, message = await client.error(session_trigger(client, ".*", useRegex="true"))
 
-    assert message.startswith("sessionCount: cannot stand beside useRegex, as listing")
+    assert message.startswith("sessionCount: cannot be used together with useRegex")
 
 
 def tasks_of_fetches_and_the_sdk():

@@ -288,7 +288,9 @@ class Remover:
     ) -> actions.LiveJob | None:
         """Read the Job from the API server, and return it if the plan would still remove it."""
         job = Key(namespace, removable.job.name)
-        live = await actions.live_job(self._kube, job, removable.job.uid, self._clock.now())
+        live = await actions.read_job_with_pods(
+            self._kube, job, removable.job.uid, self._clock.now()
+        )
         if live is None or not is_unchanged(removable, live.job):
             return None
         return live if removable.job.uid in removable_now() else None

@@ -1,4 +1,7 @@
-"""Asks the budgets how many Jobs each ScaledJob may have. This is the fourth step of a plan.
+"""Asks the budgets how many Jobs each ScaledJob may have.
+
+By this point in a plan, `want.py` has said how many Jobs each ScaledJob asks for. Together they may
+ask for more than their budget holds, and `decide.py` then lowers each level to what is granted here.
 
 Every ScaledJob that names a `share` makes a claim on its budget, and each budget is then divided
 among its claims. A ScaledJob that is held back gains priority while it waits, so this module also
@@ -124,11 +127,11 @@ def _make_claim(
         wanted = job_limit
 
     backing_off = None
-    if capacity.backoff:
+    if capacity.limiting_retries:
         job_limit = min(job_limit, max(current_jobs, want.level))
-        is_slow_retry_due = snapshot.now >= capacity.backoff.slow_retry_at
+        is_slow_retry_due = snapshot.now >= capacity.limiting_retries.slow_retry_at
         wanted_if_slowed = job_limit if is_slow_retry_due else want.level_without_retry
-        backing_off = BackingOff(capacity.backoff.failed_jobs, wanted_if_slowed)
+        backing_off = BackingOff(capacity.limiting_retries.failed_jobs, wanted_if_slowed)
 
     if capacity.never_fits_reason:
         maximum = current_jobs

@@ -125,8 +125,8 @@ def _gets_no_job(
 
     if obstacle := capacity.unavailable_reason or capacity.never_fits_reason:
         return _waits(build, f"its ScaledJob takes no new work: {obstacle}", reason=Reason.NO_ROOM)
-    if capacity.backoff:
-        return _waits(build, f"its Job is held back: {held_back_by or capacity.backoff.reason}")
+    if retries := capacity.limiting_retries:
+        return _waits(build, f"its Job is held back: {held_back_by or retries.reason}")
     if assignment.load.jobs_for(assignment.items) == 0:
         return _waits(build, reasons.within_threshold(assignment.load))
     if is_deferred:
