@@ -29,9 +29,9 @@ _NO_BREAK_SPACE_IN_SYNTAX = re.compile(
     f"|{_NO_BREAK_SPACE}(#|$)"  # Before a comment, or at the end of the value.
 )
 
-# JSON writes an emoji as two escaped UTF-16 surrogates, which libyaml refuses. The scaler never
+# JSON writes an emoji as two escaped UTF-16 surrogates, which libyaml refuses. No setting
 # needs such a character, so each is replaced by an escape of the same length.
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]\w\w")
+ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]\w\w")
 _ESCAPED_REPLACEMENT_CHARACTER = r"\\ufffd"
 
 _TAG_RESOLVER = Resolver()
@@ -72,7 +72,7 @@ class Composer:
     def __init__(self, text: str, is_strict: Callable[[yaml.Node], bool]) -> None:
         self._text = text
         self._is_strict = is_strict
-        parsable_text = _ESCAPED_SURROGATE.sub(_ESCAPED_REPLACEMENT_CHARACTER, text)
+        parsable_text = ESCAPED_SURROGATE.sub(_ESCAPED_REPLACEMENT_CHARACTER, text)
         self._events: Iterator[Any] = yaml.parse(parsable_text, yaml.CSafeLoader)
 
         # These two describe the current document.

@@ -16,6 +16,7 @@ from scaler.config.credentials import url_in_trigger
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.manifests.check_object import job_requests
 from scaler.manifests.findings import Finding, ParsedTrigger
+from scaler.manifests.requirements import known_url
 from scaler.plan.policy import JOBS
 from scaler.text import printable
 
@@ -149,7 +150,7 @@ def match_same_work(left: ParsedTrigger, right: ParsedTrigger, least_fit: Fit) -
 
 
 def _address(parsed: ParsedTrigger) -> str | None:
-    url = url_in_trigger(parsed.trigger.source)
+    url = known_url(parsed) or url_in_trigger(parsed.trigger.source)
     return canonical_organization_url(url) if url else None
 
 

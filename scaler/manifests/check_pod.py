@@ -41,7 +41,7 @@ def check_pod(
     container = main_container(scaled_job)
     if container is None:
         return
-    warnings = list(_sidecar_warnings(pod, container))
+    warnings = list(_sidecar_warnings(pod))
     if any(isinstance(trigger.source, PipelinesSource) for trigger in triggers):
         warnings += agent_name_warnings(scaled_job, container)
         warnings += _deadline_warnings(scaled_job, container, triggers)
@@ -76,14 +76,14 @@ def _reasons_to_refuse_the_job(pod: yaml.Node | None) -> Iterator[str]:
                     )
 
 
-def _sidecar_warnings(pod: yaml.Node | None, main: yaml.Node) -> Iterator[str]:
-    containers = items_at(pod, "containers")
-    sidecars = [text_at(container, "name") for container in containers if container is not main]
-    if sidecars:
+def _sidecar_warnings(pod: yaml.Node | None) -> Iterator[str]:
+    # The message does not say which container is the sidecar, as a manifest often does not show it.
+    names = [text_at(container, "name") for container in items_at(pod, "containers")]
+    if len(names) > 1:
         yield (
-            f"containers: if {listed(sidecars)} should run on after "
-            f"{quoted(text_at(main, 'name'))} has exited, the Job never finishes; move each sidecar "
-            "to initContainers, and give it restartPolicy: Always"
+            f"containers: the Job finishes only when all of {listed(names)} have exited, and a "
+            "sidecar usually runs on; move each sidecar to initContainers, and give it "
+            "restartPolicy: Always"
         )
 
 

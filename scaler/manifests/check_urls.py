@@ -18,7 +18,6 @@ from scaler.manifests.objects import (
     env_source_container,
     is_built_in,
     items_at,
-    text_at,
     trigger_metadata,
 )
 from scaler.manifests.pods import stated_values
@@ -36,8 +35,7 @@ def check_urls(parsed: ParsedTrigger, pod: yaml.Node | None) -> Iterator[Finding
     yield from _check_url(parsed.where, "organizationURL:", fields.text("organizationURL"))
 
     variable = fields.text("organizationURLFromEnv") or ""
-    source_name = text_at(parsed.owner.node, "spec", "envSourceContainerName")
-    source_container = env_source_container(pod, source_name)
+    source_container = env_source_container(pod, parsed.owner.env_source_name)
     yield from _check_url(
         parsed.where,
         f"organizationURLFromEnv: the value of {quoted(variable)}",

@@ -10,24 +10,25 @@ from dataclasses import dataclass, field, replace
 
 import yaml
 
-from scaler.config.yaml_nodes import YamlError
+from scaler.config.yaml_nodes import ESCAPED_SURROGATE, YamlError
 from scaler.config.yaml_text import plain
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests import convert_advice, convert_pod
 from scaler.manifests.convert_targets import KubernetesObject, ObjectIndex, find_target, objects_in
 from scaler.manifests.convert_triggers import ConvertedScaling, ConvertedTrigger, convert_scaling
-from scaler.manifests.convert_yaml import Manifest, copy_of, texts_in, to_yaml
+from scaler.manifests.convert_yaml import Manifest, copy_of, scalars_in, to_yaml
 from scaler.manifests.files import File, parse_file
 from scaler.manifests.objects import KedaObject, child, items_at, misspellings, text_at
 from scaler.manifests.review import Review, review_objects
 from scaler.manifests.template_variables import has_template_variable, protect_hash_variables
 from scaler.manifests.text_search import RENDER_ADVICE
 from scaler.manifests.values import Installation
-from scaler.text import printable, quoted
+from scaler.text import printable
 
 # KEDA puts the ScaledJob's name into a label, and the value of a label can be no longer than this.
 _MAX_NAME_LENGTH = 63
 _HELM_VALUE = re.compile(r"\{\{-?\s*(\.Values|\.Release|\.Chart|include )")
+_FIX_THE_INPUT = "check would reject the result, so fix this in the input"
 _FIELDS_SET_BY_THE_API_SERVER = (
     "creationTimestamp",
     "finalizers",
@@ -116,11 +117,11 @@ def _convert_one(
 ) -> None:
     """Add one ScaledJob and its messages to the conversion, or raise a Failure."""
     _refuse(list(misspellings(scaled_object)))
-    spec_texts = texts_in(child(scaled_object.node, "spec"))
-    _refuse_template_variables([scaled_object.stated_namespace, *spec_texts])
+    _refuse_unrendered_scaled_object(scaled_object)
     scaling = convert_scaling(scaled_object, scaler_address)
     target = find_target(scaled_object, index)
     _refuse_unrendered_target(target)
+    _refuse_unreadable_escapes(target)
     agent = convert_pod.find_agent(scaled_object, target)
 
     namespace = scaled_object.stated_namespace or target.namespace
@@ -149,10 +150,18 @@ def _convert_one(
     conversion.switch_over_steps.append(steps)
 
 
-def _refuse_template_variables(texts: Sequence[str]) -> None:
-    for text in texts:
-        if has_template_variable(text):
-            _refuse([f"{quoted(text)} holds a template variable; {RENDER_ADVICE}"])
+def _refuse_template_variables(file_label: str, values: Sequence[yaml.Node]) -> None:
+    """Raise a Failure that names the line but not the value, which may hold a secret."""
+    for value in values:
+        if has_template_variable(value.value):
+            line = value.start_mark.line + 1
+            _refuse([f"line {line} of {file_label} holds a template variable; {RENDER_ADVICE}"])
+
+
+def _refuse_unrendered_scaled_object(scaled_object: KedaObject) -> None:
+    values = list(scalars_in(child(scaled_object.node, "metadata", "namespace")))
+    values += scalars_in(child(scaled_object.node, "spec"))
+    _refuse_template_variables(scaled_object.file_label, values)
 
 
 def _refuse_unrendered_target(target: KubernetesObject) -> None:
@@ -161,13 +170,27 @@ def _refuse_unrendered_target(target: KubernetesObject) -> None:
     In a script or an environment variable, `${NAME}` and `$(NAME)` are meant for the shell or for
     Kubernetes. So only Helm's own syntax counts in those places.
     """
-    containers = items_at(target.pod_spec, "initContainers") + items_at(
-        target.pod_spec, "containers"
-    )
-    images = [text_at(container, "image") for container in containers]
-    _refuse_template_variables([target.namespace, *images])
-    if any(_HELM_VALUE.search(text) for text in texts_in(child(target.node, "spec"))):
+    values = list(scalars_in(child(target.node, "metadata", "namespace")))
+    for key in ("initContainers", "containers"):
+        for container in items_at(target.pod_spec, key):
+            values += scalars_in(child(container, "image"))
+    _refuse_template_variables(target.file.label, values)
+
+    if any(_HELM_VALUE.search(value.value) for value in scalars_in(child(target.node, "spec"))):
         _refuse([f"{target} is a template; {RENDER_ADVICE}"])
+
+
+def _refuse_unreadable_escapes(target: KubernetesObject) -> None:
+    """Raise a Failure if the pod has an escape that parsing replaces, so that a copy would differ."""
+    for value in scalars_in(child(target.node, "spec", "template")):
+        as_written = target.file.text[value.start_mark.index : value.end_mark.index]
+        if ESCAPED_SURROGATE.search(as_written):
+            line = value.start_mark.line + 1
+            message = (
+                f"line {line} of {target.file.label} has an escape such as \\ud83d, which cannot be "
+                "copied; write the character itself"
+            )
+            _refuse([message])
 
 
 def _name_problems(
@@ -263,5 +286,6 @@ def _review(text: str, files: Sequence[File]) -> Review:
     all_files = [result, File("the input", objects=cluster_wide)]
     review = review_objects(result.scaled_jobs_and_objects, all_files, Installation())
     errors = [finding for finding in review.findings if finding.level == "error"]
-    _refuse([f"{error.where}: {error.message}" for error in errors])
+    if errors:
+        _refuse([*(f"{error.where}: {error.message}" for error in errors), _FIX_THE_INPUT])
     return review

@@ -12,6 +12,7 @@ import yaml
 from scaler.config.keys import read_keys
 from scaler.config.yaml_text import pairs
 from scaler.manifests import convert_pod
+from scaler.manifests.agent_name import shows_agent_name
 from scaler.manifests.convert_targets import KubernetesObject, ObjectIndex, referenced_target
 from scaler.manifests.convert_triggers import ConvertedScaling
 from scaler.manifests.objects import KedaObject, child, text_at
@@ -75,7 +76,7 @@ def pod_warnings(target: KubernetesObject, agent: yaml.Node) -> Iterator[str]:
             yield f'{key}: is now "{value}", because evicting an agent fails its build'
 
     on_host_network = text_at(target.pod_spec, "hostNetwork").lower() == "true"
-    if on_host_network and not convert_pod.shows_agent_name(agent):
+    if on_host_network and not shows_agent_name(agent):
         yield (
             "hostNetwork: gives the agent its node's name, so the scaler cannot tell which Job is "
             "busy; set AZP_AGENT_NAME from the field metadata.name"
@@ -96,7 +97,7 @@ def pod_notes(target: KubernetesObject, agent: yaml.Node) -> Iterator[str]:
             "the image decides on --once, which the manifest does not show; with it each build gets "
             "a new pod, and without it an agent takes builds until it has idled for idleTimeoutSeconds"
         )
-    if not convert_pod.shows_agent_name(agent):
+    if not shows_agent_name(agent):
         yield (
             "the image decides on the agent's name, which the manifest does not show; "
             "it must differ for each pod, as the default, the host name, does"

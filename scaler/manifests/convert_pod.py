@@ -11,22 +11,17 @@ from collections.abc import Iterator
 import yaml
 
 from scaler.failure import ErrorKind, Failure
+from scaler.manifests.agent_name import USE_THE_POD_NAME, source_of_shared_name
 from scaler.manifests.convert_targets import KubernetesObject
 from scaler.manifests.convert_yaml import Manifest, copy_of
 from scaler.manifests.objects import KedaObject, child, items_at, text_at
 from scaler.manifests.pods import command_line
-from scaler.text import listed, quoted
+from scaler.text import listed
 
 EVICTION_ANNOTATIONS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
-
-_NAME_VARIABLE = "AZP_AGENT_NAME"
-_FIELDS_THAT_DIFFER_BY_POD = ("metadata.name", "metadata.uid", "status.podIP", "status.podIPs")
-_VARIABLE_REFERENCE = re.compile(r"\$\(([\w.-]+)\)")
-_NAME_FLAG = re.compile(r"(?<!\S)--agent[\s=]+(\S+)")
-_NAME_AFTER_THE_POD = "take the name from the pod, with valueFrom.fieldRef.fieldPath: metadata.name"
 
 
 def find_agent(scaled_object: KedaObject, target: KubernetesObject) -> yaml.Node:
@@ -38,7 +33,7 @@ def find_agent(scaled_object: KedaObject, target: KubernetesObject) -> yaml.Node
             f"{target} has no containers; if it is a patch, give the rendered result",
         )
 
-    stated_name = text_at(scaled_object.node, "spec", "scaleTargetRef", "envSourceContainerName")
+    stated_name = scaled_object.env_source_name
     if stated_name:
         candidates = [node for node in containers if text_at(node, "name") == stated_name]
     elif len(containers) == 1:
@@ -70,55 +65,17 @@ def pod_problems(target: KubernetesObject, agent: yaml.Node) -> Iterator[str]:
             "ephemeral volume or an emptyDir under the pod's volumes"
         )
 
-    source = _source_of_fixed_name(target, agent)
+    source = source_of_shared_name(target.pod_spec, agent)
     if source:
         yield (
-            f"{source}: gives every agent the same name, so only one could work at a time; "
-            f"{_NAME_AFTER_THE_POD}"
+            f"{source}: would give the agents of several Jobs the same name, so only one of them "
+            f"could work at a time; instead, {USE_THE_POD_NAME}"
         )
-
-
-def _source_of_fixed_name(target: KubernetesObject, agent: yaml.Node) -> str | None:
-    """Return the setting that gives the agents of all pods the same name, if there is one."""
-    flag = _NAME_FLAG.search(command_line(agent))
-    # A shell may compute the flag's value, as in `--agent "$POD"` or `--agent %COMPUTERNAME%`.
-    if flag and not any(character in flag[1] for character in "$%`("):
-        return f"--agent {quoted(flag[1])}"
-
-    differs_by_pod = _variables_that_differ_by_pod(agent)
-    if _NAME_VARIABLE in differs_by_pod:
-        return None if differs_by_pod[_NAME_VARIABLE] else _NAME_VARIABLE
-    # Without a name of its own, an agent takes that of its host.
-    if not flag and text_at(target.pod_spec, "hostname"):
-        return "hostname"
-    return None
-
-
-def _variables_that_differ_by_pod(container: yaml.Node) -> dict[str, bool]:
-    """Return, for each variable that has a value, whether no two pods get the same value.
-
-    Kubernetes replaces `$(NAME)` in a value only if NAME is defined earlier in the list.
-    """
-    differs: dict[str, bool] = {}
-    for variable in items_at(container, "env"):
-        value = text_at(variable, "value")
-        if not value and child(variable, "valueFrom") is None:
-            continue
-        field = text_at(variable, "valueFrom", "fieldRef", "fieldPath")
-        refers_to_one = any(differs.get(name) for name in _VARIABLE_REFERENCE.findall(value))
-        differs[text_at(variable, "name")] = field in _FIELDS_THAT_DIFFER_BY_POD or refers_to_one
-    return differs
 
 
 def shows_once_flag(agent: yaml.Node) -> bool:
     """Return whether the manifest starts the agent with `--once`."""
     return bool(re.search(r"--once\b", command_line(agent)))
-
-
-def shows_agent_name(agent: yaml.Node) -> bool:
-    """Return whether the manifest gives the agent a name."""
-    has_variable = _NAME_VARIABLE in _variables_that_differ_by_pod(agent)
-    return has_variable or bool(_NAME_FLAG.search(command_line(agent)))
 
 
 def sidecars(target: KubernetesObject, agent: yaml.Node) -> list[yaml.Node]:

@@ -80,14 +80,15 @@ def convert_scaling(scaled_object: KedaObject, scaler_address: str = "") -> Conv
     warnings = _warn_of_dropped_settings(scaled_object, parsed_triggers)
 
     minimum = numbers.get("minReplicaCount", 0)
+    idle_minimum = minimum
     if minimum and "idleReplicaCount" in numbers:
         # KEDA applies the minimum only while a trigger is active, so no agent was kept warm.
-        minimum = numbers["idleReplicaCount"]
+        idle_minimum = numbers["idleReplicaCount"]
         warnings.append(
             "minReplicaCount: is left out, as idleReplicaCount applied while there were no builds; "
             "set warmJobs if you want agents to wait for builds"
         )
-    warm_keys, warm_warnings = _warm_keys(scaled_object, parsed_triggers, minimum)
+    warm_keys, warm_warnings = _warm_keys(scaled_object, parsed_triggers, minimum, idle_minimum)
     # The scaler takes no timeout of 0 seconds.
     cooldown = max(numbers.get("cooldownPeriod", _DEFAULT_COOLDOWN_SECONDS), 1)
     scaled_job_keys = {**warm_keys, "idleTimeoutSeconds": str(cooldown)}
@@ -157,11 +158,15 @@ def _warn_of_dropped_settings(scaled_object: KedaObject, triggers: Sequence[Trig
 
 
 def _warm_keys(
-    scaled_object: KedaObject, triggers: Sequence[Trigger], minimum: int
+    scaled_object: KedaObject, triggers: Sequence[Trigger], minimum: int, idle_minimum: int
 ) -> tuple[dict[str, str], list[str]]:
-    """Return the keys that replace `minReplicaCount` and the `cron` triggers, and any warnings."""
+    """Return the keys that replace `minReplicaCount` and the `cron` triggers, and any warnings.
+
+    KEDA kept `minimum` replicas while a trigger was active, as a `cron` trigger is during its hours.
+    At other times it kept `idle_minimum`.
+    """
     settings = merged_settings(triggers)
-    warm_jobs = max(minimum, settings.warm_jobs)
+    warm_jobs = max(idle_minimum, settings.warm_jobs)
     keys = {"warmJobs": str(warm_jobs)} if warm_jobs else {}
     warnings = []
     if any(window.jobs < minimum for window in settings.schedule):
@@ -172,7 +177,8 @@ def _warm_keys(
 
     cron_nodes = [node for node in scaled_object.triggers if text_at(node, "type") == "cron"]
     # A window replaces warmJobs, whereas a cron trigger could only add to the minimum.
-    schedule = cron.warm_schedule([trigger_metadata(node) for node in cron_nodes], warm_jobs)
+    least_jobs = max(minimum, warm_jobs)
+    schedule = cron.warm_schedule([trigger_metadata(node) for node in cron_nodes], least_jobs)
     if cron_nodes and settings.schedule:
         warnings.append("the cron triggers are left out; add their hours to your warmSchedule")
     elif schedule:

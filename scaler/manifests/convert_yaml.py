@@ -33,16 +33,16 @@ def copy_of(node: yaml.Node) -> Any:
     return node.value if node.tag == _STRING_TAG else node
 
 
-def texts_in(node: yaml.Node | None) -> Iterator[str]:
-    """Yield the text of every value in a node, at any depth."""
+def scalars_in(node: yaml.Node | None) -> Iterator[yaml.Node]:
+    """Yield every single value in a node, at any depth."""
     if isinstance(node, yaml.MappingNode):
         for _, value in pairs(node).values():
-            yield from texts_in(value)
+            yield from scalars_in(value)
     elif isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            yield from texts_in(item)
+            yield from scalars_in(item)
     elif node is not None:
-        yield node.value
+        yield node
 
 
 def to_yaml(manifests: Sequence[Manifest]) -> str:

@@ -84,6 +84,8 @@ class KedaObject:
     stated_namespace: str
     """This is `metadata.namespace` as written, so it may be empty or hold a template variable."""
     name: str
+    target_pod_spec: yaml.Node | None = None
+    """For a ScaledObject, this is the spec of its target's pods, if that is known for certain."""
 
     @property
     def namespace(self) -> str | None:
@@ -118,8 +120,17 @@ class KedaObject:
 
     @property
     def pod_spec(self) -> yaml.Node | None:
-        """Return the spec of a ScaledJob's pods. A ScaledObject has none of its own."""
+        """Return the spec of the pods that the object scales, or None if it is not known."""
+        if not self.is_scaled_job:
+            return self.target_pod_spec
         return child(self.node, "spec", "jobTargetRef", "template", "spec")
+
+    @property
+    def env_source_name(self) -> str:
+        """Return `envSourceContainerName`, which the two kinds keep in different places."""
+        if self.is_scaled_job:
+            return text_at(self.node, "spec", "envSourceContainerName")
+        return text_at(self.node, "spec", "scaleTargetRef", "envSourceContainerName")
 
     @property
     def environment(self) -> dict[str, str] | None:
@@ -128,8 +139,7 @@ class KedaObject:
         A variable's value is "" unless the manifest states it. Return None if the manifest does not
         show which variables exist, because it has no such container or uses `envFrom`.
         """
-        name = text_at(self.node, "spec", "envSourceContainerName")
-        container = env_source_container(self.pod_spec, name)
+        container = env_source_container(self.pod_spec, self.env_source_name)
         if container is None or child(container, "envFrom"):
             return None
         variables = items_at(container, "env")

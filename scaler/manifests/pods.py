@@ -28,7 +28,7 @@ Workloads: TypeAlias = Mapping[tuple[str, str], list[yaml.Node]]
 
 def main_container(scaled_job: KedaObject) -> yaml.Node | None:
     """Return the container that runs the agent or the worker, or None if the pod shows none."""
-    name = text_at(scaled_job.node, "spec", "envSourceContainerName")
+    name = scaled_job.env_source_name
     if not name:
         for container in items_at(scaled_job.pod_spec, "containers"):
             if any(variable.startswith("AZP_") for variable in stated_values(container)):

@@ -229,7 +229,7 @@ def _address_requirements(
 
     The rules are stricter for a credential that the server reads from a TriggerAuthentication.
     """
-    url = _known_url(parsed)
+    url = known_url(parsed)
     if url is None:
         if server_reads_credential and not _is_service_bus(parsed):
             yield Finding.skipped(
@@ -258,7 +258,7 @@ def _address_requirements(
             yield Requirement("config.allowedHosts", Must.CONTAIN, finding, host)
 
 
-def _known_url(parsed: ParsedTrigger) -> str | None:
+def known_url(parsed: ParsedTrigger) -> str | None:
     """Return the URL that the trigger reads from, or None if the manifest does not show the URL."""
     if any(key in parsed.templated_keys for key in _ADDRESS_KEYS):
         return None

@@ -7,7 +7,7 @@ against each other. The checks themselves are in the modules whose names start w
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from scaler.manifests.authentication_refs import authentications_by_name, resolve_authentication_ref
@@ -90,6 +90,12 @@ def review_objects(
     authentications = authentications_by_name(files)
     workloads = find_workloads(files)
     may_be_patched = any(_is_kustomization_that_edits(file) for file in files)
+    # A patch may add variables to a target, so only an unpatched target shows that one is missing.
+    if not may_be_patched:
+        objects = [
+            replace(scaled, target_pod_spec=pod_spec_of(scaled, workloads)) for scaled in objects
+        ]
+
     all_azure_triggers = []
     for scaled in objects:
         parsed_triggers, findings = check_object(scaled, installation.config)

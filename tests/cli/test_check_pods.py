@@ -88,18 +88,28 @@ def test_a_sidecar_that_is_not_native_gets_a_warning(check, keys):
 
     result = check(manifest(keys, pod={"containers": containers}))
 
-    assert_only_finding(result, "warning", 'if "docker" should run on', "to initContainers")
+    assert_only_finding(result, "warning", 'all of "main", "docker"', "to initContainers")
 
 
 def test_the_agent_is_not_taken_for_the_sidecar_when_it_comes_second(check):
     containers = [
         {"name": "docker", "env": [{"name": "TOKEN"}]},
-        {"name": "agent", "env": [{"name": "AZP_POOL", "value": "linux"}]},
+        {"name": "agent", "env": [{"name": "AZP_AGENT_NAME", "value": "kiln"}]},
     ]
 
     result = check(manifest(pod={"containers": containers}))
 
-    assert_only_finding(result, "warning", 'if "docker" should run on after "agent"')
+    assert "only one agent can work" in result.findings[-1]
+
+
+def from_field(name, path):
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def os_affinity(operator):
+    expression = {"key": "kubernetes.io/os", "operator": operator, "values": ["windows"]}
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}
+    return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}
 
 
 FIXED_NAMES = {
@@ -110,9 +120,9 @@ FIXED_NAMES = {
         {"name": "AZP_AGENT_NAME", "value": "$(POD)"},
         {"name": "POD"} | POD_NAME,
     ],
-    "namespace": [
-        {"name": "AZP_AGENT_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}
-    ],
+    "namespace": [from_field("AZP_AGENT_NAME", "metadata.namespace")],
+    "node": [from_field("AZP_AGENT_NAME", "spec.nodeName")],
+    "label": [from_field("AZP_AGENT_NAME", "metadata.labels['app']")],
 }
 
 
@@ -124,9 +134,30 @@ def test_a_fixed_agent_name_gets_a_warning(check, case):
 
 
 @pytest.mark.parametrize(
+    ("parts", "source"),
+    [
+        ({"container": {"args": ["--agent", "kiln"]}}, '--agent "kiln": '),
+        ({"container": {"args": ["AZP_AGENT_NAME=kiln ./start.sh"]}}, "in the command: "),
+        ({"pod": {"hostname": "kiln"}}, "hostname: "),
+    ],
+)
+def test_a_name_that_is_fixed_outside_the_variables_gets_a_warning(check, parts, source):
+    result = check(manifest(**parts))
+
+    assert_only_finding(result, "warning", source, "only one agent can work")
+
+
+def test_the_name_of_its_node_does_not_give_a_windows_agent_a_name_of_its_own(check):
+    result = check(manifest(pod=WINDOWS, env=[from_field("NODE", "spec.nodeName")]))
+
+    assert_only_finding(result, "warning", "Windows cuts the default name")
+
+
+@pytest.mark.parametrize(
     ("name", "pod", "expected"),
     [
         ("windows-agents", WINDOWS, '("windows-agents-"), so every agent gets the same name'),
+        ("agents", os_affinity("In"), "Windows cuts the default name"),
         ("agents", {"os": {"name": "windows"}}, '("agents-xxxxx-xx"), so agents can get the same'),
     ],
 )
@@ -168,6 +199,8 @@ WORKING_PODS = {
     "pod's name with a prefix": manifest(
         env=[{"name": "POD"} | POD_NAME, {"name": "AZP_AGENT_NAME", "value": "east-$(POD)"}]
     ),
+    "Job's name": manifest(env=[from_field("AZP_AGENT_NAME", "metadata.labels['job-name']")]),
+    "any system but Windows": manifest(pod=os_affinity("NotIn")),
     "empty name": manifest(env=[{"name": "AZP_AGENT_NAME", "value": ""}]),
     "name that the command changes": manifest(
         env=FIXED_NAMES["text"], container={"args": ["AZP_AGENT_NAME=$(hostname) ./start.sh"]}

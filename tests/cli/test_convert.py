@@ -244,6 +244,7 @@ def test_the_result_can_run_beside_a_scaled_object_of_the_same_name(convert, che
         agent(from_field("AZP_AGENT_NAME", "metadata.name")),
         agent(from_field("POD", "metadata.name"), agent_name("west-$(POD)")),
         agent(args=["./config.sh --agent $(hostname)"]),
+        agent(agent_name("west"), args=['AZP_AGENT_NAME="$AZP_AGENT_NAME-$(hostname)" ./start.sh']),
     ],
 )
 def test_a_name_that_differs_for_each_pod_is_accepted(convert, container):
@@ -341,7 +342,7 @@ def test_objects_that_refer_to_something_else_are_not_mentioned(convert):
 
 # Refusals
 
-FIXED_NAME = "AZP_AGENT_NAME: gives every agent the same name"
+FIXED_NAME = "AZP_AGENT_NAME: would give the agents of several Jobs the same name"
 BUS_TRIGGER = {"type": "azure-servicebus", "metadata": {"queueName": "orders"}}
 LONG_NAME = "a" * 64
 REFUSALS = {
@@ -355,11 +356,19 @@ REFUSALS = {
         [target(agent(from_field("AZP_AGENT_NAME", "spec.nodeName"))), scaled_object()],
     ),
     "fixed name in a flag": (
-        '--agent "builder": gives every agent the same name',
+        '--agent "builder": would give the agents of several Jobs the same name',
         [target(agent(args=["--agent", "builder"])), scaled_object()],
     ),
+    "fixed name in the command": (
+        "AZP_AGENT_NAME in the command: would give",
+        [target(agent(args=["AZP_AGENT_NAME=builder ./start.sh"])), scaled_object()],
+    ),
+    "emoji as JSON escapes it": (
+        "write the character itself",
+        [json.dumps(target(agent(args=["echo \N{ROCKET}"]))), scaled_object()],
+    ),
     "fixed host name": (
-        "hostname: gives every agent the same name",
+        "hostname: would give the agents of several Jobs the same name",
         [target(pod={"hostname": "builder"}), scaled_object()],
     ),
     "claims": (
@@ -435,6 +444,20 @@ def test_it_refuses_with_the_reason_and_prints_no_manifest(convert, reason, mani
     assert result.exit_code == 1
     assert result.stdout == ""
     assert reason in result.stderr
+
+
+def test_a_value_with_a_template_variable_is_named_by_its_line_and_not_printed(convert):
+    workers = """kind: ScaledObject
+spec:
+  triggers:
+    - type: azure-servicebus
+      metadata:
+        connection: Endpoint=sb://${NAMESPACE}/;SharedAccessKey=hunter2
+"""
+    result = convert(workers)
+
+    assert "line 6 of 0.yaml holds a template variable" in result.stderr
+    assert "hunter2" not in result.output
 
 
 def test_one_refusal_stops_the_whole_conversion(convert):

@@ -77,6 +77,14 @@ def test_cron_triggers_become_a_schedule_that_never_goes_below_the_minimum():
     assert trigger.metadata["warmStrategy"] == "absorb"
 
 
+def test_beside_an_idle_count_the_minimum_applies_only_during_the_hours_of_a_cron_trigger():
+    scaling = converted(cron("1"), built_in(), minReplicaCount=3, idleReplicaCount=0)
+
+    [trigger] = scaling.triggers
+    assert trigger.metadata["warmSchedule"] == "Mon-Fri 08:00-18:00 = 3"
+    assert "warmJobs" not in trigger.metadata
+
+
 @pytest.mark.parametrize(
     ("other_triggers", "spec", "warning"),
     [
