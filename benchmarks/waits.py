@@ -17,8 +17,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.figures import markdown_table
-from scaler.replay.builds import Build, read_builds
+from scaler.replay.builds import Build
 from scaler.replay.charts import BLUE, GREY, ORANGE, svg
+from scaler.replay.exports.read import read_build_file
 from scaler.replay.rows import Row
 from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 from scaler.replay.workers import replay_setups
@@ -94,7 +95,7 @@ async def measure(chart_file: Path | None) -> str | None:
 
 
 def read_trace(trace: Trace) -> list[Build]:
-    return read_builds((TRACE_FOLDER / f"{trace.name}.csv").read_bytes())
+    return read_build_file((TRACE_FOLDER / f"{trace.name}.csv").read_bytes()).builds
 
 
 def _replay_trace(trace: Trace) -> TraceResults:

@@ -21,8 +21,9 @@ from scaler.cli.replay_tries import parse_try
 from scaler.failure import ErrorKind, Failure
 from scaler.replay import report
 from scaler.replay.abilities import Abilities
-from scaler.replay.builds import MAX_BYTES, Build, days_spanned, read_builds
+from scaler.replay.builds import MAX_BYTES, Build, BuildFile, days_spanned
 from scaler.replay.comparison import Comparison, compare
+from scaler.replay.exports.read import read_build_file
 from scaler.replay.setups import Assumptions, ReplayedScaledJob
 from scaler.replay.start_time import (
     DEFAULT_START_SECONDS,
@@ -91,10 +92,10 @@ def run(arguments: argparse.Namespace) -> int:
     tries = [parse_try(text, scaled_jobs) for text in dict.fromkeys(arguments.tries)]
 
     # The builds that no trigger matches ran on agents outside these manifests.
-    all_builds = _read_builds_file(arguments.builds)
+    all_builds, file_notes = _read_builds_file(arguments.builds)
     abilities = Abilities(scaled_jobs)
     builds = [build for build in all_builds if abilities.of(build.demands).matched_by]
-    _require_builds_to_count(builds, arguments.learn_days)
+    _require_builds_to_count(builds, arguments.learn_days, file_notes)
 
     start_seconds, start_notes = _start_seconds(arguments.start_seconds, builds, scaled_jobs)
     assumptions = Assumptions(start_seconds, arguments.learn_days, arguments.reuse_agents)
@@ -105,6 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
     unmatched_count = len(all_builds) - len(builds)
     assumed = [
         *report.describe_assumptions(builds, unmatched_count, scaled_jobs, assumptions),
+        *file_notes,
         *start_notes,
         *abilities.assumptions(build.demands for build in builds),
         *manifest_notes,
@@ -132,11 +134,11 @@ def _require_page_can_be_written(path: Path) -> None:
         raise Failure(ErrorKind.MISCONFIGURED, message)
 
 
-def _read_builds_file(path: str) -> list[Build]:
+def _read_builds_file(path: str) -> BuildFile:
     try:
         with Path(path).open("rb") as file:
             # One byte beyond the limit is enough to tell that the file is too large.
-            return read_builds(file.read(MAX_BYTES + 1))
+            return read_build_file(file.read(MAX_BYTES + 1))
     except OSError as error:
         raise Failure(
             ErrorKind.INVALID, f"{printable(path)}: cannot be read: {error.strerror}"
@@ -145,14 +147,17 @@ def _read_builds_file(path: str) -> list[Build]:
         raise Failure(ErrorKind.INVALID, f"{printable(path)}: {error}") from None
 
 
-def _require_builds_to_count(builds: Sequence[Build], learn_days: float) -> None:
+def _require_builds_to_count(
+    builds: Sequence[Build], learn_days: float, file_notes: Sequence[str]
+) -> None:
     """Raise Failure if no build would be left for the figures."""
     if not builds:
-        raise Failure(
-            ErrorKind.INVALID,
+        message = (
             "no build matches a trigger of these manifests; "
-            "compare the file's column demands with the triggers",
+            "compare the file's column demands with the triggers"
         )
+        # The notes may hold the cause, such as demands that were lost in the export.
+        raise Failure(ErrorKind.INVALID, "\n  ".join([message, *file_notes]))
     days = days_spanned(builds)
     if days < learn_days:
         raise Failure(

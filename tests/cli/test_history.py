@@ -5,7 +5,8 @@ import os
 
 from scaler.cli.history import write_history
 from scaler.config.access import PipelinesAccess, Secret
-from scaler.replay.builds import Build, read_builds
+from scaler.replay.builds import Build
+from scaler.replay.exports.read import read_build_file
 from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support.client import assert_no_secret
 from tests.support.commands import COMMAND, run
@@ -31,7 +32,7 @@ async def test_only_builds_that_ran_and_finished_are_written(pipelines, pool, cl
     text = await run("sh", "-c", f"{COMMAND} history builds 2>/dev/null", env=environment)
 
     expected = Build(finished.queued_at, seconds=60, waited=7, demands=("=go",))
-    assert read_builds(text.encode()) == [expected]
+    assert read_build_file(text.encode()).builds == [expected]
     # The apostrophe keeps a spreadsheet from taking the demand for a formula.
     assert ",'=go" in text
 
@@ -80,4 +81,4 @@ async def test_follow_also_writes_a_running_build_that_azure_forgets(
 
     assert count_printed_lines() == 3
     # The forgotten build counts as finished at the reading that misses it, which is after 10 s.
-    assert [build.seconds for build in read_builds(printed.encode())] == [4, 10]
+    assert [build.seconds for build in read_build_file(printed.encode()).builds] == [4, 10]

@@ -5,7 +5,8 @@ import io
 
 import pytest
 
-from scaler.replay.builds import COLUMNS, Build, as_row, read_builds
+from scaler.replay.builds import COLUMNS, Build, as_row
+from scaler.replay.exports.read import read_build_file
 
 PLAIN_CSV = (
     "queued,seconds,waited,demands\n"
@@ -49,17 +50,23 @@ EXPECTED_BUILDS = [
             "1767600100, 5",
             id="quoted cells",
         ),
+        pytest.param(
+            "queued,seconds,waited,demands,result,result,poolId\n"
+            '2026-W02-1T08:00:00,60.5,3,"go; os -equals a,b" ,canceled,,1\n'
+            "20260105T08:01:40Z,5,,,,,2",
+            id="rare ISO forms, a space after a quote, and other columns with Azure's names",
+        ),
     ],
 )
 def test_a_file_gives_the_same_builds_however_a_spreadsheet_has_saved_it(text):
-    assert read_builds(text.encode()) == EXPECTED_BUILDS
+    assert read_build_file(text.encode()).builds == EXPECTED_BUILDS
 
 
 @pytest.mark.parametrize(
     ("rows", "expected_error"),
     [
         ("1.7676E+09,5", "line 2: queued: .* was rounded by a spreadsheet"),
-        ("01/05/2026 08:00,5", "line 2: queued: .* is neither Unix seconds nor a time"),
+        ("01/05/2026 08:00,5", "line 2: queued: .* may be on 2026-01-05 or 2026-05-01"),
         ("1767600100000,5", "is neither Unix seconds"),  # Milliseconds.
         ("46027.33,5", "is neither Unix seconds"),  # A spreadsheet's days since 1900.
         ("2026-01-05,5", "is neither Unix seconds"),
@@ -70,6 +77,8 @@ def test_a_file_gives_the_same_builds_however_a_spreadsheet_has_saved_it(text):
         ("1767600100,5,1,go,5", "more cells than the heading"),
         ("1767600100,5,,#NAME?", "is a spreadsheet's error for a formula"),
         ("1767600100,5\n1867600100,5", "spans more than 400 days"),
+        ('1767600100,5,,"go\n1767600200,5', "line 2: has a quote that is never closed"),
+        ("1767600100,5\n" + ",".join(COLUMNS), "line 3: repeats the heading"),
         ("", "has no builds"),
     ],
 )
@@ -77,20 +86,22 @@ def test_damaged_or_ambiguous_rows_are_refused_with_the_reason(rows, expected_er
     text = f"{','.join(COLUMNS)}\n{rows}\n"
 
     with pytest.raises(ValueError, match=expected_error):
-        read_builds(text.encode())
+        read_build_file(text.encode())
 
 
 @pytest.mark.parametrize(
     ("data", "expected_error"),
     [
-        pytest.param(PLAIN_CSV.encode("utf-16"), "CSV UTF-8", id="UTF-16"),
+        pytest.param(
+            PLAIN_CSV.replace("go", "größe").encode("cp1252"), "CSV UTF-8", id="Windows-1252"
+        ),
         pytest.param(b"queued;seconds\n1767600100;1.200", "thousands", id="point in thousands"),
         pytest.param(b"when,seconds\n1,2", "has no heading", id="other columns"),
     ],
 )
 def test_a_file_in_another_format_is_refused_with_the_reason(data, expected_error):
     with pytest.raises(ValueError, match=expected_error):
-        read_builds(data)
+        read_build_file(data)
 
 
 @pytest.mark.parametrize(
@@ -105,4 +116,18 @@ def test_a_demand_is_never_written_as_a_formula_and_is_read_back_unchanged(deman
 
     demands_cell = row[COLUMNS.index("demands")]
     assert not demands_cell.startswith(("=", "+", "-", "@"))
-    assert read_builds(file.getvalue().encode()) == [build]
+    assert read_build_file(file.getvalue().encode()).builds == [build]
+
+
+@pytest.mark.parametrize("demand", ["go,helm", "Visual Studio", "os -equals a,b", '["go"]'])
+def test_a_demand_that_looks_like_a_list_is_read_back_unchanged_with_a_note(demand):
+    build = Build(queued=1767600000, seconds=60, waited=3, demands=(demand,))
+    file = io.StringIO()
+    csv.writer(file).writerows([COLUMNS, as_row(build)])
+
+    builds, notes = read_build_file(file.getvalue().encode())
+
+    assert builds == [build]
+    assert notes == [
+        f'"{demand}" was read as one demand. If it is a list, join the demands with semicolons.'
+    ]
