@@ -3,6 +3,8 @@
 import asyncio
 import os
 
+import pytest
+
 from scaler.cli.history import write_history
 from scaler.config.access import PipelinesAccess, Secret
 from scaler.replay.builds import Build
@@ -17,6 +19,7 @@ def read_only_environment(url):
     return os.environ | {"AZP_URL": url, "AZP_TOKEN": TOKENS["read"]}
 
 
+@pytest.mark.slow
 async def test_only_builds_that_ran_and_finished_are_written(pipelines, pool, clock):
     finished = pool.queue("=go")
     cancelled = pool.queue()
@@ -37,6 +40,7 @@ async def test_only_builds_that_ran_and_finished_are_written(pipelines, pool, cl
     assert ",'=go" in text
 
 
+@pytest.mark.slow
 async def test_an_unknown_pool_is_an_error(pipelines, pool):
     environment = read_only_environment(pipelines.url)
 
@@ -45,6 +49,7 @@ async def test_an_unknown_pool_is_an_error(pipelines, pool):
     assert "no agent pool has" in output
 
 
+@pytest.mark.slow
 async def test_the_error_for_an_invalid_url_does_not_show_the_token():
     environment = read_only_environment(url="x")
 

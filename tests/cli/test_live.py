@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+import pytest
 import yaml
 
 from tests.simulation.stand_ins.pipelines import TOKENS
@@ -30,6 +31,7 @@ def scaled_job(name, case):
     return {"kind": "ScaledJob", "metadata": {"name": name}, "spec": spec}
 
 
+@pytest.mark.slow
 async def test_live_reports_what_azure_confirms_and_what_is_missing(tmp_path, pipelines, bus):
     pool = pipelines.add_pool("linux", placeholder=False)
     pool.register("template", {"Java": "21.1"}, online=False)

@@ -122,6 +122,7 @@ def test_a_scaled_object_gets_no_job_settings(migrate):
     assert "counts replicas" in result.stderr
 
 
+@pytest.mark.slow
 async def test_a_byte_order_mark_on_standard_input_is_kept():
     stdin = codecs.BOM_UTF8 + BUILT_IN.encode()
 

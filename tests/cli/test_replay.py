@@ -63,6 +63,7 @@ def replay(tmp_path, capsys, monkeypatch):
     return run_command
 
 
+@pytest.mark.slow
 def test_the_json_has_the_waits_and_jobs_of_each_setup(replay):
     one_warm_job = "warmJobs=1"
     warm_schedule = "warmSchedule=Sun,Mon 08:00-08:30 = 1, idleTimeoutSeconds=60"

@@ -265,6 +265,7 @@ def test_a_misspelt_kind_is_not_taken_for_a_template(command, command_name):
     assert "render it" not in result.output
 
 
+@pytest.mark.slow
 async def test_a_name_that_the_terminal_cannot_show_is_escaped():
     manifest = BUILT_IN.replace("name: agents", "name: größe").encode()
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}

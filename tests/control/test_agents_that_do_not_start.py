@@ -58,6 +58,7 @@ def test_a_build_moves_to_another_scaled_job_when_its_pod_hangs(simulate, config
     assert sim.deletions == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "broken_program", [HANGS, EXITS_BESIDE_SIDECAR], ids=["hangs", "exits beside a sidecar"]
 )

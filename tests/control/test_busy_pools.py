@@ -21,6 +21,7 @@ START = 120 + 10
 HOUR = 3600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("exit_code", "moves_on_after"),
     # A pod that exits with 0 may have run one of the other builds, so it does not count as failed.
@@ -47,6 +48,7 @@ def test_a_build_moves_on_from_pods_that_exit_while_newer_builds_leave_the_pool(
     assert waits([build])[0] <= moves_on_after + START
 
 
+@pytest.mark.slow
 def test_a_cancelled_build_excuses_only_the_pods_that_were_running_when_it_left(simulate):
     exits = Program(fault="exit", exit_code=0, register_seconds=(45, 45))
     expensive = ScaledJob("expensive", {"cost": 1}, HEALTHY, phase=3)
@@ -77,6 +79,7 @@ def test_short_builds_cause_no_backoff_while_a_build_waits_that_nobody_can_run(s
     assert max(waits(builds)) < 900
 
 
+@pytest.mark.slow
 def test_builds_that_only_another_machine_can_run_do_not_each_start_a_job(simulate):
     sim = simulate(ScaledJob("a", {}, HEALTHY))
 
@@ -89,6 +92,7 @@ def test_builds_that_only_another_machine_can_run_do_not_each_start_a_job(simula
     assert sim.created_counts() == [2]
 
 
+@pytest.mark.slow
 def test_slow_retries_leave_capacity_for_a_build_that_comes_after_an_outage(simulate):
     agents = ScaledJob("a", {}, HANGS, maximum=5)
     sim = simulate(agents)

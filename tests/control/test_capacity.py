@@ -218,6 +218,7 @@ def test_what_a_scaled_job_cannot_use_goes_to_its_sibling(simulate, problem, exp
     assert sim.unfinished_counts() == expected_jobs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("requests", "message"),
     [
@@ -236,6 +237,7 @@ def test_a_job_that_the_budget_can_never_admit_gets_an_error(simulate, requests,
     assert sim.unfinished_counts() == [0]
 
 
+@pytest.mark.slow
 def test_a_warm_agent_is_removed_when_another_scaled_job_has_work_for_the_whole_budget(simulate):
     agents = ScaledJob("a", {"share": "root", "warmJobs": 1, "idleTimeoutSeconds": 10}, interval=1)
     busy_workers = workers("w")
@@ -249,6 +251,7 @@ def test_a_warm_agent_is_removed_when_another_scaled_job_has_work_for_the_whole_
     assert sim.unfinished_counts() == [0, 2]
 
 
+@pytest.mark.slow
 def test_retries_that_hang_do_not_take_the_budget_from_the_scaled_job_that_works(simulate):
     hanging = ScaledJob("a", {"share": "root"}, Program(fault="hang"))
     working = ScaledJob("b", {"share": "root", "cost": 1}, phase=9)
@@ -292,6 +295,7 @@ def test_a_low_priority_gets_a_job_once_waiting_has_raised_it_above_the_high_one
     assert sim.created(high)[-1] > low_job_created_at
 
 
+@pytest.mark.slow
 def test_a_stuck_job_stays_charged_to_its_budget(simulate):
     stuck = workers("a", program=Program(fault="image"))
     other = workers("b")
@@ -341,6 +345,7 @@ def test_a_size_that_was_learnt_from_one_enlarged_pod_shrinks_again(simulate, en
     assert sim.unfinished_counts() == [4]
 
 
+@pytest.mark.slow
 def test_jobs_of_an_older_spec_are_charged_what_they_really_request(simulate):
     scaled_job = workers("a", requests={"cpu": "3"})
     sim = simulate(scaled_job, config=budget_of_cpus(8))

@@ -24,6 +24,7 @@ def workers_with_costs(costs):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("costs", [[""], [1], [1, 5]], ids=["no cost", "with a cost", "shared"])
 def test_a_bad_message_delays_the_others_no_more_than_under_the_built_in_trigger(
     simulate, config, costs
@@ -82,6 +83,7 @@ def test_workers_that_kubernetes_restarts_get_no_additional_jobs(simulate):
     assert sim.created_counts() == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exits_after", [2, 45])
 def test_a_worker_that_exits_with_0_and_takes_no_message_backs_off(simulate, config, exits_after):
     program = Program(fault="exit", exit_code=0, register_seconds=(exits_after, exits_after))
@@ -97,6 +99,7 @@ def test_a_worker_that_exits_with_0_and_takes_no_message_backs_off(simulate, con
     assert "the count of messages does not change" in sim.explain()
 
 
+@pytest.mark.slow
 def test_a_change_in_the_count_ends_the_backoff_of_workers_that_take_no_message(simulate):
     workers = ScaledJob("w", {}, Program(fault="exit", exit_code=0), queue="q")
     sim = simulate(workers)
@@ -125,6 +128,7 @@ def test_a_steady_feed_that_shows_the_same_count_at_a_few_polls_causes_no_backof
     assert sim.events("BackOff") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [{"exit_code": 0}, {"exit_code": 1, "register_seconds": (30, 30)}],
@@ -169,6 +173,7 @@ def test_warm_workers_that_exit_after_waiting_on_an_empty_queue_cause_no_backoff
     assert sim.events("BackOff") == []
 
 
+@pytest.mark.slow
 def test_quick_workers_that_make_progress_do_not_back_off(simulate):
     workers = ScaledJob("w", {}, Program(work_seconds=(0.1, 3)), queue="q", maximum=2, interval=1)
     sim = simulate(workers)

@@ -45,6 +45,7 @@ def delay_finished_builds(sim, seconds):
 # Each build is learnt once
 
 
+@pytest.mark.slow
 def test_builds_between_two_polls_are_learnt_once_each(simulate):
     agents = ScaledJob("a", LEARNING_KEYS | {"warmJobs": 3}, SHORT_BUILDS)
     sim = simulate(agents).run(2 * MINUTE)

@@ -63,6 +63,7 @@ def make_a_typo(sim, agents, seconds):
     sim.edit(agents, keys=LEARNING_KEYS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cause_outage",
     [stop_polling, pause_the_scaled_job, take_azure_down, take_the_scaler_down, make_a_typo],
@@ -103,6 +104,7 @@ def test_a_week_of_nightly_outages_does_not_lower_the_forecast_for_the_night():
     assert spares.builds == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_forecast_does_not_fall_during_an_outage(simulate):
     agents = ScaledJob("a", LEARNING_KEYS, SLOW_START)
     sim = simulate(agents).run(5)
@@ -128,6 +130,7 @@ def test_the_spares_come_back_after_an_outage_of_two_days(simulate):
     assert sim.decision(agents).spares.count > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("polling_interval", [5, 30, 1200])
 def test_quiet_hours_lower_the_forecast_and_are_not_mistaken_for_an_outage(
     simulate, polling_interval

@@ -211,6 +211,7 @@ def test_a_history_that_is_restored_just_before_a_stop_is_merged_at_the_stop(sim
 # The content of the ConfigMap
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds_until_stored", [0, 5 * MINUTE, 2 * HOUR])
 @pytest.mark.parametrize(
     ("text", "expected_warning"),
@@ -327,6 +328,7 @@ def three_weeks_of_history(generator, build_count):
     )
 
 
+@pytest.mark.slow
 def test_the_histories_of_a_thousand_scaled_jobs_fit_and_only_the_large_ones_are_shortened():
     generator = random.Random(1)
     small = three_weeks_of_history(generator, build_count=50)

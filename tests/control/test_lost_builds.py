@@ -35,6 +35,7 @@ def delete_job(job):
     job.delete()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sidecar", [False, True])
 @pytest.mark.parametrize(
     ("kill_agent", "cause"),

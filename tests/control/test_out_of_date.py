@@ -64,6 +64,7 @@ def test_a_busy_agent_of_the_older_spec_finishes_its_build(simulate):
     assert sim.deleted_busy_jobs() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["image", "exit", "hang", "update"])
 def test_the_old_agents_stay_if_the_new_ones_do_not_start(simulate, fault):
     agents = ScaledJob("agents", WARM, OLD_IMAGE, interval=5)
@@ -96,6 +97,7 @@ def test_at_the_job_limit_old_agents_are_replaced_one_at_a_time(simulate, limit,
     assert [agent.can_run(["new"]) for agent in sim.agents()] == [True, True]
 
 
+@pytest.mark.slow
 @limited_to_two_jobs
 @pytest.mark.parametrize("fault", ["exit", "hang"])
 def test_at_the_job_limit_a_broken_image_costs_only_one_old_agent(simulate, limit, config, fault):

@@ -29,6 +29,7 @@ def minutes_of_creation(sim, scaled_job, precision=1):
     return [round(second / (60 * precision)) * precision for second in sim.created(scaled_job)]
 
 
+@pytest.mark.slow
 def test_builds_move_on_when_the_first_choice_has_nodes_for_only_three_pods(simulate):
     spot = ScaledJob("a-spot", {}, AGENT, phase=3, nodes=3)
     sim = simulate(spot, ScaledJob("b-on-demand", {}, AGENT, phase=17))
@@ -44,6 +45,7 @@ def test_builds_move_on_when_the_first_choice_has_nodes_for_only_three_pods(simu
     assert sum(sim.created_counts()) <= len(builds) + MAX_STARTING_JOBS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "slow_settings",
     [{"interval": HOUR}, {"keys": {"targetPipelinesQueueLength": 5}}],
@@ -133,6 +135,7 @@ def test_a_job_that_misses_a_short_deadline_is_neither_failed_nor_deleted(simula
     assert sim.deletions == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("maximum", [100, 150, 500])
 @pytest.mark.parametrize("seconds_apart", [0, 1, 2])
 def test_a_burst_on_slow_nodes_starts_few_unneeded_jobs(simulate, maximum, seconds_apart):
@@ -149,6 +152,7 @@ def test_a_burst_on_slow_nodes_starts_few_unneeded_jobs(simulate, maximum, secon
     assert sum(sim.created_counts()) <= len(builds) + 2 * MAX_STARTING_JOBS
 
 
+@pytest.mark.slow
 def test_a_first_choice_that_is_resumed_does_not_start_jobs_for_the_whole_burst_again(simulate):
     slow = replace(AGENT, node_seconds=(800, 800))
     first_choice = ScaledJob("a", {}, slow, paused=True)
@@ -162,6 +166,7 @@ def test_a_first_choice_that_is_resumed_does_not_start_jobs_for_the_whole_burst_
     assert sim.created_counts() == [MAX_STARTING_JOBS, 50]
 
 
+@pytest.mark.slow
 def test_no_job_starts_while_parallel_jobs_are_used_up_and_an_agent_is_idle(simulate):
     sim = simulate(ScaledJob("a", {}, AGENT), ScaledJob("b", {}, AGENT))
     sim.organization.parallel_jobs = 2
@@ -175,6 +180,7 @@ def test_no_job_starts_while_parallel_jobs_are_used_up_and_an_agent_is_idle(simu
     assert sim.created_counts() == [10, 0]
 
 
+@pytest.mark.slow
 def test_a_failing_scaled_job_gets_no_retry_for_builds_beside_an_idle_agent(simulate):
     failing = ScaledJob("a", {}, replace(AGENT, fault="exit"))
     sim = simulate(failing, ScaledJob("b", {}, AGENT))
@@ -205,6 +211,7 @@ def test_a_message_for_which_no_job_is_created_moves_on(simulate, interval):
     assert sum(sim.created_counts()) == len(messages)
 
 
+@pytest.mark.slow
 def test_waiting_for_a_configured_parallel_job_does_not_make_a_build_overdue(simulate):
     config = {"organizations": {URL: {"parallelJobs": "2", "startAhead": "0"}}}
     sim = simulate(ScaledJob("a", {}, AGENT), ScaledJob("b", {}, AGENT), config=config)
@@ -273,6 +280,7 @@ def test_a_message_moves_on_when_its_job_has_not_started_by_the_deadline(simulat
     assert sim.created_counts() == [8, 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["a"], ["a", "b"]], ids=["one ScaledJob", "two ScaledJobs"])
 def test_a_build_that_needs_a_newer_agent_does_not_delay_others_with_its_demands(simulate, names):
     program = replace(AGENT, capabilities=["go"])

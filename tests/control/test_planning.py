@@ -28,6 +28,7 @@ def fifty_in_one_pool(simulate, interval):
     return simulate(*scaled_jobs).run(20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("interval", "plans"), [(2, 30), (5, 12), (30, 6)])
 def test_callers_share_a_plan_while_nothing_changes(simulate, plan_sizes, interval, plans):
     """One plan for each round of polls. With rare polls, the status is refreshed every 10 s."""

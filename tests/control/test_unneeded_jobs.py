@@ -60,6 +60,7 @@ def test_pending_jobs_stay_if_they_are_needed_for_a_build_or_as_warm_jobs(simula
     assert sim.created_counts() == [4]
 
 
+@pytest.mark.slow
 def test_a_warm_job_on_very_slow_nodes_is_not_deleted_again_and_again(simulate):
     slow = replace(AGENT, node_seconds=(1500, 1500))
     sim = simulate(ScaledJob("gpu", WITH_IDLE_TIMEOUT | {"warmJobs": 1}, slow))

@@ -111,6 +111,7 @@ def test_a_window_opens_when_daylight_saving_time_skips_its_start(simulate):
 # Learnt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["buffer", "absorb"])
 def test_spares_are_learnt_within_hours_and_shown_in_explain_and_the_metrics(simulate, strategy):
     agents = ScaledJob("a", LEARNING_KEYS | {"warmStrategy": strategy}, SLOW_START)
@@ -150,6 +151,7 @@ def test_max_warm_jobs_limits_the_spares_and_a_note_says_that_the_target_is_miss
     assert "targetWaitSeconds: 10 s cannot be met" in sim.notes(agents)
 
 
+@pytest.mark.slow
 def test_spares_stay_within_a_budget_and_give_way_to_other_work(simulate):
     agents = ScaledJob("a", LEARNING_KEYS | {"share": "root"}, SLOW_START)
     workers = ScaledJob("w", {"share": "root"}, Program(work_seconds=(9999, 9999)), queue="q")
@@ -195,6 +197,7 @@ def test_each_cluster_learns_only_the_builds_for_which_its_turn_is_first(simulat
     assert min(learnt_counts) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crash", [False, True])
 def test_the_history_is_saved_every_ten_minutes_and_the_spares_survive_a_restart(simulate, crash):
     history_updates = []

@@ -46,6 +46,7 @@ def readme_cells(label_part):
     return cells
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_new_jobs_of_keda_and_of_this_scaler(demo_rows):
     # Two of the five messages go to the two warm Jobs.
     assert demo_rows["5 messages, both warm Jobs idle, absorb"] == ["5", "3"]

@@ -158,6 +158,7 @@ BUILDS = st.builds(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(MATCHERS, max_size=8), BUILDS)
 def test_the_index_gives_the_same_result_as_trying_every_matcher(matchers, build):
     expected_fits = {}

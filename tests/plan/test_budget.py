@@ -179,6 +179,7 @@ def is_within_limits(budget, claims, job_counts):
     return True
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(budgets_with_claims())
 def test_an_empty_budget_is_filled_up_to_its_limits_and_no_further(budget_and_claims):
@@ -198,6 +199,7 @@ def test_an_empty_budget_is_filled_up_to_its_limits_and_no_further(budget_and_cl
 SMALL_JOB_COUNTS = st.lists(st.integers(0, 3), min_size=MAX_CLAIMS, max_size=MAX_CLAIMS)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(budgets_with_claims(), SMALL_JOB_COUNTS, SMALL_JOB_COUNTS)
 def test_adding_all_jobs_at_once_gives_the_same_result_as_one_at_a_time(

@@ -6,6 +6,7 @@ possible placements. The second ranks the clusters for a build, and must never c
 
 from itertools import product
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,6 +39,7 @@ def best_by_brute_force(item_counts, bins_by_kind, slots):
     return max(outcomes, key=lambda placed_by_kind: (sum(placed_by_kind), placed_by_kind))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(KINDS, SLOTS_OF_BINS)
 def test_matching_places_as_many_items_as_the_best_possible_placement(kinds, slots):

@@ -121,6 +121,7 @@ def test_the_help_gives_the_same_default_addresses(command, name, address):
     assert address in command(name, "--help")
 
 
+@pytest.mark.slow
 async def test_the_demo_stays_up_and_prints_the_url_of_its_server():
     async with started("demo", "--stay") as demo:
         printed = await demo.stdout.readuntil(b"explain --url ")
@@ -132,6 +133,7 @@ async def test_the_demo_stays_up_and_prints_the_url_of_its_server():
     assert status["scaledJobs"]
 
 
+@pytest.mark.slow
 async def test_explain_selects_a_scaled_job_or_a_build(server, client, pool):
     build = pool.queue(pipeline="nightly", run="20260105.3")
     await client.poll(client.agents(), name="first")
@@ -151,6 +153,7 @@ async def test_explain_selects_a_scaled_job_or_a_build(server, client, pool):
     await run(COMMAND, *explain, "ci/third", expect=1)
 
 
+@pytest.mark.slow
 async def test_explain_prints_again_while_it_watches(server, client, pool):
     async with started("explain", "--url", f"http://{server.http_address}", "--watch") as explain:
         assert await explain.stdout.readline()
@@ -177,6 +180,7 @@ def test_check_compares_manifests_with_the_values_of_the_chart(command, manifest
     assert "error" in first_words(command("check", manifest, values, expect=1))
 
 
+@pytest.mark.slow
 async def test_check_live_takes_its_credentials_from_the_environment(
     manifest, azure_variables, pipelines, pool, bus
 ):
@@ -206,6 +210,7 @@ def test_migrate_prints_its_result_with_the_address_of_the_chart(command, manife
     assert manifest.read_text() == BUILT_IN
 
 
+@pytest.mark.slow
 async def test_migrate_and_check_read_standard_input():
     async with started("migrate", stdin=PIPE) as migrate:
         migrated, _ = await migrate.communicate(BUILT_IN.encode())
@@ -241,6 +246,7 @@ def run_build(pool, row):
     build.finished_at = build.assigned_at + int(row["seconds"])
 
 
+@pytest.mark.slow
 async def test_history_writes_the_same_csv(azure_variables, pool):
     released = rows_of(BUILDS.read_text())
     for row in released:
@@ -253,6 +259,7 @@ async def test_history_writes_the_same_csv(azure_variables, pool):
     assert rows_of(await output_of(*argv, env=azure_variables)) == released[-3:]
 
 
+@pytest.mark.slow
 async def test_history_follows_the_pool_until_ctrl_c(azure_variables, pool):
     row = rows_of(BUILDS.read_text())[0]
     async with started("history", "builds", "--follow", env=azure_variables) as history:
@@ -288,6 +295,7 @@ async def replay(builds, manifest, *flags):
     return printed, {row["name"]: row for row in printed["rows"]}
 
 
+@pytest.mark.slow
 async def test_replay_reads_the_released_csv_and_prints_the_same_fields(manifest):
     tried = "warmJobs=1,minReplicaCount=0,maxReplicaCount=5,pollingInterval=10"
     printed, rows = await replay(BUILDS, manifest, "--start-seconds", "200", "--try", tried)
@@ -300,6 +308,7 @@ async def test_replay_reads_the_released_csv_and_prints_the_same_fields(manifest
     assert rows[tried]["meanWait"] < 200 <= rows["ours"]["meanWait"]
 
 
+@pytest.mark.slow
 async def test_replay_reads_the_demands_of_the_released_csv(manifest):
     """One demand has a doubled semicolon, and the other has an apostrophe for spreadsheets."""
     manifest.write_text(f"{BUILT_IN}        demands: 'path=/bin;/usr/bin, @team'\n")
@@ -309,6 +318,7 @@ async def test_replay_reads_the_demands_of_the_released_csv(manifest):
     assert rows["ours"]["builds"] == len(matching)
 
 
+@pytest.mark.slow
 async def test_replay_needs_only_two_columns_and_takes_its_other_flags(manifest, tmp_path):
     # One build falls on the day that is left out. The other two are ten minutes apart.
     builds = tmp_path / "short.csv"

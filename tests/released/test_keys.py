@@ -33,6 +33,7 @@ SERVICE_BUS_METRICS = {
 }
 
 
+@pytest.mark.slow
 async def test_the_keys_of_service_bus_give_the_same_metrics(client, bus):
     bus.queues["orders"] = Entity(waiting=12)
     bus.queues["orders-late"] = Entity(waiting=3)
@@ -66,6 +67,7 @@ PIPELINES_METRICS = {
 }
 
 
+@pytest.mark.slow
 async def test_the_keys_of_azure_pipelines_give_the_same_metrics(client, pool):
     pool.register("go-template", {"go": ""}, online=False)
     for demands in ("", "go", "go helm", "go helm zip"):
@@ -123,6 +125,7 @@ async def client_with_config(tmp_path, bus, pipelines):
             yield client
 
 
+@pytest.mark.slow
 async def test_every_trigger_key_is_known(client_with_config, bus, pipelines):
     """The server lists the unknown keys of a valid trigger, so it must list only the made-up one."""
     client = client_with_config
@@ -137,6 +140,7 @@ async def test_every_trigger_key_is_known(client_with_config, bus, pipelines):
     assert unknown == [["colour"]] * len(TRIGGERS)
 
 
+@pytest.mark.slow
 async def test_connections_and_allowed_hosts_keep_their_meaning(client_with_config, bus, pool):
     client = client_with_config
     pool.queue()

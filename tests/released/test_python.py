@@ -14,6 +14,7 @@ from scaler.cli.main import main
 from tests.support.commands import COMMAND, ROOT, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "program", [[COMMAND], [sys.executable, "-m", "scaler"]], ids=["command", "module"]
 )

@@ -20,6 +20,7 @@ from tests.support.trust import AUTHORITY
 SERVICE = "externalscaler.ExternalScaler"
 
 
+@pytest.mark.slow
 async def test_each_method_of_the_service_answers(client, pool):
     pool.queue()
     pool.queue()
@@ -38,6 +39,7 @@ async def test_each_method_of_the_service_answers(client, pool):
     assert await client.stub.StreamMetricSpec(ref).read() == spec
 
 
+@pytest.mark.slow
 async def test_the_grpc_port_has_health_and_reflection(client):
     health = health_pb2_grpc.HealthStub(client.channel)
     for service in ("", SERVICE):
@@ -50,6 +52,7 @@ async def test_the_grpc_port_has_health_and_reflection(client):
     assert SERVICE in [service.name for service in reply.list_services_response.service]
 
 
+@pytest.mark.slow
 async def test_the_http_routes_answer(client):
     routes = {
         "/livez": "text/plain",
@@ -63,6 +66,7 @@ async def test_the_http_routes_answer(client):
         assert reply.headers["Content-Type"].startswith(content_type)
 
 
+@pytest.mark.slow
 async def test_the_status_shows_a_call_that_is_answered_without_a_cluster(client, pool):
     build = pool.queue(pipeline="nightly", run="20260105.3")
     await client.poll(client.agents(activationTargetPipelinesQueueLength=1))
@@ -78,6 +82,7 @@ async def test_the_status_shows_a_call_that_is_answered_without_a_cluster(client
     assert status["builds"][0]["name"] == "nightly #20260105.3"
 
 
+@pytest.mark.slow
 async def test_errors_keep_their_codes_and_show_in_the_metrics_and_the_log(
     server, client, bus, pool
 ):
@@ -105,6 +110,7 @@ async def test_errors_keep_their_codes_and_show_in_the_metrics_and_the_log(
     assert server.log("decision")[0]["scaled_job"] == "ci/agents"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given_as", ["flags", "variables"])
 async def test_mutual_tls_serves_and_shows_when_the_callers_certificate_ends(tmp_path, given_as):
     ours = AUTHORITY.issue("released-server")

@@ -18,6 +18,7 @@ def replay_builds_that_run_for(seconds):
     return replay(builds, setup, Assumptions(start_seconds=90)).waits
 
 
+@pytest.mark.slow
 def test_builds_shorter_than_the_polling_interval_wait_no_longer_than_others():
     waits_of_short_builds = replay_builds_that_run_for(seconds=2)
     waits_of_long_builds = replay_builds_that_run_for(seconds=60)

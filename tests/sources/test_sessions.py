@@ -282,6 +282,7 @@ async def poll_and_cancel(client, amqp, triggers, stalls_at):
 
 
 # Each connection costs about 25 ms of CPU, so the case with 1,000 connections is slow.
+@pytest.mark.slow
 @pytest.mark.parametrize("queue_count", [2, pytest.param(100, marks=pytest.mark.slow)])
 async def test_cancelled_stalled_and_completed_readings_leave_no_connection_and_no_task(
     client, bus, amqp, clock, queue_count
