@@ -1,7 +1,7 @@
 """Parses Kubernetes quantities, such as 500m and 8Gi.
 
 Budgets add up and compare the resource requests of many pods. Amounts are therefore kept as whole
-numbers of thousandths, which have no rounding errors.
+numbers of thousandths. A finer amount is rounded up once, when it is parsed, and all sums are exact.
 """
 
 import math
@@ -29,6 +29,7 @@ _MULTIPLIERS: dict[str, Fraction | int] = {
     "Pi": 1024**5,
     "Ei": 1024**6,
 }
+# The digits are limited so that a quantity such as 1e999999999 cannot fill the memory.
 _DECIMAL = r"(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})"
 _EXPONENT = r"(?:[eE][+-]?[0-9]{1,2})"
 _QUANTITY = re.compile(rf"\+?(?P<number>{_DECIMAL}{_EXPONENT}?) ?(?P<unit>\w*)")

@@ -40,7 +40,7 @@ def comma_warnings(metadata: Mapping[str, str]) -> Iterator[str]:
 def _continues_value(value: str, next_part: str) -> bool:
     """Return whether `next_part` looks like more of the value, and not like a separate entry."""
     if len(next_part.split()) > 1:
-        # The part has an operator, as in "os -equals linux,java -equals 21".
+        # Several words are most likely a whole entry, as in "os -equals linux,java -equals 21".
         return False
     if "=" in next_part:
         # "subject -equals CN=build,O=acme" is one entry, but "java=21,node=22" is two.
@@ -52,7 +52,7 @@ def _continues_value(value: str, next_part: str) -> bool:
     if _START_OF_VERSION_OPTION_OR_PATH.match(next_part) or "\\" in next_part:
         return True
 
-    # Two names of the same pattern are probably one list, as in "a100,h100" and "net6.0,net8.0".
+    # Two names of the same pattern are probably one value, as in "a100,h100" and "net6.0,net8.0".
     has_digit = re.search(r"\d", next_part) is not None
     return has_digit and _shape(next_part) == _shape(value)
 

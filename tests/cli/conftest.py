@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import yaml
 
 from scaler.cli.main import main
 
@@ -64,3 +65,17 @@ def check(command):
         return CheckResult(result.exit_code, findings, summary)
 
     return run_check
+
+
+@pytest.fixture
+def convert(command):
+    """Return a function that saves each argument in a file of its own, and converts the files."""
+
+    def run_convert(*manifests):
+        files = {
+            f"{index}.yaml": manifest if isinstance(manifest, str) else yaml.safe_dump(manifest)
+            for index, manifest in enumerate(manifests)
+        }
+        return command("convert", *files, files=files)
+
+    return run_convert

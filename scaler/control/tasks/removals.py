@@ -3,6 +3,10 @@
 The plan says which Jobs may be removed, and `remover.py` removes them safely. This task sits between
 the two. It gives each namespace and pool a task of its own, so that a slow pool holds up no other,
 and it leaves a pause after an attempt that removed nothing.
+
+To remove an agent's Job, the remover first disables the agent, so that it takes no build. It then
+deletes the Job or, if a build has come in the meantime, enables the agent again. Each such removal
+is stored in the cluster until it has ended, so that the next leader can finish it after a crash.
 """
 
 import asyncio
@@ -74,6 +78,7 @@ class Removals:
                 with suppress(Failure):
                     await self._remover.abandon_old_removals()
                 await self._planner.wait_for_plan_after(plans_made, at_most=RETRY_SECONDS)
+                # Plans can follow each other quickly, and this loop need not run after every one.
                 await self._clock.sleep(0.5)
 
     def _forget_ended_pauses(self) -> None:
@@ -84,7 +89,10 @@ class Removals:
                     del pauses[scope]
 
     def _scopes_with_work(self) -> dict[_Scope, set[Key]]:
-        """Return the ScaledJobs that have Jobs to remove. A stored removal needs work too."""
+        """Return each namespace and pool that has work, with the ScaledJobs that have Jobs to remove.
+
+        A pool that only has a stored removal to finish is listed with no ScaledJobs.
+        """
         scopes: dict[_Scope, set[Key]] = defaultdict(set)
         for namespace, pool in self._remover.pools_with_stored_removals():
             scopes[_Scope(namespace, pool)] = set()
@@ -141,7 +149,8 @@ class Removals:
         """Return a client with the credential of some trigger that reads this pool.
 
         The ScaledJob of a stored removal may have been deleted, and its agent must still be enabled
-        again. So other ScaledJobs are tried too, first those that remove agents themselves.
+        again. So other ScaledJobs are tried too. Those of the same namespace come first, and among
+        them those with an idle timeout, whose credential is meant to disable agents.
         """
 
         def preference(record: ScaledJobRecord) -> tuple[bool, bool, bool]:
@@ -156,6 +165,8 @@ class Removals:
                 if trigger.reading:
                     may_read_pool = trigger.reading.id == pool
                 else:
+                    # The trigger has not read Azure yet, so its pool is not known. In the same
+                    # namespace it is worth a try; `organization` refuses a trigger of another pool.
                     may_read_pool = record.key.namespace == namespace
                 if trigger.parsed is None or not may_read_pool:
                     continue

@@ -22,7 +22,7 @@ class Removable(Struct, frozen=True):
     pool: PoolId | None = None
     """The pool of the Job's agents. None for a pending Job, which has no agent."""
     exited: bool = False
-    """A container of the Job exited some time ago, so the Job may go without an online agent."""
+    """A container of the Job exited some time ago, so the Job may be deleted though it has no agent."""
     agent_was_seen: bool = False
     """The Job's agent has been seen in `pool`."""
     is_stuck: bool = False
@@ -43,7 +43,7 @@ def has_no_work(removable: Removable, agents: Sequence[Agent]) -> bool:
     if has_agent_in_each_pod(job, job_agents):
         return True
 
-    # Some pod has no online agent. The Job may go only if that is because its agent has exited.
+    # Some pod has no online agent. The Job may be deleted only if that is because its agent has exited.
     if not removable.exited:
         return False
 
@@ -63,6 +63,7 @@ def _is_named_after_pod(agent: Agent, job: Job) -> bool:
 
 def is_unchanged(removable: Removable, live_job: Job) -> bool:
     """Return whether a fresh read of the Job and its pods shows the Job as the plan saw it."""
+    # Whoever has suspended the Job may want to resume it, so it stays.
     if live_job.suspended:
         return False
 
@@ -71,5 +72,8 @@ def is_unchanged(removable: Removable, live_job: Job) -> bool:
         return live_job.pending_since is not None and not live_job.any_started
 
     # A new pod or a restarted container may run an agent that nobody has checked.
-    has_same_pods = set(live_job.pods) == set(removable.job.pods) and not live_job.lacks_pods
+    # If a Job of several pods lacks one, Kubernetes is about to create such a new pod.
+    if live_job.lacks_pods:
+        return False
+    has_same_pods = set(live_job.pods) == set(removable.job.pods)
     return has_same_pods and live_job.started_at == removable.job.started_at
