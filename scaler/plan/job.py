@@ -70,7 +70,10 @@ class Job(Struct, frozen=True, gc=False):
     """Whether the Job runs several pods at once, and not all of them exist."""
     suspended: bool = False
     pending_since: float | None = None
-    """Since when the Job has waited for a pod, or for a container to start or restart."""
+    """When the Job became pending, or None if it is not pending.
+
+    A Job is pending while it waits for a pod, or for a container to start or restart.
+    """
     started_at: float | None = None
     """When the last container of the newest pod started. None until all containers have started."""
     in_init: bool = False

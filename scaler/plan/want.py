@@ -175,6 +175,7 @@ def _limit_by_backoff(
     level_without_retry = min(wanted, existing.total + first_tries)
     level = min(wanted, existing.total + first_tries + retries.retry_jobs)
     if level <= existing.total:
-        # With any level above 0, KEDA would at once replace the next Job that fails.
+        # No Job may start now. If the level were the number of existing Jobs, KEDA would replace
+        # the next one that fails, and skip the backoff. A lower level deletes no Job.
         level = 0
     return level, level_without_retry
