@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--live",
         action="store_true",
-        help="also ask Azure, through connectionRef or with AZP_TOKEN, AZP_URL and SERVICEBUS_CONNECTION",
+        help="also ask Azure, through connectionRef or with AZP_TOKEN, AZP_URL and "
+        "SERVICEBUS_CONNECTION; without AZP_TOKEN, the login of the Azure CLI is used",
     )
 
 

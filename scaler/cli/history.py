@@ -20,6 +20,7 @@ from scaler.api import logs
 from scaler.cli.signals import stop_event
 from scaler.clock import Clock
 from scaler.config.access import PipelinesAccess, organization_url, token
+from scaler.config.credentials import access_from_azure_cli
 from scaler.config.fields import parse_whole_number
 from scaler.failure import ErrorKind, Failure
 from scaler.replay.builds import COLUMNS, Build, as_row
@@ -34,7 +35,10 @@ _FOLLOW_COUNT = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The token comes from AZP_TOKEN, and needs only Agent Pools: Read."
+    parser.epilog = (
+        "The token comes from AZP_TOKEN, and needs only Agent Pools: Read. "
+        "Without AZP_TOKEN, the command uses the login of the Azure CLI (az login)."
+    )
     parser.add_argument(
         "pool", nargs="?", metavar="POOL", help="the pool's name or id (default: AZP_POOL)"
     )
@@ -57,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     url = (arguments.url or os.environ.get("AZP_URL", "")).strip()
     token_text = os.environ.get("AZP_TOKEN", "").strip()
 
-    required = {"POOL or AZP_POOL": pool, "--url or AZP_URL": url, "AZP_TOKEN": token_text}
+    required = {"POOL or AZP_POOL": pool, "--url or AZP_URL": url}
     missing = [name for name, value in required.items() if not value]
     if missing:
         raise Failure(ErrorKind.INVALID, f"missing: {', '.join(missing)}")
@@ -66,8 +70,11 @@ def run(arguments: argparse.Namespace) -> int:
         count = parse_whole_number(arguments.count.strip(), 1)
     with _parsing("the organization's URL"):
         organization = organization_url(url)
-    with _parsing("AZP_TOKEN"):
-        access = PipelinesAccess(organization, token(token_text))
+    if token_text:
+        with _parsing("AZP_TOKEN"):
+            access = PipelinesAccess(organization, token(token_text))
+    else:
+        access = access_from_azure_cli(organization)
 
     async def write() -> None:
         stop = stop_event() if arguments.follow else None

@@ -6,7 +6,7 @@ agent, Azure fails a build when no agent is registered, and does not let the bui
 """
 
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TypeAlias
 
@@ -14,9 +14,14 @@ from prometheus_client import CollectorRegistry
 
 from matchers import Capability, Matcher, Mode
 from scaler.clock import Clock
-from scaler.config.access import PipelinesAccess, Secret
-from scaler.config.credentials import AuthenticationValues, credential_parameter
+from scaler.config.access import AzureCliLogin, PipelinesAccess, Secret
+from scaler.config.credentials import (
+    AuthenticationValues,
+    access_from_authentication,
+    credential_parameter,
+)
 from scaler.config.file import Config
+from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.control.reader import Reader, TriggerId
 from scaler.failure import Failure
 from scaler.manifests.findings import Finding, ParsedTrigger
@@ -25,6 +30,8 @@ from scaler.plan.reading import PoolId
 from scaler.plan.scaled_job import Key
 from scaler.sources.azure import Azure
 from scaler.sources.clients import AzureClients
+from scaler.sources.identity import EntraTokens
+from scaler.sources.pools import ENTRA_SCOPE, Pools
 from scaler.sources.shared import Freshness
 from scaler.sources.upstream import RequestMetrics
 from scaler.text import counted, listed, quoted
@@ -43,11 +50,11 @@ _Agents: TypeAlias = Mapping[str, Mapping[str, str] | None]
 
 async def check_live(parsed_triggers: Sequence[ParsedTrigger], config: Config) -> list[Finding]:
     """Read the source of each trigger, and return what was confirmed and what went wrong."""
-    parameters = _parameters_from_environment()
+    credentials = AuthenticationValues(_parameters_from_environment(), use_azure_cli=True)
 
     async def grant(_: TriggerId) -> AuthenticationValues:
         """Give every trigger the environment's credentials, in place of a TriggerAuthentication."""
-        return AuthenticationValues(parameters)
+        return credentials
 
     clock = Clock()
     network = AzureClients(clock, RequestMetrics(CollectorRegistry()))
@@ -56,33 +63,66 @@ async def check_live(parsed_triggers: Sequence[ParsedTrigger], config: Config) -
     )
     reader = Reader(clock, config, azure, grant)
 
+    azure_cli = _AzureCli(clock)
+    # Triggers share these clients, because each new one would run `az` again.
+    pools_by_access: dict[PipelinesAccess, Pools] = {}
+
+    def pools_for(access: PipelinesAccess) -> Pools:
+        if access not in pools_by_access:
+            pools_by_access[access] = network.pools(access)
+        return pools_by_access[access]
+
     findings = []
     try:
         for parsed in parsed_triggers:
-            reason = _reason_to_skip(parsed, parameters, config)
+            reason = await _reason_to_skip(parsed, credentials, config, azure_cli)
             if reason:
                 findings.append(Finding.warning(parsed.where, f"not checked live: {reason}"))
                 continue
             try:
-                findings += await _check_source(parsed, reader, network)
+                findings += await _check_source(parsed, reader, pools_for)
             except Failure as failure:
                 findings.append(Finding.error(parsed.where, failure.message))
     finally:
         await azure.close()
+        for pools in pools_by_access.values():
+            await pools.close()
     return findings
+
+
+class _AzureCli:
+    """Finds out whether the Azure CLI has a login. It runs `az` once, and only when asked."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._was_asked = False
+        self._problem: str | None = None
+
+    async def problem(self) -> str | None:
+        """Return why the Azure CLI gives no token, or None if it gives one."""
+        if not self._was_asked:
+            self._was_asked = True
+            tokens = EntraTokens(AzureCliLogin(), ENTRA_SCOPE, self._clock)
+            try:
+                await tokens.header()
+            except Failure as failure:
+                self._problem = failure.message
+            finally:
+                await tokens.close()
+        return self._problem
 
 
 def _parameters_from_environment() -> dict[str, Secret]:
     parameters = {}
     for parameter, variable in _VARIABLE_BY_PARAMETER.items():
-        value = os.environ.get(variable)
+        value = os.environ.get(variable, "").strip()
         if value:
             parameters[parameter] = Secret(value)
     return parameters
 
 
-def _reason_to_skip(
-    parsed: ParsedTrigger, parameters: Container[str], config: Config
+async def _reason_to_skip(
+    parsed: ParsedTrigger, credentials: AuthenticationValues, config: Config, azure_cli: _AzureCli
 ) -> str | None:
     """Return why Azure cannot be asked about the trigger, or None if Azure can be asked."""
     trigger = parsed.trigger
@@ -93,13 +133,23 @@ def _reason_to_skip(
             return "give the config file that has its connectionRef"
         return None
     parameter = credential_parameter(trigger.source)
-    if parameter not in parameters:
+    if parameter in credentials.parameters:
+        return None
+    if not isinstance(trigger.source, PipelinesSource):
         return f"set {_VARIABLE_BY_PARAMETER[parameter]}"
-    return None
+
+    # The user did not ask for the Azure CLI's login, so it is no error if that cannot be used.
+    if trigger.source.url is None and "organizationURL" not in credentials.parameters:
+        return "set AZP_URL"
+    try:
+        access_from_authentication(trigger.source, credentials, config.allowed_hosts)
+    except Failure as failure:
+        return failure.message
+    return await azure_cli.problem()
 
 
 async def _check_source(
-    parsed: ParsedTrigger, reader: Reader, network: AzureClients
+    parsed: ParsedTrigger, reader: Reader, pools_for: Callable[[PipelinesAccess], Pools]
 ) -> list[Finding]:
     """Read the trigger's pool or queue. Raise a Failure if the source cannot be read."""
     owner_key = Key(parsed.owner.namespace or "", parsed.owner.name)
@@ -115,11 +165,7 @@ async def _check_source(
         return [Finding.ok(parsed.where, message), *warnings]
 
     matcher = parsed.trigger.source.settings.matcher
-    pools = network.pools(access)
-    try:
-        agents = await pools.capabilities(reading.id.number, matcher.has)
-    finally:
-        await pools.close()
+    agents = await pools_for(access).capabilities(reading.id.number, matcher.has)
 
     if matcher.mode is Mode.PARENT:
         agent_finding = _check_parent(parsed.where, matcher.parent, agents)

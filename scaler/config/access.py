@@ -7,7 +7,7 @@ can be compared. A parser raises a ValueError whose text is meant to follow the 
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
@@ -20,11 +20,8 @@ BUS_SUFFIXES = {
 }
 """The domain of the Service Bus namespaces in each Azure cloud."""
 
-AZURE_HOSTS = (
-    "dev.azure.com",
-    "*.visualstudio.com",
-    *(f"*.{suffix}" for suffix in BUS_SUFFIXES.values()),
-)
+_AZURE_DEVOPS_HOSTS = ("dev.azure.com", "*.visualstudio.com")
+AZURE_HOSTS = (*_AZURE_DEVOPS_HOSTS, *(f"*.{suffix}" for suffix in BUS_SUFFIXES.values()))
 """Patterns for the hosts that belong to Azure itself."""
 
 _HOST_AND_PORT = re.compile(
@@ -46,6 +43,16 @@ class Secret:
     value: str = field(repr=False)
 
 
+@dataclass(frozen=True)
+class SecretBytes:
+    """The content of a credential's file, which need not be text. Its `repr` hides the content."""
+
+    data: bytes = field(repr=False)
+
+    def as_text(self) -> Secret:
+        return Secret(self.data.decode("utf-8-sig", "replace"))
+
+
 class SharedKey(Struct, frozen=True):
     """A shared access key of Service Bus, with the name of its policy."""
 
@@ -62,11 +69,28 @@ class Identity(Struct, frozen=True):
     """The Microsoft Entra host that issues tokens, such as login.microsoftonline.com."""
 
 
+class ServicePrincipal(Struct, frozen=True):
+    """An application of Microsoft Entra, with the secret that it signs in with."""
+
+    tenant_id: str
+    client_id: str
+    secret: Secret | SecretBytes
+    """A Secret is a client secret. Bytes are a certificate with its private key."""
+
+
+class AzureCliLogin(Struct, frozen=True):
+    """Whoever has run `az login` on this machine. The commands use it, and the server never does."""
+
+
+EntraIdentity: TypeAlias = Identity | ServicePrincipal | AzureCliLogin
+"""A credential that is not sent to Azure itself, but gets access tokens from Microsoft Entra."""
+
+
 class PipelinesAccess(Struct, frozen=True):
     """The URL of an Azure DevOps organization, and the credential to send there."""
 
     url: str
-    credential: Secret | Identity
+    credential: Secret | EntraIdentity
     """A Secret is a personal access token."""
 
 
@@ -74,7 +98,7 @@ class BusAccess(Struct, frozen=True):
     """The host of a Service Bus namespace, and the credential to send there."""
 
     host: str
-    credential: SharedKey | Secret | Identity
+    credential: SharedKey | Secret | EntraIdentity
     """A Secret is a ready-made shared access signature."""
     entity_path: str | None = None
     """The queue or topic to which the connection string is limited, if any."""
@@ -153,6 +177,13 @@ def canonical_organization_url(url: str) -> str:
         return url
     organization = host.removesuffix(".visualstudio.com")
     return f"https://dev.azure.com/{organization}"
+
+
+def is_azure_devops_services(url: str) -> bool:
+    """Return whether a normalized URL leads to Microsoft's own service, over https on port 443."""
+    parts = urlsplit(url)
+    address = Address.parse(parts.netloc)
+    return parts.scheme == "https" and not address.port and address.matches_any(_AZURE_DEVOPS_HOSTS)
 
 
 def bus_host(text: str, suffix: str | None = BUS_SUFFIXES["AzurePublicCloud"]) -> str:

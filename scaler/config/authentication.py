@@ -81,6 +81,11 @@ def _refs_by_parameter(raw_refs: object) -> dict[str, ValueRef]:
 
 
 def _unsupported_message(spec: Mapping[str, object]) -> str | None:
+    if "azureServicePrincipal" in spec:
+        return (
+            "uses azureServicePrincipal, which the server does not read; add a connection with "
+            "servicePrincipal to the server's config file, and give connectionRef"
+        )
     unsupported_keys = [key for key in spec if key not in _SUPPORTED_SPEC_KEYS]
     first_key = min(unsupported_keys, default=None)
     if not first_key:

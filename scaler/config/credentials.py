@@ -16,16 +16,20 @@ from msgspec import Struct
 from scaler.config.access import (
     AZURE_HOSTS,
     Address,
+    AzureCliLogin,
     BusAccess,
     Identity,
     PipelinesAccess,
     Secret,
+    SecretBytes,
+    ServicePrincipal,
     connection_string,
+    is_azure_devops_services,
     organization_url,
     token,
 )
 from scaler.config.bus_trigger import BusSource, Entities
-from scaler.config.file import Config, Connection
+from scaler.config.file import Config, Connection, ServicePrincipalSettings
 from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.config.trigger import Trigger
 from scaler.failure import ErrorKind, Failure
@@ -44,6 +48,8 @@ class AuthenticationValues(Struct, frozen=True):
     identity: Identity | None = None
     read_error: Failure | None = None
     """The reason why some values could not be read, such as a Secret that does not exist."""
+    use_azure_cli: bool = False
+    """Whether the Azure CLI's login replaces a missing token. Only `check --live` sets this."""
 
 
 def config_reference_errors(
@@ -123,24 +129,25 @@ def url_in_trigger(source: BusSource | PipelinesSource) -> str | None:
 
 
 def access_from_connection(
-    source: BusSource | PipelinesSource, connection: Connection, content: Secret | None
+    source: BusSource | PipelinesSource, connection: Connection, content: SecretBytes | None
 ) -> BusAccess | PipelinesAccess:
     """Return the address and the credential for a trigger with a `connectionRef`.
 
     `content` is the content of the connection's credential file, or None for a workload identity.
     """
     check_connection(source, connection)
-    identity = connection.credential if isinstance(connection.credential, Identity) else None
+    identity = _identity_of(connection, content)
+    text = content.as_text() if content and not identity else None
     file_label = "connectionRef: its file"
 
     if isinstance(source, PipelinesSource):
-        credential = identity or _parse_secret(file_label, token, content)
+        credential = identity or _parse_secret(file_label, token, text)
         return PipelinesAccess(connection.url or "", credential)
 
     if identity and connection.host:
         access = BusAccess(connection.host, identity)
     else:
-        access = _parse_secret(file_label, connection_string, content)
+        access = _parse_secret(file_label, connection_string, text)
 
     # The host of a connection string is in the file, which `check_connection` does not see.
     if source.host is not None and source.host != access.host:
@@ -149,6 +156,36 @@ def access_from_connection(
         raise _address_mismatch("connectionFromEnv")
     _check_entity_path(access, source.entities)
     return access
+
+
+def _identity_of(
+    connection: Connection, content: SecretBytes | None
+) -> Identity | ServicePrincipal | None:
+    """Return the identity that the connection signs in with, or None if it uses no identity."""
+    credential = connection.credential
+    if isinstance(credential, Identity):
+        return credential
+    if not isinstance(credential, ServicePrincipalSettings) or content is None:
+        return None
+    if credential.uses_certificate:
+        return ServicePrincipal(credential.tenant_id, credential.client_id, content)
+    secret = _parse_secret("connectionRef: its clientSecretFile", token, content.as_text())
+    return ServicePrincipal(credential.tenant_id, credential.client_id, secret)
+
+
+def access_from_azure_cli(url: str) -> PipelinesAccess:
+    """Pair the URL with the Azure CLI's login, or raise a Failure if the login may not go there.
+
+    The login's token has all of its user's rights, in every organization of the tenant. Not even
+    `allowedHosts` can send it elsewhere, because `check` reads that key from the files it is given.
+    """
+    if not is_azure_devops_services(url):
+        raise Failure(
+            ErrorKind.FORBIDDEN,
+            f"set AZP_TOKEN for {quoted(urlsplit(url).netloc)}, because the Azure CLI's login goes "
+            "only to https://dev.azure.com and https://ORGANIZATION.visualstudio.com",
+        )
+    return PipelinesAccess(url, AzureCliLogin())
 
 
 def access_from_authentication(
@@ -188,6 +225,10 @@ def _granted_pipelines_access(
         credential = _parse_parameter(grant, "personalAccessToken", token)
     elif grant.identity and source.token is None:
         credential = grant.identity
+    elif grant.use_azure_cli:
+        access = access_from_azure_cli(_choose_organization_url(source, grant))
+        check_address(access.url, allowed_hosts, granted=True)
+        return access
     else:
         return None
     url = _choose_organization_url(source, grant)

@@ -45,14 +45,28 @@ _CONNECTION_TEXT_KEYS = (
     "connectionStringFile",
     "serviceBusNamespace",
 )
-_CONNECTION_KEYS = (*_CONNECTION_TEXT_KEYS, "workloadIdentity", "namespaces")
+_CONNECTION_IDENTITY_KEYS = ("workloadIdentity", "servicePrincipal")
+_CONNECTION_KEYS = (*_CONNECTION_TEXT_KEYS, *_CONNECTION_IDENTITY_KEYS, "namespaces")
 _VALID_CONNECTION_FORMS = (
     ("organizationURL", "personalAccessTokenFile"),
     ("organizationURL", "workloadIdentity"),
+    ("organizationURL", "servicePrincipal"),
     ("connectionStringFile",),
     ("serviceBusNamespace", "workloadIdentity"),
+    ("serviceBusNamespace", "servicePrincipal"),
 )
+_SERVICE_PRINCIPAL_KEYS = ("tenantId", "clientId", "clientSecretFile", "certificateFile")
 _MAX_NAMES_IN_HINT = 20
+
+
+class ServicePrincipalSettings(Struct, frozen=True):
+    """A connection's `servicePrincipal`, whose secret is in a file that can change at any time."""
+
+    tenant_id: str
+    client_id: str
+    file: Path
+    uses_certificate: bool
+    """Whether the file holds a certificate with its private key, instead of a client secret."""
 
 
 class Connection(Struct, frozen=True):
@@ -62,8 +76,15 @@ class Connection(Struct, frozen=True):
     """The organization's URL for Azure Pipelines, or None for Service Bus."""
     host: str | None
     """The host of a Service Bus namespace, unless the host is in a connection string."""
-    credential: Path | Identity
+    credential: Path | Identity | ServicePrincipalSettings
     """A path leads to a file with a personal access token or a connection string."""
+
+    @property
+    def credential_file(self) -> Path | None:
+        """The file that holds the connection's secret. A workload identity has none."""
+        if isinstance(self.credential, ServicePrincipalSettings):
+            return self.credential.file
+        return self.credential if isinstance(self.credential, Path) else None
 
 
 class Config(Struct, frozen=True):
@@ -200,12 +221,7 @@ def _read_connection(entry: Section) -> Connection:
             'missing; list the namespaces that may use this connection, or ["*"] for all',
         )
 
-    identity_section = entry.section("workloadIdentity", ("clientId", "tenantId"))
-    identity_section.require_single_values("clientId", "tenantId")
-    identity = Identity(
-        client_id=identity_section.parsed("clientId", entra_id),
-        tenant_id=identity_section.parsed("tenantId", entra_id),
-    )
+    identity = _read_service_principal(entry) or _read_workload_identity(entry)
     credential_file = entry.text("personalAccessTokenFile") or entry.text("connectionStringFile")
     return Connection(
         url=entry.parsed("organizationURL", organization_url),
@@ -214,12 +230,43 @@ def _read_connection(entry: Section) -> Connection:
     )
 
 
+def _read_workload_identity(entry: Section) -> Identity:
+    section = entry.section("workloadIdentity", ("clientId", "tenantId"))
+    section.require_single_values("clientId", "tenantId")
+    return Identity(
+        client_id=section.parsed("clientId", entra_id),
+        tenant_id=section.parsed("tenantId", entra_id),
+    )
+
+
+def _read_service_principal(entry: Section) -> ServicePrincipalSettings | None:
+    if "servicePrincipal" not in entry.raw_values:
+        return None
+    section = entry.section("servicePrincipal", _SERVICE_PRINCIPAL_KEYS)
+    section.require_single_values(*_SERVICE_PRINCIPAL_KEYS)
+    for key in ("tenantId", "clientId"):
+        if key not in section:
+            section.reject(key, "missing; copy it from the application's page in Entra ID")
+
+    secret_file = section.text("clientSecretFile")
+    certificate_file = section.text("certificateFile")
+    if bool(secret_file) == bool(certificate_file):
+        entry.reject("servicePrincipal", "give exactly one of: clientSecretFile; certificateFile")
+
+    # A value is empty only if a mistake was recorded, and then the whole file is refused.
+    return ServicePrincipalSettings(
+        tenant_id=section.parsed("tenantId", entra_id) or "",
+        client_id=section.parsed("clientId", entra_id) or "",
+        file=Path(secret_file or certificate_file or ""),
+        uses_certificate=bool(certificate_file),
+    )
+
+
 def _check_connection_form(entry: Section) -> None:
     """Record a mistake unless the connection has exactly the keys of one of the valid forms."""
     given_keys = {key for key in _CONNECTION_TEXT_KEYS if key in entry}
     # An empty workloadIdentity counts too. It means the identity of the server's pod.
-    if "workloadIdentity" in entry.raw_values:
-        given_keys.add("workloadIdentity")
+    given_keys |= {key for key in _CONNECTION_IDENTITY_KEYS if key in entry.raw_values}
 
     if not any(given_keys == set(form) for form in _VALID_CONNECTION_FORMS):
         forms = "; ".join(" with ".join(form) for form in _VALID_CONNECTION_FORMS)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from scaler.clock import Clock
-from scaler.config.access import BusAccess, PipelinesAccess, Secret, canonical_organization_url
+from scaler.config.access import BusAccess, PipelinesAccess, SecretBytes, canonical_organization_url
 from scaler.config.bus_trigger import BusSource
 from scaler.config.credentials import (
     AuthenticationValues,
@@ -123,10 +123,9 @@ class Reader:
         source = trigger.source
         if trigger.connection:
             connection = self._config.connections[trigger.connection]
-            secret = None
-            if isinstance(connection.credential, Path):
-                secret = (await self._secret_files.get(connection.credential)).value
-            return [access_from_connection(source, connection, secret)]
+            path = connection.credential_file
+            content = (await self._secret_files.get(path)).value if path else None
+            return [access_from_connection(source, connection, content)]
 
         grant = await self._grant(trigger_id)
         hosts = self._config.allowed_hosts
@@ -167,9 +166,9 @@ def _or_failure(make_access: Callable[[], Access | None]) -> Access | Failure | 
         return failure.copy()
 
 
-async def _read_secret(path: Path) -> Secret:
+async def _read_secret(path: Path) -> SecretBytes:
     try:
-        return Secret(await asyncio.to_thread(path.read_text, "utf-8-sig", "replace"))
+        return SecretBytes(await asyncio.to_thread(path.read_bytes))
     except OSError as error:
         # The message leaves out the path, because people paste the secret itself there.
         message = (

@@ -112,7 +112,8 @@ def _connection_requirements(where: str, connection: Connection) -> Iterator[Req
         return
 
     # The chart mounts each Secret that is listed in `secrets` as the folder /secrets/NAME.
-    match credential.parts:
+    path = connection.credential_file
+    match path.parts if path else ():
         case ("/", "secrets", secret_name, _, *_):
             message = "connectionRef: its credential file is in a Secret that is not mounted"
             yield Requirement("secrets", Must.CONTAIN, Finding.error(where, message), secret_name)

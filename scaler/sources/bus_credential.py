@@ -1,6 +1,6 @@
 """This module turns a Service Bus credential into what HTTP and AMQP requests need.
 
-The credential is a shared access key, a ready-made shared access signature or a workload identity.
+The credential is a shared access key, a ready-made shared access signature or an Entra identity.
 Message counts are read over HTTP, which needs an Authorization header. Sessions are listed over
 AMQP, where the SDK asks for a token.
 """
@@ -13,7 +13,7 @@ from urllib.parse import quote_plus, urlencode
 from azure.core.credentials import AccessToken
 
 from scaler.clock import Clock
-from scaler.config.access import Identity, Secret, SharedKey
+from scaler.config.access import EntraIdentity, Secret, SharedKey
 from scaler.sources.identity import EntraTokens
 
 _ENTRA_SCOPE = "https://servicebus.azure.net/.default"
@@ -22,14 +22,14 @@ _SIGNATURE_REUSE_SECONDS = 300
 
 
 class BusCredential:
-    def __init__(self, credential: SharedKey | Secret | Identity, clock: Clock) -> None:
+    def __init__(self, credential: SharedKey | Secret | EntraIdentity, clock: Clock) -> None:
         self._clock = clock
         self._sign_cached = lru_cache(maxsize=1024)(_sign)
 
         # The SDK reads `token_type`. If that is the type of a signature, the SDK passes the entity's
         # address to `get_token` in place of a scope.
         self._credential: SharedKey | Secret | EntraTokens
-        if isinstance(credential, Identity):
+        if isinstance(credential, EntraIdentity):
             self._credential = EntraTokens(credential, _ENTRA_SCOPE, clock)
             self.token_type = b"jwt"
         else:

@@ -10,6 +10,7 @@ import os
 import ssl
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import requests
@@ -17,7 +18,12 @@ from msrest.authentication import Authentication
 from msrest.exceptions import ClientException, ClientRequestError
 
 from scaler.failure import ErrorKind, Failure
-from scaler.sources.job_requests import check_status, malformed_reply
+from scaler.sources.job_requests import (
+    REFUSAL_BYTES,
+    REFUSAL_STATUSES,
+    check_status,
+    malformed_reply,
+)
 from scaler.sources.upstream import Upstream
 
 # The SDK creates a cache folder when it is imported, which fails on a read-only root file system.
@@ -89,12 +95,24 @@ class SdkRunner:
             # means that the organization is missing, which `check_status` reports.
             if status == 404 and response.request.method != "OPTIONS":
                 raise _NotFound
-            check_status(status, headers.get("Content-Type", ""))
+            check_status(status, headers.get("Content-Type", ""), _refusal_body(response))
             self._upstream.check_size(int(headers.get("Content-Length", 0)), self._max_reply_bytes)
         except Exception:
             response.close()
             raise
         response.raw = _SizeLimitedStream(response.raw, self._upstream, self._max_reply_bytes)
+
+
+def _refusal_body(response: requests.Response) -> bytes:
+    """Return the start of the body if the reply is a refusal. One that is cut off still counts."""
+    body = b""
+    if response.status_code in REFUSAL_STATUSES:
+        with suppress(requests.RequestException):
+            for chunk in response.iter_content(REFUSAL_BYTES):
+                body += chunk
+                if len(body) >= REFUSAL_BYTES:
+                    break
+    return body
 
 
 class _NotFound(Exception):

@@ -26,9 +26,14 @@ from scaler.plan.reading import (
     group_by_needs,
 )
 
+REFUSAL_STATUSES = (401, 403)
+REFUSAL_BYTES = 4096
+"""How much of the body of a refusal is read, to find Azure's error code."""
+
 _SCOPE_HINT = (
     'the token needs the scope "Agent Pools: Read"; if the scaler is to add, disable or remove '
-    'agents, it needs "Agent Pools: Read & manage"'
+    'agents, it needs "Agent Pools: Read & manage". An identity or a login of the Azure CLI must '
+    "instead be a user of the organization, from its tenant, with a role on the pool"
 )
 _MAX_NAME_LENGTH = 100
 
@@ -94,11 +99,12 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 _decode_row = msgspec.json.Decoder(_JobRequest).decode
 
 
-def check_status(status: int, content_type: str) -> None:
+def check_status(status: int, content_type: str, refusal_body: bytes = b"") -> None:
     """Raise Failure if a reply from Azure Pipelines is an error.
 
     Azure does not always answer a bad token with HTTP 401. It may send its sign-in page, or a
-    redirect to that page.
+    redirect to that page. `refusal_body` is the start of the body of a reply with one of the
+    `REFUSAL_STATUSES`. It is only searched, and is never repeated in a message.
     """
     if status == 203 or (status == 200 and "html" in content_type):
         kind = ErrorKind.UNAUTHENTICATED
@@ -108,7 +114,13 @@ def check_status(status: int, content_type: str) -> None:
     elif 300 <= status < 400:
         kind = ErrorKind.UNAUTHENTICATED
         problem = f"answered with a redirect (HTTP {status}), so the token or the URL is wrong"
-    elif status in (401, 403):
+    elif b"TF401444" in refusal_body:
+        kind = ErrorKind.UNAUTHENTICATED
+        problem = (
+            "does not know the identity (TF401444); add the identity to the organization, under "
+            "Organization settings, Users, and then give it a role on the pool"
+        )
+    elif status in REFUSAL_STATUSES:
         kind = ErrorKind.UNAUTHENTICATED if status == 401 else ErrorKind.FORBIDDEN
         problem = f"refused the credential (HTTP {status}), which may have expired; {_SCOPE_HINT}"
     elif status == 404:

@@ -9,14 +9,14 @@ import asyncio
 import base64
 import ssl
 from collections.abc import Callable, Container
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import lru_cache
 from typing import TypeVar
 
 import httpx
 
 from scaler.clock import Clock
-from scaler.config.access import Identity, PipelinesAccess, Secret
+from scaler.config.access import EntraIdentity, PipelinesAccess, Secret
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import Agent, FinishedBuild
 from scaler.plan.registrations import VERSION, Placeholder
@@ -27,6 +27,8 @@ from scaler.sources.build_history import AssignedBuild, parse_assigned_builds
 from scaler.sources.devops_sdk import SdkRunner, TaskAgent, TaskAgentClient
 from scaler.sources.identity import EntraTokens
 from scaler.sources.job_requests import (
+    REFUSAL_BYTES,
+    REFUSAL_STATUSES,
     Builds,
     check_status,
     parse_finished_builds,
@@ -39,10 +41,10 @@ SERVICE_NAME = "Azure Pipelines"
 MAX_REPLY_BYTES = 64 * 2**20
 REQUEST_SECONDS = 40
 """The time limit of a request. It is longer than the 30 s by which Azure delays a throttled caller."""
+ENTRA_SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
+"""The application id of Azure DevOps, which is the same in every tenant."""
 
 _OLDEST_API_VERSION = "5.0"
-_ENTRA_SCOPE = "499b84ac-1321-427f-aa17-267ca6975798/.default"
-"""The application id of Azure DevOps, which is the same in every tenant."""
 _HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "gzip",
@@ -72,8 +74,8 @@ class Pools:
     ) -> None:
         self._url = access.url
         self._credential: EntraTokens | Secret
-        if isinstance(access.credential, Identity):
-            self._credential = EntraTokens(access.credential, _ENTRA_SCOPE, clock)
+        if isinstance(access.credential, EntraIdentity):
+            self._credential = EntraTokens(access.credential, ENTRA_SCOPE, clock)
         else:
             self._credential = access.credential
 
@@ -231,13 +233,23 @@ class Pools:
             reply = await self._http.handle_async_request(request)
             async with aclosing(reply):
                 upstream.check_reply(reply.status_code, reply.headers.get("Retry-After"))
-                check_status(reply.status_code, reply.headers.get("Content-Type", ""))
+                content_type = reply.headers.get("Content-Type", "")
+                check_status(reply.status_code, content_type, await _refusal_body(reply))
                 return await self._body_reader.read(path, reply.aiter_bytes(), max_bytes, parse)
 
     async def _call_sdk(self, call: Callable[[], T], if_missing: T | None = None) -> T:
         """Return the result of an SDK call. On HTTP 404, return `if_missing` or raise Failure."""
         authorization = await self._authorization_header()
         return await self._sdk_runner.run(call, authorization, if_missing)
+
+
+async def _refusal_body(reply: httpx.Response) -> bytes:
+    """Return the start of the body if the reply is a refusal. One that is cut off still counts."""
+    if reply.status_code in REFUSAL_STATUSES:
+        with suppress(httpx.HTTPError):
+            async for chunk in reply.aiter_bytes(REFUSAL_BYTES):
+                return chunk
+    return b""
 
 
 def _agent_from_sdk(agent: TaskAgent) -> Agent:

@@ -25,6 +25,16 @@ def test_the_identity_beside_a_left_over_key_must_be_allowed_by_the_values(check
     assert result.findings[0].endswith("set workloadIdentity.enabled: true")
 
 
+def test_a_service_principal_in_a_trigger_authentication_leads_to_a_connection(check):
+    principal = {"tenantId": "t", "clientId": "c"}
+    authentication = {"azureServicePrincipal": principal, "azureKeyVault": {"vaultUri": "a"}}
+
+    result = check(scaled_job(POOL, authentication))
+
+    assert result.exit_code == 1
+    assert "add a connection with servicePrincipal" in result.only_finding
+
+
 @pytest.mark.parametrize("authentication", [None, {"azureKeyVault": {"vaultUri": "a"}}])
 def test_a_missing_variable_is_an_error_if_nothing_replaces_it(check, authentication):
     result = check(scaled_job(LEFT_OVER_TOKEN, authentication))

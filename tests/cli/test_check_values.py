@@ -107,6 +107,18 @@ WRONG_VALUES = {
         fix={"secrets": ["devops"]},
         expected='add "devops" to secrets',
     ),
+    "service principal's Secret is not mounted": WrongValues(
+        manifest=USES_CONNECTION,
+        values=values_with_connection(
+            servicePrincipal={
+                "tenantId": "t",
+                "clientId": "c",
+                "certificateFile": "/secrets/sp/pem",
+            }
+        ),
+        fix={"secrets": ["sp"]},
+        expected='add "sp" to secrets',
+    ),
     "cluster has no name": WrongValues(
         manifest=scaled_job(POOL_WITH_ENV_TOKEN | {"clusters": "east,west"}),
         values={},

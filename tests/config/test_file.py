@@ -33,6 +33,12 @@ backoff: {}
 """
 
 
+def with_service_principal(keys):
+    return VALID_CONFIG.replace(
+        "personalAccessTokenFile: /secrets/token", f"servicePrincipal: {keys}"
+    )
+
+
 @pytest.fixture
 def load(tmp_path):
     """Return a function that saves text or bytes as a config file, and loads that file."""
@@ -92,6 +98,36 @@ def test_an_empty_backoff_section_gives_the_defaults(load):
         ),
         (
             VALID_CONFIG.replace("personalAccessTokenFile", "connectionStringFile"),
+            "connections.builds: give exactly one of",
+        ),
+        (
+            with_service_principal("{clientId: c, clientSecretFile: /s}"),
+            "connections.builds.servicePrincipal.tenantId: missing",
+        ),
+        (
+            with_service_principal("{tenantId: t, clientId: a/b, clientSecretFile: /s}"),
+            "servicePrincipal.clientId: is not an id",
+        ),
+        (
+            with_service_principal("{tenantId: t, clientId: c}"),
+            "servicePrincipal: give exactly one of: clientSecretFile; certificateFile",
+        ),
+        (
+            with_service_principal(
+                "{tenantId: t, clientId: c, clientSecretFile: /s, certificateFile: /c}"
+            ),
+            "servicePrincipal: give exactly one of",
+        ),
+        (
+            with_service_principal(
+                "{tenantId: t, clientId: c, certificateFile: /c, clientSecret: hunter2}"
+            ),
+            "clientSecret: unknown key; did you mean clientSecretFile?",
+        ),
+        (
+            with_service_principal(
+                "{tenantId: t, clientId: c, certificateFile: /c}\n    workloadIdentity: {}"
+            ),
             "connections.builds: give exactly one of",
         ),
         (

@@ -7,6 +7,7 @@ of KEDA's built-in triggers and convert it with the real `migrate` command.
 
 import pytest
 
+from tests.rig.control_plane import OPERATOR
 from tests.simulation.stand_ins.pipelines import TOKENS
 from tests.support import commands
 from tests.support.client import assert_no_secret
@@ -183,6 +184,18 @@ async def test_the_error_says_why_a_trigger_authentication_cannot_be_used(site, 
         assert expected_error in answer
 
     assert entra.request_count == 0
+
+
+@pytest.mark.skipif(bool(OPERATOR), reason="KEDA's CRDs have azureServicePrincipal only from 2.21")
+async def test_a_service_principal_in_the_ref_leads_to_a_connection(site):
+    await install_with_authentication(site)
+    spec = {"azureServicePrincipal": {"tenantId": "tenant", "clientId": "app"}}
+    ref = await add_authentication(site, "principal", spec)
+
+    await site.add("agents", with_ref(site.agents(personalAccessTokenFromEnv=None), ref))
+
+    error = await site.wait_for_error("agents")
+    assert "add a connection with servicePrincipal" in error
 
 
 async def test_without_the_flag_no_secret_is_read_and_a_connection_works_instead(site):

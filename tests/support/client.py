@@ -18,10 +18,11 @@ SECRETS = [
     *TOKENS.values(),
     *(key.rstrip("=") for key in KEYS.values()),
     AGENT_SECRET,
+    "client-secret",
     "federated-token",
     "entra-",
 ]
-"""Every secret that the stand-ins know. The last two are the prefixes of tokens."""
+"""Every secret that the stand-ins know. The last three are prefixes."""
 
 _INTERNAL_DETAILS = ("Traceback", "<", "TF400813", "claims required")
 """Text that shows that an error repeats a traceback or the body of a reply from Azure."""
