@@ -221,6 +221,7 @@ UNUSABLE_CERTIFICATES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", UNUSABLE_CERTIFICATES.values(), ids=UNUSABLE_CERTIFICATES)
 async def test_an_unusable_certificate_is_explained_and_can_be_replaced(
     serve_with, credential_file, clock, log, content

@@ -122,7 +122,7 @@ def test_an_empty_backoff_section_gives_the_defaults(load):
             with_service_principal(
                 "{tenantId: t, clientId: c, certificateFile: /c, clientSecret: hunter2}"
             ),
-            "clientSecret: unknown key; did you mean clientSecretFile?",
+            "servicePrincipal.clientSecret: unknown key",
         ),
         (
             with_service_principal(
@@ -203,11 +203,12 @@ def test_a_quantity_is_read_as_thousandths_and_rounded_up(text, thousandths):
 
 
 @pytest.mark.parametrize("page", ["capacity", "security"])
-def test_the_example_config_in_the_docs_is_valid(load, page):
+def test_the_example_configs_in_the_docs_are_valid(load, page):
     markdown = (ROOT / f"docs/{page}.md").read_text()
-    (example,) = re.findall(r"```yaml\n(.*?)```", markdown, re.DOTALL)
+    examples = re.findall(r"```yaml\n(.*?)```", markdown, re.DOTALL)
 
-    config = load(example)
+    configs = [load(example) for example in examples]
 
-    # The example defines at least one connection, share or priority class.
-    assert any(config.allowed_namespaces.values())
+    # Each example defines at least one connection, share or priority class.
+    assert configs
+    assert all(any(config.allowed_namespaces.values()) for config in configs)
