@@ -3,8 +3,19 @@ image:
   repository: ""
   # The chart's appVersion if empty.
   tag: ""
+  # Such as sha256:0123…, to pin the image. It is used in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# Labels for every object and for the pods. They never enter a selector, so an upgrade may change them.
+# They cannot replace the chart's own labels.
+commonLabels: {}
+
+serviceAccount:
+  # The name of the service account that the chart creates. The Deployment's name if empty. It is part
+  # of the subject of a federated credential.
+  name: ""
 
 # Only the leader answers KEDA. With 2 replicas, a standby takes over and a disruption budget is added.
 replicaCount: 1
@@ -27,6 +38,10 @@ logLevel: info
 config: {}
 # Secrets of the release's namespace for `config` to use. Each appears under /secrets/NAME/.
 secrets: []
+# More volumes for the pod and mounts for its container, such as a Key Vault's secrets from the Secrets
+# Store CSI driver. The names config, tls and secret-NUMBER are taken.
+extraVolumes: []
+extraVolumeMounts: []
 
 triggerAuthentication:
   # Resolves the triggers' authenticationRef. This grants `get` on Secrets and ConfigMaps in the
@@ -35,6 +50,9 @@ triggerAuthentication:
   # With `namespaces` set: also read ClusterTriggerAuthentications, and the Secrets and ConfigMaps in
   # KEDA's namespace.
   clusterWide: false
+  # The only Secrets that the server may read, in any of those namespaces. An empty list means none.
+  # If this is not set, the server may read every Secret there.
+  # secretNames: [azure-devops]
 
 workloadIdentity:
   # Has Azure's webhook give the pods a federated token.
@@ -98,6 +116,8 @@ resources:
 # For example HTTPS_PROXY, or SSL_CERT_FILE for the certificate authority of an on-premises server.
 # Requests to the cluster's API server never go through the proxy.
 env: []
+# ConfigMaps and Secrets with more variables, as in a container's envFrom.
+envFrom: []
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""

@@ -5,6 +5,8 @@ an external scaler. So the scaler itself reads the TriggerAuthentication, and th
 ConfigMaps that it names.
 """
 
+from http import HTTPStatus
+
 from scaler.cluster import wire
 from scaler.cluster.kube import (
     AUTHENTICATIONS,
@@ -12,6 +14,7 @@ from scaler.cluster.kube import (
     CONFIG_MAPS,
     SECRETS,
     KubeClient,
+    KubeError,
 )
 from scaler.config.access import Secret
 from scaler.config.authentication import CLUSTER_WIDE, ValueRef, read_authentication
@@ -54,11 +57,8 @@ async def resolve(
     except ValueError as error:
         raise Failure(ErrorKind.MISCONFIGURED, f"{display_name}: {error}") from None
 
-    problem = None
-    if authentication.unsupported:
-        problem = Failure(ErrorKind.MISCONFIGURED, f"{display_name} {authentication.unsupported}")
-
     parameters = {}
+    failures = []
     for name in PARAMETERS:
         secret_ref = authentication.in_secrets.get(name)
         config_map_ref = authentication.in_config_maps.get(name)
@@ -70,13 +70,30 @@ async def resolve(
         except Failure as failure:
             if failure.kind.is_transient:
                 raise
-            problem = Failure(failure.kind, f"{display_name}: {failure.message}")
+            failures.append(failure)
+
+    problem = None
+    if failures:
+        # It is not known here which value the trigger needs, so each distinct failure is named.
+        messages = dict.fromkeys(failure.message for failure in failures)
+        problem = Failure(failures[-1].kind, f"{display_name}: {'. Also, '.join(messages)}")
+    elif authentication.unsupported:
+        problem = Failure(ErrorKind.MISCONFIGURED, f"{display_name} {authentication.unsupported}")
     return AuthenticationValues(parameters, authentication.identity, problem)
 
 
 async def _read_secret(kube: KubeClient, namespace: str, ref: ValueRef) -> Secret:
     display_name = f"the Secret {namespace}/{ref.name}"
-    secret = await kube.get(SECRETS.path(namespace, ref.name), _Secret)
+    try:
+        secret = await kube.get(SECRETS.path(namespace, ref.name), _Secret)
+    except KubeError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        message = (
+            f"the scaler's service account may not read {display_name} (HTTP 403); "
+            f"add {quoted(ref.name)} to the chart value triggerAuthentication.secretNames"
+        )
+        raise Failure(error.kind, message) from None
     if secret is None:
         raise Failure(ErrorKind.NOT_FOUND, f"{display_name} does not exist")
     if ref.key not in secret.data:

@@ -6,6 +6,7 @@ the server's config file, and is parsed in full.
 """
 
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from scaler.config.fields import nearest
@@ -17,6 +18,8 @@ TOP_LEVEL_KEYS = [
     "global",
     "image",
     "imagePullSecrets",
+    "commonLabels",
+    "serviceAccount",
     "replicaCount",
     "namespaces",
     "clusterName",
@@ -26,6 +29,8 @@ TOP_LEVEL_KEYS = [
     "logLevel",
     "config",
     "secrets",
+    "extraVolumes",
+    "extraVolumeMounts",
     "triggerAuthentication",
     "workloadIdentity",
     "keda",
@@ -35,6 +40,7 @@ TOP_LEVEL_KEYS = [
     "monitoring",
     "resources",
     "env",
+    "envFrom",
     "podAnnotations",
     "podLabels",
     "priorityClassName",
@@ -45,8 +51,9 @@ TOP_LEVEL_KEYS = [
 ]
 CHART_KEYS = {
     "": TOP_LEVEL_KEYS,
-    "image": ["repository", "tag", "pullPolicy"],
-    "triggerAuthentication": ["enabled", "clusterWide"],
+    "image": ["repository", "tag", "digest", "pullPolicy"],
+    "serviceAccount": ["name"],
+    "triggerAuthentication": ["enabled", "clusterWide", "secretNames"],
     "workloadIdentity": ["enabled", "clientId", "tenantId"],
     "keda": ["namespace", "podLabels"],
     "tls": ["enabled", "secretName", "mutual", "certManager"],
@@ -64,7 +71,17 @@ CHART_KEYS = {
 }
 """The allowed keys, by the path of their parent. A test compares them with the chart's schema."""
 
-_LIST_VALUES = ("namespaces", "secrets", "statusFrom")
+SECRET_NAMES = "triggerAuthentication.secretNames"  # noqa: S105
+
+_LIST_VALUES = (
+    "namespaces",
+    "secrets",
+    "statusFrom",
+    "extraVolumes",
+    "extraVolumeMounts",
+    "envFrom",
+    SECRET_NAMES,
+)
 _YAML_WORDS_FOR_TRUE = ("true", "yes", "on", "y")
 
 
@@ -93,6 +110,14 @@ class Values:
         if not isinstance(value, list):
             return []
         return [str(entry) for entry in value]
+
+    def extra_mount_paths(self) -> list[PurePosixPath]:
+        mounts = self.get("extraVolumeMounts") or []
+        return [
+            PurePosixPath(str(mount["mountPath"]))
+            for mount in mounts
+            if isinstance(mount, dict) and "mountPath" in mount
+        ]
 
 
 class Installation(NamedTuple):

@@ -18,7 +18,7 @@ CERT_MANAGER = {"enabled": True, "issuerRef": {"name": "ca", "kind": "ClusterIss
 ALL_FEATURES = {
     "replicaCount": 2,
     "allowJobDeletion": True,
-    "triggerAuthentication": {"enabled": True},
+    "triggerAuthentication": {"enabled": True, "secretNames": ["azure-devops"]},
     "workloadIdentity": {"enabled": True, "clientId": "c", "tenantId": "t"},
     "tls": {"enabled": True, "mutual": True, "certManager": CERT_MANAGER},
     "monitoring": {

@@ -12,19 +12,43 @@ app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{- define "scaler.labels" -}}
+{{- define "scaler.ownLabels" -}}
 {{ include "scaler.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
-{{/* The metadata of an object in the release's namespace. Takes the root and a suffix for the name. */}}
+{{/*
+The labels of an object. Takes the root, and then any maps of labels for this object only. Each key
+is written once. commonLabels has the lowest priority, so it cannot change a label that is selected.
+*/}}
+{{- define "scaler.labels" -}}
+{{- $root := first . -}}
+{{- $own := include "scaler.ownLabels" $root | fromYaml -}}
+{{- $labels := dict -}}
+{{- range concat (list $root.Values.commonLabels $own) (rest .) -}}
+{{- range $key, $value := . -}}
+{{- $_ := set $labels $key $value -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $labels -}}
+{{- end -}}
+
+{{/* helm upgrade --reuse-values does not bring in the defaults of new values, so the map may be missing. */}}
+{{- define "scaler.serviceAccount" -}}
+{{- (.Values.serviceAccount | default dict).name | default (include "scaler.name" .) -}}
+{{- end -}}
+
+{{/*
+The metadata of an object in the release's namespace. Takes the root, a suffix for the name, and then
+any maps of labels for this object only.
+*/}}
 {{- define "scaler.metadata" -}}
 {{- $root := index . 0 -}}
 name: {{ include "scaler.name" $root }}{{ index . 1 }}
 namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- include "scaler.labels" $root | nindent 2 }}
+  {{- include "scaler.labels" (prepend (slice . 2) $root) | nindent 2 }}
 {{- end -}}
 
 {{- define "scaler.tlsSecret" -}}
@@ -47,12 +71,12 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- include "scaler.labels" $root | nindent 4 }}
+    {{- include "scaler.labels" (list $root) | nindent 4 }}
 {{- if $binding }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "scaler.name" $root }}
+    name: {{ include "scaler.serviceAccount" $root | quote }}
     namespace: {{ $root.Release.Namespace | quote }}
 {{- else }}
 rules:

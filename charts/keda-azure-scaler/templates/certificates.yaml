@@ -26,7 +26,7 @@ metadata:
   name: {{ $name }}-client
   namespace: {{ .Values.keda.namespace | quote }}
   labels:
-    {{- include "scaler.labels" . | nindent 4 }}
+    {{- include "scaler.labels" (list .) | nindent 4 }}
 spec:
   secretName: {{ $name }}-client-tls
   commonName: keda-operator

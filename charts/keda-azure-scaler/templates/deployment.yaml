@@ -26,13 +26,11 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "scaler.labels" . | nindent 8 }}
+        {{- $identityLabels := dict }}
         {{- if .Values.workloadIdentity.enabled }}
-        azure.workload.identity/use: "true"
+        {{- $identityLabels = dict "azure.workload.identity/use" "true" }}
         {{- end }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "scaler.labels" (list . $identityLabels .Values.podLabels) | nindent 8 }}
       annotations:
         checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
         {{- if .Values.workloadIdentity.enabled }}
@@ -43,7 +41,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ include "scaler.serviceAccount" . | quote }}
       enableServiceLinks: false
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
@@ -76,7 +74,11 @@ spec:
       containers:
         - name: scaler
           {{- $repository := required "set image.repository to where you pushed the image" .Values.image.repository }}
+          {{- if .Values.image.digest }}
+          image: "{{ $repository }}@{{ .Values.image.digest }}"
+          {{- else }}
           image: "{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          {{- end }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
@@ -118,6 +120,10 @@ spec:
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 9090}
             - {name: http, containerPort: 8080}
@@ -148,6 +154,9 @@ spec:
             {{- range $number, $secret := .Values.secrets }}
             - {name: secret-{{ $number }}, mountPath: /secrets/{{ $secret }}, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}-config}
@@ -158,6 +167,9 @@ spec:
         {{- range $number, $secret := .Values.secrets }}
         - name: secret-{{ $number }}
           secret: {secretName: {{ quote $secret }}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- if gt (int .Values.replicaCount) 1 }}
 ---

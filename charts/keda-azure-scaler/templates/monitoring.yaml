@@ -4,8 +4,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "scaler.metadata" (list . "-metrics") | nindent 2 }}
-    app.kubernetes.io/component: metrics
+  {{- include "scaler.metadata" (list . "-metrics" (dict "app.kubernetes.io/component" "metrics")) | nindent 2 }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -17,10 +16,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "scaler.metadata" (list . "") | nindent 2 }}
-    {{- with .Values.monitoring.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "scaler.metadata" (list . "" .Values.monitoring.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -41,10 +37,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "scaler.metadata" (list . "") | nindent 2 }}
-    {{- with .Values.monitoring.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "scaler.metadata" (list . "" .Values.monitoring.labels) | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | replace "OURS" $ours | replace "BUILD_WAIT" $wait | replace "BACKLOG_PERIOD" $backlog | nindent 2 }}
 {{- end }}
@@ -53,8 +46,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "scaler.metadata" (list . "-dashboard") | nindent 2 }}
-    grafana_dashboard: "1"
+  {{- include "scaler.metadata" (list . "-dashboard" (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   keda-azure-scaler.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

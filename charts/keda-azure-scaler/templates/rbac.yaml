@@ -23,7 +23,14 @@
 {{- end -}}
 
 {{- define "scaler.rules.secrets" -}}
-- {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+{{- $names := .Values.triggerAuthentication.secretNames -}}
+- {apiGroups: [""], resources: [configmaps], verbs: [get]}
+{{- /* Kubernetes reads an empty resourceNames as every name, so an empty list must give no rule. */}}
+{{- if $names }}
+- {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: {{ toJson $names }}}
+{{- else if not (kindIs "slice" $names) }}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
 {{- end -}}
 
 {{- define "scaler.rules.clusterAuthentication" -}}
@@ -36,7 +43,10 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "scaler.metadata" (list . "") | nindent 2 }}
+  name: {{ include "scaler.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "scaler.labels" (list .) | nindent 4 }}
   {{- with .Values.workloadIdentity }}
   {{- if and .enabled (or .clientId .tenantId) }}
   annotations:
