@@ -13,7 +13,7 @@ from pathlib import Path
 
 from scaler.cli.migrate import add_scaler_address_argument
 from scaler.failure import ErrorKind, Failure
-from scaler.manifests.check_values import values_that_meet
+from scaler.manifests.check_values import secret_names_advice, values_that_meet
 from scaler.manifests.convert import convert
 from scaler.manifests.files import STDIN, read_files
 from scaler.manifests.review import Review
@@ -73,6 +73,7 @@ def _what_the_result_needs(review: Review) -> Iterator[str]:
         yield printable(
             f"If the chart has a list of namespaces, it must hold {', '.join(namespaces)}."
         )
+    yield from secret_names_advice(requirements)
     paths = ", ".join(sorted({requirement.path for requirement in requirements}))
     yield f"The result needs the chart values {paths}:"
     yield values_that_meet(requirements).rstrip()

@@ -16,9 +16,10 @@ from pathlib import Path
 from scaler.config.keys import FROM_ENV
 from scaler.config.yaml_nodes import YamlError
 from scaler.failure import ErrorKind, Failure
-from scaler.manifests.check_values import values_that_meet
+from scaler.manifests.check_values import secret_names_advice, values_that_meet
 from scaler.manifests.files import STDIN, File, read_files
 from scaler.manifests.migration import migrate, prepare, unprepared_scaled_jobs
+from scaler.manifests.migration_env import RelatedObjects
 from scaler.manifests.objects import SCALER_ADDRESS, KedaObject, is_built_in, is_for_this_scaler
 from scaler.manifests.passed_over import report_unmigrated
 from scaler.manifests.review import Review, check_file, report_kustomizations, review_objects
@@ -80,7 +81,8 @@ def add_scaler_address_argument(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     files = read_files(arguments.files or [STDIN])
-    results = [_edit_file(file, arguments) for file in files]
+    related = RelatedObjects.find(files)
+    results = [_edit_file(file, related, arguments) for file in files]
     problems = [problem for result in results for problem in result.problems]
     notes = [str(finding) for finding in report_kustomizations(files)]
     notes += [str(finding) for finding in report_unmigrated(arguments.files, files)]
@@ -105,7 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _edit_file(file: File, arguments: argparse.Namespace) -> _FileResult:
+def _edit_file(file: File, related: RelatedObjects, arguments: argparse.Namespace) -> _FileResult:
     """Prepare or migrate one file in memory."""
     result = _FileResult(original=file, edited=file)
     for finding in check_file(file):
@@ -118,7 +120,7 @@ def _edit_file(file: File, arguments: argparse.Namespace) -> _FileResult:
         if arguments.prepare:
             result.edited, changes = prepare(file)
         else:
-            result.edited, changes = migrate(file, arguments.scaler_address)
+            result.edited, changes = migrate(file, arguments.scaler_address, related)
     except (YamlError, Failure) as error:
         result.problems += [f"{file.label}: {line}" for line in str(error).splitlines()]
     else:
@@ -212,6 +214,7 @@ def _next_steps(results: Sequence[_FileResult], review: Review) -> Iterator[str]
         names = printable(", ".join(sorted(namespaces)))
         yield f"If the chart has a list of namespaces, it must hold {names}."
 
+    yield from secret_names_advice(requirements)
     values = values_that_meet(requirements).rstrip()
     if values:
         yield f"These manifests need the chart values:\n{values}"

@@ -5,7 +5,7 @@ itself. This module works out which Secrets, ConfigMaps and workload identity th
 but does not fetch them. The server and the `check` command both use it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +26,20 @@ _ENTRA_LOGIN_HOSTS = (
 )
 _SUPPORTED_SPEC_KEYS = ("secretTargetRef", "configMapTargetRef", "podIdentity")
 _USE_A_CONNECTION = "put the credential in the server's config file and give connectionRef"
+_ADVICE_BY_SPEC_KEY = {
+    "azureKeyVault": (
+        "mount the vault's secret with the Secrets Store CSI driver and the chart values "
+        "extraVolumes and extraVolumeMounts, and give connectionRef; or have External Secrets copy "
+        "it to a Secret, and use secretTargetRef (see docs/key-vault.md)"
+    ),
+    "env": (
+        "name the variable in the trigger instead, in personalAccessTokenFromEnv, "
+        "organizationURLFromEnv or connectionFromEnv"
+    ),
+}
+# KEDA's Azure triggers have no common name for a service principal's secret. Examples are
+# clientSecret, azureClientSecret and activeDirectoryClientPassword.
+_SERVICE_PRINCIPAL_ENDINGS = ("clientsecret", "clientpassword", "clientcertificate")
 
 
 class ValueRef(Struct, frozen=True):
@@ -34,6 +48,15 @@ class ValueRef(Struct, frozen=True):
     parameter: str
     name: str
     key: str
+
+
+class VariableRef(Struct, frozen=True, rename="camel"):
+    """Says that a parameter's value is in the workload's environment variable called `name`."""
+
+    parameter: str = ""
+    name: str = ""
+    container_name: str = ""
+    """If this is empty, KEDA looks in the pod's first container."""
 
 
 class _PodIdentity(Struct, frozen=True, rename="camel"):
@@ -50,6 +73,8 @@ class Authentication(Struct, frozen=True):
     """The parameters that are in Secrets, by name."""
     in_config_maps: Mapping[str, ValueRef]
     """The parameters that are in ConfigMaps. As in KEDA, a Secret wins if both have a parameter."""
+    in_env: Mapping[str, VariableRef]
+    """The parameters that are in variables. The server cannot read these, but `migrate` moves them."""
     identity: Identity | None
     unsupported: str | None
     """A message, if the spec also uses something unsupported such as `azureKeyVault`.
@@ -66,12 +91,15 @@ def read_authentication(spec: Mapping[str, object]) -> Authentication:
     """Parse the spec, and raise ValueError if it cannot be used at all."""
     in_secrets = _refs_by_parameter(spec.get("secretTargetRef"))
     in_config_maps = _refs_by_parameter(spec.get("configMapTargetRef"))
+    variables = msgspec.convert(spec.get("env") or [], list[VariableRef])
+    in_env = {variable.parameter: variable for variable in variables if variable.name}
     pod_identity = msgspec.convert(spec.get("podIdentity") or {}, _PodIdentity)
     return Authentication(
         in_secrets=in_secrets,
         in_config_maps=in_config_maps,
+        in_env=in_env,
         identity=_workload_identity(pod_identity),
-        unsupported=_unsupported_message(spec),
+        unsupported=_unsupported_message(spec, [*in_secrets, *in_config_maps, *in_env]),
     )
 
 
@@ -80,17 +108,20 @@ def _refs_by_parameter(raw_refs: object) -> dict[str, ValueRef]:
     return {ref.parameter: ref for ref in refs}
 
 
-def _unsupported_message(spec: Mapping[str, object]) -> str | None:
-    if "azureServicePrincipal" in spec:
+def _unsupported_message(spec: Mapping[str, object], parameters: Sequence[str]) -> str | None:
+    if any(parameter.lower().endswith(_SERVICE_PRINCIPAL_ENDINGS) for parameter in parameters):
         return (
-            "uses azureServicePrincipal, which the server does not read; add a connection with "
-            "servicePrincipal to the server's config file, and give connectionRef"
+            "holds a service principal, which works only in a connection; add a connection with "
+            "servicePrincipal: {tenantId, clientId, clientSecretFile or certificateFile} to the "
+            "server's config file, and give connectionRef"
         )
+
     unsupported_keys = [key for key in spec if key not in _SUPPORTED_SPEC_KEYS]
     first_key = min(unsupported_keys, default=None)
     if not first_key:
         return None
-    return f"uses {printable(first_key)}, which is not supported; {_USE_A_CONNECTION}"
+    advice = _ADVICE_BY_SPEC_KEY.get(first_key, _USE_A_CONNECTION)
+    return f"uses {printable(first_key)}, which is not supported; {advice}"
 
 
 def _workload_identity(pod_identity: _PodIdentity) -> Identity | None:

@@ -5,7 +5,8 @@ or with a setting that shuts the trigger out, such as TLS. Each finding names th
 For `migrate`, the module also writes the values that meet a list of requirements.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
@@ -15,9 +16,9 @@ from scaler.config.authentication import Authentication
 from scaler.manifests.authentication_refs import AuthenticationRef
 from scaler.manifests.findings import Finding, ParsedTrigger, skipped_template_variables
 from scaler.manifests.objects import trigger_metadata
-from scaler.manifests.requirements import Must, Requirement
+from scaler.manifests.requirements import UNKNOWN_SECRET, Must, Requirement
 from scaler.manifests.template_variables import has_template_variable
-from scaler.manifests.values import Values
+from scaler.manifests.values import SECRET_NAMES, Values
 from scaler.text import quoted
 
 
@@ -26,7 +27,8 @@ def check_requirement(requirement: Requirement, values: Values) -> Iterator[Find
     if _is_met(requirement, values):
         return
     finding = requirement.finding
-    if has_template_variable(str(values.get(requirement.path))):
+    compared_texts = (str(values.get(requirement.path)), requirement.entry)
+    if any(has_template_variable(text) for text in compared_texts):
         yield skipped_template_variables(finding.where, [requirement.path])
     else:
         message = f"{finding.message}; in {values.file_label}, {_how_to_meet(requirement)}"
@@ -35,6 +37,11 @@ def check_requirement(requirement: Requirement, values: Values) -> Iterator[Find
 
 def _is_met(requirement: Requirement, values: Values) -> bool:
     path = requirement.path
+    # Without the list, the server may read every Secret.
+    if path == SECRET_NAMES and values.get(path) is None:
+        return True
+    if path == "secrets" and _has_extra_mount(requirement.entry, values):
+        return True
     if requirement.must is Must.CONTAIN:
         return requirement.entry in values.entries(path)
     if requirement.must is Must.BE_SET:
@@ -45,7 +52,18 @@ def _is_met(requirement: Requirement, values: Values) -> bool:
     return values.is_on(path)
 
 
+def _has_extra_mount(secret_name: str, values: Values) -> bool:
+    """Return whether `extraVolumeMounts` brings files to the folder that the Secret would have."""
+    folder = PurePosixPath("/secrets", secret_name)
+    return any(
+        folder.is_relative_to(mount_path) or mount_path.is_relative_to(folder)
+        for mount_path in values.extra_mount_paths()
+    )
+
+
 def _how_to_meet(requirement: Requirement) -> str:
+    if requirement.entry == UNKNOWN_SECRET:
+        return f"{requirement.path} must list them"
     if requirement.must is Must.CONTAIN:
         return f"add {quoted(requirement.entry)} to {requirement.path}"
     if requirement.must is Must.BE_SET:
@@ -140,4 +158,22 @@ def values_that_meet(requirements: Iterable[Requirement]) -> str:
             parent[key] = "CLIENT-ID"
         else:
             parent[key] = True
+
+    # Leaving the list out would let the server read every Secret.
+    if "triggerAuthentication" in tree:
+        tree["triggerAuthentication"].setdefault("secretNames", [])
     return yaml.safe_dump(tree) if tree else ""
+
+
+def secret_names_advice(requirements: Sequence[Requirement]) -> Iterator[str]:
+    """Yield what a user must know before applying the `secretNames` of `values_that_meet`."""
+    if any(requirement.entry == UNKNOWN_SECRET for requirement in requirements):
+        yield (
+            f"Replace {UNKNOWN_SECRET} below by the Secrets of each TriggerAuthentication that is "
+            "not among the files, or delete that line if they name no Secret."
+        )
+    if any(requirement.path == "triggerAuthentication.enabled" for requirement in requirements):
+        yield (
+            "The server can read only the Secrets in secretNames. If it already serves other "
+            "triggers with an authenticationRef, list their Secrets too."
+        )

@@ -16,6 +16,7 @@ from scaler.config.scaled_job import ADDING_STRATEGIES, conflicts
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.edits import Edits
 from scaler.manifests.files import File
+from scaler.manifests.migration_env import RelatedObjects, move_variables_to_triggers
 from scaler.manifests.objects import (
     KedaObject,
     child,
@@ -36,7 +37,7 @@ def prepare(file: File) -> tuple[File, list[str]]:
     return edits.result(), messages
 
 
-def migrate(file: File, scaler_address: str) -> tuple[File, list[str]]:
+def migrate(file: File, scaler_address: str, related: RelatedObjects) -> tuple[File, list[str]]:
     """Return the migrated file, and messages that say what changed and what will behave differently.
 
     Raise a Failure if this scaler would reject a trigger, and YamlError if an edit is not safe.
@@ -52,6 +53,7 @@ def migrate(file: File, scaler_address: str) -> tuple[File, list[str]]:
     messages = _set_gradual_rollouts(file, edits)
     for scaled in objects:
         object_messages = _make_triggers_external(scaled, scaler_address, edits)
+        object_messages += move_variables_to_triggers(scaled, related, edits)
         object_messages += _remove_adding_strategy(scaled, edits)
         object_messages += _keep_warm_jobs_absorbing(scaled, edits)
         object_messages += _keep_busy_workers_uncounted(scaled, edits)

@@ -20,6 +20,13 @@ from scaler.failure import Failure
 from scaler.manifests.authentication_refs import AuthenticationRef
 from scaler.manifests.findings import Finding, ParsedTrigger
 from scaler.manifests.objects import text_at
+from scaler.manifests.values import SECRET_NAMES
+
+UNKNOWN_SECRET = "SECRET-NAME"  # noqa: S105
+"""Stands for the Secrets of a TriggerAuthentication that is not among the files.
+
+No Secret can have this name, so Helm refuses the values until the user has replaced it.
+"""
 
 _ADDRESS_KEYS = ("organizationURL", "namespace", "endpointSuffix")
 
@@ -163,6 +170,29 @@ def _authentication_ref_requirements(
     if ref.cluster_wide:
         finding = _ref_finding(parsed, "the server does not read ClusterTriggerAuthentications")
         yield Requirement("triggerAuthentication.clusterWide", Must.BE_TRUE, finding)
+    yield from _secret_requirements(parsed, ref)
+
+
+def _secret_requirements(parsed: ParsedTrigger, ref: AuthenticationRef) -> Iterator[Requirement]:
+    """Yield a requirement for each Secret that the server must read for this trigger."""
+    authentication = ref.authentication
+    if authentication is None:
+        message = f"authenticationRef: the Secrets of {ref.label} are not known"
+        finding = Finding.skipped(parsed.where, message)
+        yield Requirement(SECRET_NAMES, Must.CONTAIN, finding, UNKNOWN_SECRET)
+        return
+
+    # The other parameters, such as the certificates for TLS, are read by KEDA and not by the server.
+    parameters = []
+    if not _is_service_bus(parsed):
+        parameters.append("organizationURL")
+    if not _identity_in_use(parsed, authentication):
+        parameters.append(credential_parameter(parsed.trigger.source))
+
+    refs = authentication.in_secrets
+    for name in sorted({refs[parameter].name for parameter in parameters if parameter in refs}):
+        finding = _ref_finding(parsed, f"the server may not read a Secret of {ref.label}")
+        yield Requirement(SECRET_NAMES, Must.CONTAIN, finding, name)
 
 
 def _missing_part(parsed: ParsedTrigger, label: str, authentication: Authentication) -> str | None:
@@ -172,7 +202,10 @@ def _missing_part(parsed: ParsedTrigger, label: str, authentication: Authenticat
     if _lacks_organization_url(parsed) and not authentication.gives("organizationURL"):
         return f"{label} {unsupported or 'gives no organizationURL'}"
 
-    if not _gives_credential(parsed, authentication):
+    # A FromEnv key is the replacement for a credential in `env`, so nothing is missing then.
+    is_in_env = credential_parameter(parsed.trigger.source) in authentication.in_env
+    is_replaced = is_in_env and _has_from_env_credential(parsed)
+    if not _gives_credential(parsed, authentication) and not is_replaced:
         if unsupported:
             return f"{label} {unsupported}"
         if not _has_from_env_credential(parsed):

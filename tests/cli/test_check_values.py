@@ -63,6 +63,19 @@ WRONG_VALUES = {
         fix=READS_AUTHENTICATIONS,
         expected="set triggerAuthentication.enabled: true",
     ),
+    "Secret is not among the secretNames": WrongValues(
+        manifest=scaled_job(POOL, TOKEN_SECRET),
+        values={"triggerAuthentication": {"enabled": True, "secretNames": []}},
+        fix={"triggerAuthentication": {"enabled": True, "secretNames": ["s"]}},
+        expected='add "s" to triggerAuthentication.secretNames',
+    ),
+    "extra volume is mounted elsewhere": WrongValues(
+        manifest=USES_CONNECTION,
+        values=values_with_connection(personalAccessTokenFile="/secrets/vault/token")
+        | {"extraVolumeMounts": [{"name": "vault", "mountPath": "/secrets/vault-2"}]},
+        fix={"extraVolumeMounts": [{"name": "vault", "mountPath": "/secrets/vault/"}]},
+        expected="is not mounted",
+    ),
     "URL in a TriggerAuthentication": WrongValues(
         manifest=scaled_job(
             {"poolName": "a", "personalAccessTokenFromEnv": "TOKEN"}, secret_with("organizationURL")

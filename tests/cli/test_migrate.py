@@ -292,4 +292,4 @@ def test_a_migrated_trigger_is_not_mistaken_for_another_vendors(migrate):
 
     result = migrate(f"kind: ScaledJob\nspec: {{triggers: [{trigger}]}}", "--scaler-address", "a:1")
 
-    assert result.stderr.endswith("triggerAuthentication:\n  enabled: true\n")
+    assert result.stderr.endswith("enabled: true\n  secretNames:\n  - SECRET-NAME\n")
