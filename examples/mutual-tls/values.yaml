@@ -6,6 +6,8 @@ tls:
     enabled: true
     issuerRef: {name: internal-ca, kind: ClusterIssuer}
 secrets: [azure-devops]
+triggerAuthentication:
+  secretNames: []  # If you set `enabled` here, list the Secrets that the server may read.
 config:
   connections:
     builds:

@@ -2,6 +2,8 @@
 # goes to the other.
 allowJobDeletion: true
 secrets: [azure-devops, service-bus]
+triggerAuthentication:
+  secretNames: []  # If you set `enabled` here, list the Secrets that the server may read.
 config:
   connections:
     builds:

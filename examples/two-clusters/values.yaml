@@ -2,6 +2,8 @@
 clusterName: east
 allowJobDeletion: true
 secrets: [azure-devops]
+triggerAuthentication:
+  secretNames: []  # If you set `enabled` here, list the Secrets that the server may read.
 config:
   connections:
     builds:

@@ -1,142 +1,58 @@
-"""Tests the example in docs/agent-pod.md, which users copy: its manifest and its start script.
+"""Tests the examples in docs/agent-pod.md, which users copy: their manifests and start scripts.
 
-The script must let a running build finish when the pod is stopped, and must remove the agent's
-registration. It runs here in a real shell, against the stand-ins for the agent's programs in
-tests/support/agent. A test controls those by creating files, such as `queued-build` or `crash`, and
-they append what happens to the file `events`.
+A script must let a running build finish when the pod is stopped, and must remove the agent's
+registration. Each test runs for the example with a personal access token and for the one with a
+workload identity. How the second one signs in is tested in test_agent_identity.py.
 """
 
-import contextlib
-import os
 import re
-import shutil
-import signal
-import subprocess
 
 import pytest
-import yaml
 
-from tests.support.commands import COMMAND, ROOT, run
-from tests.support.waiting import until
+from tests.support.agent_pod import POD_NAME, WITH_IDENTITY, WITH_TOKEN, running_container
+from tests.support.commands import COMMAND, run
 
-(MANIFEST,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/agent-pod.md").read_text(), re.DOTALL)
-JOB = yaml.safe_load(MANIFEST)["spec"]["jobTargetRef"]
-POD = JOB["template"]["spec"]
-(CONTAINER,) = POD["containers"]
-
-POD_NAME = "linux-docker-x7k2p-9fz4m"
-TOKEN = "the-personal-access-token"
 DEFAULT_BUILD_TIMEOUT_SECONDS = 60 * 60
 
 with_and_without_once = pytest.mark.parametrize("once", [True, False], ids=["once", "reused"])
 
 
-class Container:
-    """Runs the command of the agent's container, with the environment that the manifest gives it."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.process = None
-        shutil.copytree(ROOT / "tests/support/agent", folder)
-        self.create("events")
-        self.create("valid-token", TOKEN)
-
-    def start(self, once=True):
-        command = CONTAINER["command"]
-        if not once:
-            command = [part.replace(" --once", "") for part in command]
-
-        from_references = {"POD_NAME": POD_NAME, "AZP_TOKEN": TOKEN}
-        environment = {"PATH": f"{self.folder}{os.pathsep}{os.environ['PATH']}"}
-        for variable in CONTAINER["env"]:
-            name = variable["name"]
-            environment[name] = variable.get("value") or from_references[name]
-
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    def send_sigterm(self):
-        """Like the kubelet, signal only the container's first process."""
-        self.process.send_signal(signal.SIGTERM)
-
-    def kill(self):
-        """Like a container runtime, kill every process that is left."""
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-
-    def create(self, name, text=""):
-        (self.folder / name).write_text(text)
-
-    def delete(self, name):
-        (self.folder / name).unlink()
-
-    def read(self, name):
-        return (self.folder / name).read_text()
-
-    @property
-    def events(self):
-        return self.read("events").splitlines()
-
-    @property
-    def is_registered(self):
-        return (self.folder / "registration").exists()
-
-    async def wait_for(self, event, times=1):
-        """Wait until the event has happened so many times. The script must not exit before that."""
-        await until(lambda: self.process.poll() is not None or self.events.count(event) >= times)
-        assert self.events.count(event) >= times, f"the script exited after {self.events}"
-
-    async def start_build(self):
-        earlier_builds = self.events.count("build started")
-        self.create("queued-build")
-        await self.wait_for("build started", times=earlier_builds + 1)
-
-    async def wait_for_exit(self):
-        await until(lambda: self.process.poll() is not None)
-        return self.process.returncode
+@pytest.fixture(params=[WITH_TOKEN, WITH_IDENTITY], ids=["token", "identity"])
+def example(request):
+    return request.param
 
 
 @pytest.fixture
-def container(tmp_path):
-    created = Container(tmp_path / "azp")
-    yield created
-    created.kill()
-    assert TOKEN not in created.read("log")
+def container(tmp_path, example, entra):
+    with running_container(tmp_path / "azp", example, entra) as created:
+        yield created
 
 
-async def test_check_and_the_api_server_accept_the_manifest(api):
-    output = await run(COMMAND, "check", "-", stdin=MANIFEST.encode())
+async def test_check_and_the_api_server_accept_the_manifest(api, example):
+    output = await run(COMMAND, "check", "-", stdin=example.manifest.encode())
     assert "0 errors, 0 warnings" in output
 
     metadata = {"name": "agent", "namespace": "default"}
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": JOB}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": example.job}
     accepted_job = await api.apply(job, dryRun="All")
-    pod = accepted_job["spec"]["template"]["spec"]
-    assert pod["initContainers"][0]["restartPolicy"] == "Always"
+    sidecars = accepted_job["spec"]["template"]["spec"].get("initContainers", [])
+    expected_policies = ["Always"] if example is WITH_TOKEN else []
+    assert [sidecar["restartPolicy"] for sidecar in sidecars] == expected_policies
 
 
-def test_the_grace_period_is_longer_than_a_build():
-    assert POD["terminationGracePeriodSeconds"] > DEFAULT_BUILD_TIMEOUT_SECONDS
+def test_the_grace_period_is_longer_than_a_build(example):
+    assert example.pod["terminationGracePeriodSeconds"] > DEFAULT_BUILD_TIMEOUT_SECONDS
 
 
-def test_no_variable_is_named_docker():
+def test_no_variable_is_named_docker(example):
     """The agent would overwrite it with the capability that it detects."""
-    assert "docker" not in [variable["name"].lower() for variable in CONTAINER["env"]]
-    assert not re.search(r"\bdocker=", CONTAINER["command"][-1], re.IGNORECASE)
+    assert "docker" not in [variable["name"].lower() for variable in example.container["env"]]
+    assert not re.search(r"\bdocker=", example.container["command"][-1], re.IGNORECASE)
 
 
-def test_kubernetes_passes_the_script_on_unchanged():
+def test_kubernetes_passes_the_script_on_unchanged(example):
     """In a command, Kubernetes replaces `$(NAME)` and `$$`. The tests below do not."""
-    assert not re.search(r"\$\(\w+\)|\$\$", CONTAINER["command"][-1])
+    assert not re.search(r"\$\(\w+\)|\$\$", example.container["command"][-1])
 
 
 async def test_the_agent_is_named_after_its_pod(container):
@@ -151,8 +67,8 @@ async def test_the_token_is_not_in_the_capabilities_or_in_the_environment_of_bui
     await container.wait_for("online")
 
     for name in ("capabilities", "build-environment"):
-        assert "DOCKER_HOST=" in container.read(name)
-        assert TOKEN not in container.read(name)
+        assert "AZP_URL=" in container.read(name)
+        assert not any(token in container.read(name) for token in container.tokens)
 
 
 async def test_a_once_agent_runs_one_build_and_is_removed(container):
@@ -241,6 +157,7 @@ async def test_a_second_sigterm_does_not_end_the_build(container):
     assert not container.is_registered
 
 
+@pytest.mark.parametrize("example", [WITH_TOKEN], ids=["token"])
 async def test_sigterm_lets_a_build_finish_although_the_token_has_expired(container):
     container.start()
     await container.start_build()
