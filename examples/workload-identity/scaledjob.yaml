@@ -36,7 +36,7 @@ spec:
               - -ec
               - |
                 # Exchanges the pod's federated token for an access token to Azure DevOps.
-                # If that fails, it prints the reason and keeps the previous access token.
+                # If that fails, it prints the error's code and keeps the previous access token.
                 sign_in() {
                   local reply new_token
                   reply=$(curl --silent --show-error --max-time 20 \
@@ -46,7 +46,8 @@ spec:
                     --data client_assertion_type=urn:ietf:params:oauth:client-assertion-type:jwt-bearer \
                     --data-urlencode "client_assertion@$AZURE_FEDERATED_TOKEN_FILE" \
                     "${AZURE_AUTHORITY_HOST%/}/$AZURE_TENANT_ID/oauth2/v2.0/token") || return 1
-                  new_token=$(jq -enr 'input | .access_token // error(.error_description)' \
+                  new_token=$(jq -enr 'input | .access_token //
+                    error("Could not sign in: \(.error_description | tostring | split(":")[0])")' \
                     <<<"$reply") || return 1
                   access_token=$new_token
                 }

@@ -109,9 +109,12 @@ def _refs_by_parameter(raw_refs: object) -> dict[str, ValueRef]:
 
 
 def _unsupported_message(spec: Mapping[str, object], parameters: Sequence[str]) -> str | None:
-    if any(parameter.lower().endswith(_SERVICE_PRINCIPAL_ENDINGS) for parameter in parameters):
+    has_client_secret = any(
+        parameter.lower().endswith(_SERVICE_PRINCIPAL_ENDINGS) for parameter in parameters
+    )
+    if "azureServicePrincipal" in spec or has_client_secret:
         return (
-            "holds a service principal, which works only in a connection; add a connection with "
+            "holds a service principal, which the server does not read; add a connection with "
             "servicePrincipal: {tenantId, clientId, clientSecretFile or certificateFile} to the "
             "server's config file, and give connectionRef"
         )

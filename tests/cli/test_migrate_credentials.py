@@ -196,6 +196,7 @@ ADVICE = {
         in_secrets(tenantId="sp", clientId="sp", clientSecret="sp"),
         ["servicePrincipal", "clientSecretFile"],
     ),
+    "a service principal": ({"azureServicePrincipal": {"clientId": "a"}}, ["servicePrincipal: {"]),
     "a client secret in env": (in_env(azureClientSecret="TOKEN"), ["servicePrincipal"]),
     "a variable that does not exist": (
         in_env(personalAccessToken="REMOVED", connection="REMOVED"),
