@@ -7,9 +7,8 @@ TriggerAuthentication itself is not edited, because other triggers may use it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
-
-import yaml
 
 from scaler.config.authentication import Authentication, VariableRef
 from scaler.config.bus_trigger import BusSource
@@ -43,7 +42,7 @@ def move_variables_to_triggers(
 
     Raise a Failure if KEDA would look for a variable in another container than before.
     """
-    pod_spec = pod_spec_of(scaled, related.workloads)
+    scaled = replace(scaled, target_pod_spec=pod_spec_of(scaled, related.workloads))
     parsed_triggers, _ = parse_built_in_triggers(scaled)
     parsed_by_place = {parsed.where: parsed for parsed in parsed_triggers}
 
@@ -61,7 +60,7 @@ def move_variables_to_triggers(
             current_name = text_at(parsed.node, "metadata", key)
             if current_name == variable.name:
                 continue
-            if not _is_in_env_source_container(variable, scaled, pod_spec):
+            if not _is_in_env_source_container(variable, scaled):
                 problem = _other_container_problem(variable, ref.label)
                 raise Failure(ErrorKind.INVALID, f"{scaled}: triggers[{index}]: {problem}")
             # The built-in trigger falls back to its own key if the variable does not exist.
@@ -102,17 +101,14 @@ def _key_as_typed(parsed: ParsedTrigger, key: str) -> str:
     return key
 
 
-def _is_in_env_source_container(
-    variable: VariableRef, scaled: KedaObject, pod_spec: yaml.Node | None
-) -> bool:
+def _is_in_env_source_container(variable: VariableRef, scaled: KedaObject) -> bool:
     """Return whether the entry is sure to name the container in which KEDA resolves `FromEnv` keys."""
-    parent_keys = ("spec",) if scaled.is_scaled_job else ("spec", "scaleTargetRef")
-    source_name = text_at(scaled.node, *parent_keys, "envSourceContainerName")
-    if source_name == variable.container_name:
+    if scaled.env_source_name == variable.container_name:
         return True
     # An empty name means the first container, so two different names may mean the same container.
-    source = env_source_container(pod_spec, source_name)
-    return source is not None and source is env_source_container(pod_spec, variable.container_name)
+    source = env_source_container(scaled.pod_spec, scaled.env_source_name)
+    named = env_source_container(scaled.pod_spec, variable.container_name)
+    return source is not None and source is named
 
 
 def _is_missing(variable: VariableRef, scaled: KedaObject) -> bool:
