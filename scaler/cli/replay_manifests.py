@@ -1,7 +1,10 @@
 """Reads the ScaledJobs for `replay` from the user's manifests.
 
 A replay simulates one agent pool, so it uses only objects with an Azure Pipelines trigger, either the
-built-in one or this scaler's. A ScaledObject is replayed as the ScaledJob that `convert` would write.
+built-in one or this scaler's. A built-in trigger gets the keys that `migrate` would add, and a
+ScaledObject is replayed as the ScaledJob that `convert` would write. The keys that the report gives
+to paste therefore apply to the output of those commands.
+
 Manifests may hold much that a replay cannot simulate, such as budgets and other triggers. Each thing
 that is left out gets a note, which is printed with the results.
 """
@@ -25,7 +28,8 @@ class _PoolTrigger(NamedTuple):
     metadata: Mapping[str, str]
     pool: str | int
     """The pool's name or id."""
-    ignored_keys: list[str]
+    keys: frozenset[str]
+    """The keys that the manifest sets, spelt as in the docs."""
 
 
 def read_scaled_jobs(paths: Sequence[str]) -> tuple[tuple[ReplayedScaledJob, ...], list[str]]:
@@ -97,9 +101,28 @@ def _pool_triggers(manifest: KedaObject) -> list[_PoolTrigger]:
     for metadata in all_metadata:
         trigger = parse_trigger(metadata, resolved=False)
         if isinstance(trigger.source, PipelinesSource):
-            ignored_keys = sorted(trigger.keys & {"share", "clusters"})
-            triggers.append(_PoolTrigger(metadata, trigger.source.pool, ignored_keys))
+            triggers.append(_PoolTrigger(metadata, trigger.source.pool, frozenset(trigger.keys)))
     return triggers
+
+
+def _has_built_in_trigger(manifest: KedaObject) -> bool:
+    return any(text_at(node, "type") == "azure-pipelines" for node in manifest.triggers)
+
+
+def _keys_that_migrate_adds(
+    manifest: KedaObject, triggers: Sequence[_PoolTrigger]
+) -> dict[str, str]:
+    """Return the keys that `migrate` adds to each trigger, as far as they affect a replay.
+
+    `migrate` itself is not run, because it refuses YAML that it cannot edit safely.
+    """
+    if not manifest.is_scaled_job or not _has_built_in_trigger(manifest):
+        return {}
+    if any("warmStrategy" in trigger.keys for trigger in triggers):
+        return {}
+    if manifest.strategy == "accurate" and manifest.has_minimum:
+        return {"warmStrategy": "absorb"}
+    return {}
 
 
 def _notes_on_what_is_left_out(
@@ -110,7 +133,7 @@ def _notes_on_what_is_left_out(
         return
 
     for trigger in triggers:
-        for key in trigger.ignored_keys:
+        for key in sorted(trigger.keys & {"share", "clusters"}):
             yield f"The key {key} is left out."
     if not manifest.is_scaled_job:
         yield (
@@ -119,6 +142,8 @@ def _notes_on_what_is_left_out(
         )
         yield from (f"{manifest}: {warning}." for warning in convert_scaling(manifest).warnings)
         return
+    for key, value in _keys_that_migrate_adds(manifest, triggers).items():
+        yield f"With this scaler, {manifest} starts from {key}: {value}, which `migrate` writes."
     if len(triggers) < len(manifest.triggers):
         yield f"The other triggers of {manifest} are left out."
     if text_at(manifest.node, "spec", "jobTargetRef", "parallelism") not in ("", "1"):
@@ -150,16 +175,15 @@ def _parse_scaled_job(manifest: KedaObject, triggers: Sequence[_PoolTrigger]) ->
             spec_values[name] = text
 
     spec = Fields(spec_values, [])
+    added_keys = _keys_that_migrate_adds(manifest, triggers)
     scaled_job = ReplayedScaledJob(
         name=f"{manifest.namespace}/{manifest.name}" if manifest.namespace else manifest.name,
-        triggers=tuple(trigger.metadata for trigger in triggers),
+        triggers=tuple({**trigger.metadata, **added_keys} for trigger in triggers),
         minimum=spec.whole_number("minReplicaCount", 0),
         maximum=spec.optional_whole_number("maxReplicaCount"),
         interval=spec.whole_number("pollingInterval", 30, least=1),
         strategy=manifest.strategy or "default",
-        has_built_in_trigger=any(
-            text_at(node, "type") == "azure-pipelines" for node in manifest.triggers
-        ),
+        has_built_in_trigger=_has_built_in_trigger(manifest),
     )
     if spec.problems:
         raise Failure(ErrorKind.INVALID, f"{manifest}: {spec.problems[0]}")

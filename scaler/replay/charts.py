@@ -96,8 +96,9 @@ def last_week_chart(
         idle_agents = [result.idle_by_hour[index].get(hour, 0) for hour in hours]
         name = printable(report.label(comparison, result.row))
         colour = _colour(comparison, result.row)
-        idle_axes.stairs(idle_agents, edges, color=colour, linewidth=1.5, label=name)
+        idle_axes.stairs(idle_agents, edges, baseline=None, color=colour, linewidth=1.5, label=name)
     idle_axes.set(ylabel="Idle agents", xlabel="UTC", xmargin=0)
+    idle_axes.set_ylim(bottom=0)
     legend = figure.legend(loc="outside lower center", frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -7,6 +7,8 @@ costs no more than today's. `cheapest` is the cheapest row whose mean wait is no
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from scaler.plan.warm.schedule import DAY
 from scaler.replay.builds import Build
 from scaler.replay.rows import HOUR, Result, Row, counted_period, recorded_result
@@ -16,6 +18,9 @@ from scaler.replay.workers import Progress, Replayer
 
 BUILT_IN = "built-in"
 OURS = "ours"
+TUNED_FOR_WAITS = "tuned for waits"
+TUNED_FOR_COST = "tuned for cost"
+"""The names of the search's rows for several ScaledJobs, whose settings would not fit in a table."""
 
 _FIRST_ROWS_PART = 0.15
 """The part of the progress bar for the two rows that come before a search."""
@@ -80,11 +85,25 @@ def compare(
         results += replayer(setups_with_shorter_waits(scaled_jobs, assumptions), later_progress)
 
     rows = [result.row for result in results + searched]
-    recommended = _recommended(rows, today.row, has_prices=_have_prices(scaled_jobs))
-    cheapest = _cheapest(rows, today.row)
+    acceptable = _acceptable(rows, today.row, has_prices=_have_prices(scaled_jobs))
+    recommended = _recommended(acceptable)
+    cheapest = _cheapest(acceptable, today.row)
 
     # The other rows of a search are near misses of these two, and would only crowd the report.
-    results += [result for result in searched if result.row in (recommended, cheapest)]
+    for found in searched:
+        is_recommended = found.row is recommended
+        is_cheapest = found.row is cheapest
+        if not is_recommended and not is_cheapest:
+            continue
+        shown = found
+        if len(scaled_jobs) > 1:
+            shown = _with_short_name(found, TUNED_FOR_WAITS if is_recommended else TUNED_FOR_COST)
+        results.append(shown)
+        if is_recommended:
+            recommended = shown.row
+        if is_cheapest:
+            cheapest = shown.row
+
     if recorded := recorded_result(builds, assumptions):
         results.insert(0, recorded)
     period = counted_period(builds, assumptions)
@@ -102,7 +121,27 @@ def _with_built_in_trigger(scaled_job: ReplayedScaledJob) -> ReplayedScaledJob:
     return replace(scaled_job, minimum=scaled_job.scaled_object_minimum, strategy="accurate")
 
 
-def _recommended(rows: Sequence[Row], today: Row, *, has_prices: bool) -> Row:
+def _with_short_name(result: Result, name: str) -> Result:
+    """Rename a row, and keep its old name, which lists every ScaledJob's setting, as a note."""
+    notes = (result.row.name, *result.row.notes)
+    return structs.replace(result, row=structs.replace(result.row, name=name, notes=notes))
+
+
+def _recommended(rows: Sequence[Row]) -> Row:
+    return min(rows, key=lambda row: (row.mean_wait, _cost(row)))
+
+
+def _cheapest(rows: Sequence[Row], today: Row) -> Row:
+    quick_enough = [row for row in rows if row.mean_wait <= today.mean_wait]
+    return min(quick_enough, key=lambda row: (_cost(row), row.mean_wait))
+
+
+def _acceptable(rows: Sequence[Row], today: Row, *, has_prices: bool) -> list[Row]:
+    """Return the rows that cost no more than today's, and leave no more builds without an agent.
+
+    Today's row comes first, and so wins a tie.
+    """
+
     def is_affordable(row: Row) -> bool:
         if has_prices:
             return _cost(row) <= _cost(today)
@@ -110,20 +149,8 @@ def _recommended(rows: Sequence[Row], today: Row, *, has_prices: bool) -> Row:
         pairs = zip(row.scaled_jobs, today.scaled_jobs, strict=True)
         return all(part.idle_hours <= todays.idle_hours for part, todays in pairs)
 
-    affordable = [row for row in _no_worse_at_serving(rows, today) if is_affordable(row)]
-    return min(affordable, key=lambda row: (row.mean_wait, _cost(row)))
-
-
-def _cheapest(rows: Sequence[Row], today: Row) -> Row:
-    quick_enough = [
-        row for row in _no_worse_at_serving(rows, today) if row.mean_wait <= today.mean_wait
-    ]
-    return min(quick_enough, key=lambda row: (_cost(row), row.mean_wait))
-
-
-def _no_worse_at_serving(rows: Sequence[Row], today: Row) -> list[Row]:
-    """Return the rows that leave no more builds unserved. Today's comes first, and so wins a tie."""
-    return [today, *(row for row in rows if row.never_ran <= today.never_ran)]
+    others = [row for row in rows if row.never_ran <= today.never_ran and is_affordable(row)]
+    return [today, *others]
 
 
 def _cost(row: Row) -> float:

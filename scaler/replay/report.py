@@ -18,8 +18,8 @@ from scaler.text import counted, printable
 
 HEADING = ("", "Mean wait", "95th percentile", "Idle agent-hours", "Jobs")
 LEGEND = (
-    "built-in is KEDA's own trigger, and ours is this scaler with the same settings. "
-    "Each further row is this scaler with the change that it names."
+    "built-in is KEDA's own trigger, and ours is keda-azure-scaler with the same settings. "
+    "Each further row is keda-azure-scaler with the change that it names."
 )
 
 
@@ -57,8 +57,16 @@ def text_report(comparison: Comparison, assumed: Sequence[str]) -> Iterator[str]
 
 def period(comparison: Comparison) -> str:
     first, last = (datetime.fromtimestamp(time, UTC) for time in comparison.period)
-    builds = f"{comparison.today.builds:,} build{'' if comparison.today.builds == 1 else 's'}"
-    return f"From {first:%d %b %Y} to {last:%d %b %Y}: {builds} in {comparison.days:.1f} days."
+    builds = _builds_text(comparison.today.builds)
+    return f"From {first:%d %b %Y} to {last:%d %b %Y}: {builds} in {_length(comparison.days)}."
+
+
+def _builds_text(count: int) -> str:
+    return "1 build" if count == 1 else f"{count:,} builds"
+
+
+def _length(days: float) -> str:
+    return f"{days:.1f} days" if days >= 1 else f"{days * 24:.1f} hours"
 
 
 def summary(comparison: Comparison) -> Iterator[str]:
@@ -93,10 +101,10 @@ def _quicker_than_recommended(comparison: Comparison) -> list[Row]:
 
 
 def _wait_and_cost(comparison: Comparison, row: Row) -> str:
-    return f"a build waits {row.mean_wait:,.0f} s on average, and {cost_in_words(comparison, row)}"
+    return f"a build waits {row.mean_wait:,.0f} s on average, and {_cost_in_words(comparison, row)}"
 
 
-def cost_in_words(comparison: Comparison, row: Row) -> str:
+def _cost_in_words(comparison: Comparison, row: Row) -> str:
     if not row.idle_hours:
         return "no agent idles"
     is_monthly = comparison.per_30_days(1) is not None
@@ -157,7 +165,7 @@ def _table_lines(
     if comparison.has_prices:
         heading.append("Cost per 30 days" if is_monthly else "Cost")
     elif with_idle_hours and is_monthly:
-        heading.append("Per 30 days")
+        heading.append("Idle hours per 30 days")
 
     lines = [(*heading, "Jobs")]
     for name, row in rows:
@@ -241,7 +249,7 @@ def describe_assumptions(
     assumptions: Assumptions,
 ) -> Iterator[str]:
     """Yield sentences that say which builds were replayed, and what the replay assumed."""
-    span = f"{counted(len(builds), 'build')} in {days_spanned(builds):.1f} days"
+    span = f"{_builds_text(len(builds))} in {_length(days_spanned(builds))}"
     if assumptions.learn_days:
         yield f"{span}, of which the first {assumptions.learn_days:g} days are left out of the figures."
     else:
@@ -257,4 +265,8 @@ def describe_assumptions(
     yield f"KEDA polls every {seconds} s. Job deletion is allowed. Times without a zone are UTC."
     yield "Nodes and parallel jobs never run out."
     yield "Only idle agents count as cost. The time of starts and builds is nearly the same in all rows."
+    priced = [scaled_job for scaled_job in scaled_jobs if scaled_job.price is not None]
+    if priced:
+        prices = ", ".join(f"{scaled_job.price:g} for {scaled_job.name}" for scaled_job in priced)
+        yield f"An hour of one agent costs {prices}. All costs are in the currency of these prices."
     yield "The built-in trigger is that of KEDA 2.20, which leaves running builds out of its count."

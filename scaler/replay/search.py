@@ -33,7 +33,7 @@ IDLE_TIMEOUT_SECONDS = 300
 _WORTHWHILE_GAIN = 0.03
 _MARGIN_PER_ROUND = 0.005
 """Later rounds aim a little inside the limit, because a result just outside it is of no use."""
-_WARM_KEYS = ("warmJobs", "warmSchedule", "warmStrategy", "targetWaitSeconds", "maxWarmJobs")
+_WARM_KEYS = ("warmJobs", "warmSchedule", "targetWaitSeconds", "maxWarmJobs")
 
 _Goal: TypeAlias = Callable[[Figures], tuple[float, float]]
 """Picks from some figures the one that is limited, and the one that should be as low as possible."""
@@ -156,6 +156,9 @@ def _keys_for(scaled_job: ReplayedScaledJob, setting: WarmSetting) -> dict[str, 
     """Return the keys to change. An empty value removes a key."""
     present = {canonical_key(key) for metadata in scaled_job.triggers for key in metadata}
     keys = {key: "" for key in _WARM_KEYS if key in present}
+    if "warmStrategy" in present:
+        # A pasted value replaces the `absorb` of `migrate`, while a comment could be overlooked.
+        keys["warmStrategy"] = "buffer"
     if scaled_job.minimum:
         keys["minReplicaCount"] = "0"
     if setting.value:

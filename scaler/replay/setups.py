@@ -47,7 +47,7 @@ class ReplayedScaledJob:
     price: float | None = None
     """What one Job costs for an hour."""
     changed_keys: tuple[tuple[str, str], ...] = ()
-    """The keys and values by which this differs from the manifest."""
+    """The keys and values by which this differs from the manifest, once that is migrated."""
 
     def with_keys(self, keys: Mapping[str, str]) -> "ReplayedScaledJob":
         """Return a copy with these keys set: fields of the spec there, and others in every trigger.

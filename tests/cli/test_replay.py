@@ -10,6 +10,8 @@ from typing import NamedTuple
 import pytest
 
 from scaler.cli.main import main
+from scaler.manifests.files import File, parse_file
+from scaler.manifests.migration import migrate
 from tests.support.commands import ROOT
 
 MANIFEST = """
@@ -94,7 +96,9 @@ def test_the_json_has_the_waits_and_jobs_of_each_setup(replay):
 
 
 @pytest.mark.slow
-def test_the_json_has_the_cost_of_each_scaled_job_and_names_the_best_rows(replay):
+def test_the_json_has_the_cost_of_each_scaled_job_and_names_the_best_rows(replay, tmp_path):
+    # A build without demands could run on the warm GPU agent, so every build here demands go.
+    (tmp_path / "builds.csv").write_text(BUILDS.replace(",\n", ",go\n"))
     tries = ["--try=ci/gpu:minReplicaCount=0", "--try=agents:warmJobs=1"]
     prices = ["--price=0.5", "--price=gpu=3"]
 
@@ -104,9 +108,10 @@ def test_the_json_has_the_cost_of_each_scaled_job_and_names_the_best_rows(replay
     rows = {row["name"]: row for row in document["rows"]}
     agents, gpu = rows["agents:warmJobs=1"]["scaledJobs"]
     assert (agents["name"], gpu["name"]) == ("agents", "ci/gpu")
-    assert agents["builds"] + gpu["builds"] == 3
-    # Each has one agent that idles for most of the 3,800 s from the first build to the last.
-    assert [agents["idleHours"], gpu["idleHours"]] == pytest.approx([1, 1], abs=0.06)
+    assert (agents["builds"], gpu["builds"]) == (3, 0)
+    # The GPU agent idles for all 3,800 s from the first build to the last. The other warm agent is
+    # missing twice, for the 90.5 s in which it is replaced.
+    assert [agents["idleHours"], gpu["idleHours"]] == [1.01, 1.06]
     assert agents["cost"] == pytest.approx(0.5 * agents["idleHours"], abs=0.02)
     assert gpu["cost"] == pytest.approx(3 * gpu["idleHours"], abs=0.02)
     assert rows["agents:warmJobs=1"]["cost"] == pytest.approx(agents["cost"] + gpu["cost"])
@@ -177,6 +182,50 @@ def test_a_scaled_object_is_replayed_as_convert_would_write_it(replay):
 
     assert today == "ours"
     assert figures == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "minReplicaCount: 2\n  scalingStrategy: {strategy: accurate}",
+        "minReplicaCount: 2",
+        "scalingStrategy: {strategy: accurate}",
+    ],
+)
+def test_a_built_in_trigger_is_replayed_as_migrate_would_write_it(replay, spec):
+    manifest = MANIFEST.replace("spec:", f"spec:\n  {spec}")
+    migrated, _ = migrate(parse_file(File("agents.yaml", data=manifest.encode())), "scaler:9090")
+
+    def rows_of_this_scaler(text):
+        document = json.loads(replay("--json", "--try=warmJobs=3", manifest=text).stdout)
+        rows = [row for row in document["rows"] if row["name"] in ("ours", "warmJobs=3")]
+        return [(row["meanWait"], row["idleHours"], row["jobs"]) for row in rows]
+
+    assert rows_of_this_scaler(manifest) == rows_of_this_scaler(migrated.text)
+
+
+@pytest.mark.slow
+def test_the_keys_to_paste_undo_the_absorb_that_migrate_writes(replay):
+    spec = "spec:\n  minReplicaCount: 3\n  scalingStrategy: {strategy: accurate}"
+
+    output = replay(manifest=MANIFEST.replace("spec:", spec))
+
+    assert output.stdout.splitlines()[-2:] == ['  warmStrategy: "buffer"', '  warmJobs: "1"']
+
+
+@pytest.mark.slow
+def test_the_page_shows_the_cost_beside_the_wait_and_states_the_prices(replay, tmp_path):
+    flags = ("--html=page.html", "--try=warmJobs=1", "--price=0.5", "--price=gpu=3")
+
+    replay(*flags, manifest=WITH_WARM_GPU)
+
+    page = (tmp_path / "page.html").read_text()
+    # The warm GPU agent idles for about an hour.
+    assert "<b>3.1</b> cost of idle agents in this period" in page
+    assert "No setup below has a shorter wait without costing more" in page
+    assert "An hour of one agent costs 0.5 for agents, 3 for ci/gpu." in page
+    assert "3 builds in 1.1 hours" in page
 
 
 @pytest.mark.slow

@@ -87,7 +87,9 @@ def test_each_scaled_job_gets_its_own_setting():
 
     comparison, _ = run_comparison(hourly_builds("go"), busy, unused)
 
-    assert comparison.cheapest.name == "busy: 1 warm Job; unused: no warm Jobs"
+    assert comparison.cheapest.name == "tuned for waits"
+    assert comparison.cheapest.notes == ("busy: 1 warm Job; unused: no warm Jobs",)
+    assert comparison.cheapest in comparison.rows
     assert [part.keys for part in comparison.cheapest.scaled_jobs] == [
         {"minReplicaCount": "0", "warmJobs": "1"},
         {"minReplicaCount": "0"},
@@ -102,7 +104,7 @@ def test_a_search_replaces_the_warm_keys_that_a_trigger_has():
 
     assert comparison.today.name == "ours"
     (part,) = comparison.cheapest.scaled_jobs
-    assert part.keys == {"warmSchedule": "", "warmStrategy": "", "warmJobs": "1"}
+    assert part.keys == {"warmSchedule": "", "warmStrategy": "buffer", "warmJobs": "1"}
 
 
 def test_without_idle_time_the_rows_show_what_shorter_waits_would_cost():
@@ -131,6 +133,7 @@ def test_warm_jobs_move_to_another_scaled_job_only_if_the_prices_allow_it(
     comparison, _ = run_comparison(hourly_builds("gpu"), cpu, gpu, tries=[moved])
 
     assert comparison.recommended.name == recommended
+    assert comparison.cheapest.name == recommended
 
 
 @pytest.mark.slow
