@@ -10,8 +10,6 @@ from typing import NamedTuple
 import pytest
 
 from scaler.cli.main import main
-from scaler.manifests.files import File, parse_file
-from scaler.manifests.migration import migrate
 from tests.support.commands import ROOT
 
 MANIFEST = """
@@ -193,16 +191,22 @@ def test_a_scaled_object_is_replayed_as_convert_would_write_it(replay):
         "scalingStrategy: {strategy: accurate}",
     ],
 )
-def test_a_built_in_trigger_is_replayed_as_migrate_would_write_it(replay, spec):
+def test_a_built_in_trigger_is_replayed_as_migrate_would_write_it(replay, tmp_path, capsys, spec):
     manifest = MANIFEST.replace("spec:", f"spec:\n  {spec}")
-    migrated, _ = migrate(parse_file(File("agents.yaml", data=manifest.encode())), "scaler:9090")
+    manifest = manifest.replace(
+        "go}", "go, organizationURL: 'https://dev.azure.com/acme'}, authenticationRef: {name: ado}"
+    )
+    (tmp_path / "built-in.yaml").write_text(manifest)
+    main(["migrate", "built-in.yaml"])
+    migrated = capsys.readouterr().out
+    assert "external" in migrated
 
     def rows_of_this_scaler(text):
         document = json.loads(replay("--json", "--try=warmJobs=3", manifest=text).stdout)
         rows = [row for row in document["rows"] if row["name"] in ("ours", "warmJobs=3")]
         return [(row["meanWait"], row["idleHours"], row["jobs"]) for row in rows]
 
-    assert rows_of_this_scaler(manifest) == rows_of_this_scaler(migrated.text)
+    assert rows_of_this_scaler(manifest) == rows_of_this_scaler(migrated)
 
 
 @pytest.mark.slow
