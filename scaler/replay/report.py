@@ -1,12 +1,14 @@
-"""Puts a comparison into words, for a reader who decides on costs and does not know the keys.
+"""Writes the report of `replay`, for a reader who decides on costs and does not know the settings.
 
-The report says what the recommendation gains, shows the rows, lists what was assumed, and ends with
-the keys to paste. The terminal output and the HTML page both take their text from here.
+A replay runs the same builds under several setups, and each setup is one row of the report. The report
+says what the recommended row gains, shows all rows, lists what was assumed, and ends with the trigger
+keys to paste. The terminal output and the HTML page both take their text from here.
 """
 
 import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from scaler.replay.builds import Build, days_spanned
@@ -18,7 +20,8 @@ from scaler.text import counted, printable
 
 HEADING = ("", "Mean wait", "95th percentile", "Idle agent-hours", "Jobs")
 LEGEND = (
-    "built-in is KEDA's own trigger, and ours is keda-azure-scaler with the same settings. "
+    'The row "built-in" is the trigger that comes with KEDA, and "ours" is keda-azure-scaler with '
+    "the same settings. "
     "Each further row is keda-azure-scaler with the change that it names."
 )
 
@@ -110,8 +113,7 @@ def _cost_in_words(comparison: Comparison, row: Row) -> str:
     is_monthly = comparison.per_30_days(1) is not None
     when = "per 30 days" if is_monthly else "in this period"
 
-    def amount(value: float) -> str:
-        return amount_text(comparison.per_30_days(value) or value)
+    amount = partial(_cost_text, comparison)
 
     if comparison.has_prices:
         return f"idle agents cost {amount(row.cost or 0)} {when}"
@@ -119,6 +121,12 @@ def _cost_in_words(comparison: Comparison, row: Row) -> str:
         return f"agents idle for {amount(row.idle_hours)} hours {when}"
     hours = ", ".join(f"{part.name} {amount(part.idle_hours)}" for part in row.scaled_jobs)
     return f"the idle hours {when} are: {hours}"
+
+
+def _cost_text(comparison: Comparison, cost: float) -> str:
+    """Return the cost per 30 days, or the cost of the period if that is too short to scale up."""
+    monthly = comparison.per_30_days(cost)
+    return amount_text(cost if monthly is None else monthly)
 
 
 def amount_text(value: float) -> str:
@@ -162,10 +170,15 @@ def _table_lines(
     heading = ["", "Mean wait", "95th percentile"]
     if with_idle_hours:
         heading.append("Idle agent-hours")
+
+    # Without prices, a row's cost is its idle hours.
+    cost_heading = None
     if comparison.has_prices:
-        heading.append("Cost per 30 days" if is_monthly else "Cost")
+        cost_heading = "Cost per 30 days" if is_monthly else "Cost"
     elif with_idle_hours and is_monthly:
-        heading.append("Idle hours per 30 days")
+        cost_heading = "Idle hours per 30 days"
+    if cost_heading:
+        heading.append(cost_heading)
 
     lines = [(*heading, "Jobs")]
     for name, row in rows:
@@ -173,9 +186,8 @@ def _table_lines(
         line = [name, mean_wait, p95_wait]
         if with_idle_hours:
             line.append(idle_hours)
-        if len(line) < len(heading):
-            cost = None if row.cost is None else comparison.per_30_days(row.cost) or row.cost
-            line.append("-" if cost is None else amount_text(cost))
+        if cost_heading:
+            line.append("-" if row.cost is None else _cost_text(comparison, row.cost))
         lines.append((*line, jobs))
     return lines
 
@@ -263,10 +275,13 @@ def describe_assumptions(
     intervals = sorted({scaled_job.interval for scaled_job in scaled_jobs})
     seconds = " or ".join(str(interval) for interval in intervals)
     yield f"KEDA polls every {seconds} s. Job deletion is allowed. Times without a zone are UTC."
-    yield "Nodes and parallel jobs never run out."
-    yield "Only idle agents count as cost. The time of starts and builds is nearly the same in all rows."
+    yield "There are always enough nodes, and enough of Azure's licences for parallel jobs."
+    yield "Only idle agents count as cost. Starting and running builds cost about the same in every row."
     priced = [scaled_job for scaled_job in scaled_jobs if scaled_job.price is not None]
     if priced:
         prices = ", ".join(f"{scaled_job.price:g} for {scaled_job.name}" for scaled_job in priced)
         yield f"An hour of one agent costs {prices}. All costs are in the currency of these prices."
-    yield "The built-in trigger is that of KEDA 2.20, which leaves running builds out of its count."
+    yield (
+        "The built-in trigger is that of KEDA 2.20. With its default strategy, it starts no Job "
+        "until more builds wait than there are Jobs above minReplicaCount."
+    )
