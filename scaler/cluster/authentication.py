@@ -59,6 +59,7 @@ async def resolve(
 
     parameters = {}
     failures = []
+    unreadable = {}
     for name in PARAMETERS:
         secret_ref = authentication.in_secrets.get(name)
         config_map_ref = authentication.in_config_maps.get(name)
@@ -71,6 +72,7 @@ async def resolve(
             if failure.kind.is_transient:
                 raise
             failures.append(failure)
+            unreadable[name] = failure.message
 
     problem = None
     if failures:
@@ -79,7 +81,7 @@ async def resolve(
         problem = Failure(failures[-1].kind, f"{display_name}: {'. Also, '.join(messages)}")
     elif authentication.unsupported:
         problem = Failure(ErrorKind.MISCONFIGURED, f"{display_name} {authentication.unsupported}")
-    return AuthenticationValues(parameters, authentication.identity, problem)
+    return AuthenticationValues(parameters, authentication.identity, problem, unreadable)
 
 
 async def _read_secret(kube: KubeClient, namespace: str, ref: ValueRef) -> Secret:

@@ -48,6 +48,8 @@ class AuthenticationValues(Struct, frozen=True):
     identity: Identity | None = None
     read_error: Failure | None = None
     """The reason why some values could not be read, such as a Secret that does not exist."""
+    unreadable: Mapping[str, str] = {}
+    """For each parameter whose Secret or ConfigMap could not be read, the message that says why."""
     use_azure_cli: bool = False
     """Whether the Azure CLI's login replaces a missing token. Only `check --live` sets this."""
 
@@ -234,6 +236,33 @@ def _granted_pipelines_access(
     url = _choose_organization_url(source, grant)
     check_address(url, allowed_hosts, granted=True)
     return PipelinesAccess(url, credential)
+
+
+def replaced_value_notes(
+    source: BusSource | PipelinesSource, grant: AuthenticationValues
+) -> list[str]:
+    """Return a note for each preferred value that could not be read, and that another one replaces.
+
+    KEDA also carries on in this case, and people delete a token's Secret once they have an identity.
+    But the cause may be a name missing from `secretNames`, so the user has to be told.
+    """
+    if not isinstance(source, PipelinesSource):
+        return []
+
+    notes = []
+    token_problem = grant.unreadable.get("personalAccessToken")
+    if token_problem and grant.identity and source.token is None:
+        notes.append(
+            "the workload identity is used in place of the TriggerAuthentication's "
+            f"personalAccessToken, because {token_problem}"
+        )
+    url_problem = grant.unreadable.get("organizationURL")
+    if url_problem and source.url and not source.url_is_from_env:
+        notes.append(
+            "the trigger's organizationURL is used in place of the TriggerAuthentication's, "
+            f"because {url_problem}"
+        )
+    return notes
 
 
 def access_from_env(

@@ -21,6 +21,7 @@ from scaler.config.credentials import (
     access_from_connection,
     access_from_env,
     no_credential,
+    replaced_value_notes,
 )
 from scaler.config.file import Config
 from scaler.config.keys import Signature
@@ -65,8 +66,10 @@ class Reader:
         self, trigger_id: TriggerId, trigger: Trigger, caller: Caller | None = None
     ) -> Reading:
         """Read the trigger's pool or queue with the first of its credentials that works."""
+        grant = await self._grant(trigger_id, trigger)
+        notes = replaced_value_notes(trigger.source, grant)
         failures: list[Failure] = []
-        for access in await self.accesses(trigger_id, trigger):
+        for access in await self._accesses_with(grant, trigger):
             if isinstance(access, Failure):
                 failures.append(access)
                 continue
@@ -75,14 +78,16 @@ class Reader:
             except Failure as failure:
                 failures.append(failure.copy())
                 continue
-            if not failures:
+            if failures:
+                note = f"its FromEnv credential stands in for its authenticationRef: {failures[0]}"
+                notes.append(note)
+            if not notes:
                 return reading
-            note = f"its FromEnv credential stands in for its authenticationRef: {failures[0]}"
-            return replace(reading, notes=(*reading.notes, note))
+            return replace(reading, notes=(*reading.notes, *notes))
 
         different_messages = dict.fromkeys(failure.message for failure in failures)
         message = "\nits FromEnv credential fails too: ".join(different_messages)
-        raise Failure(failures[0].kind, message)
+        raise Failure(failures[0].kind, "\n".join([message, *notes]))
 
     async def organization(
         self, trigger_id: TriggerId, trigger: Trigger, pool: PoolId
@@ -120,6 +125,12 @@ class Reader:
 
         A `Failure` stands for a credential that the trigger names but that cannot be used.
         """
+        grant = await self._grant(trigger_id, trigger)
+        return await self._accesses_with(grant, trigger)
+
+    async def _accesses_with(
+        self, grant: AuthenticationValues, trigger: Trigger
+    ) -> list[Access | Failure]:
         source = trigger.source
         if trigger.connection:
             connection = self._config.connections[trigger.connection]
@@ -127,7 +138,6 @@ class Reader:
             content = (await self._secret_files.get(path)).value if path else None
             return [access_from_connection(source, connection, content)]
 
-        grant = await self._grant(trigger_id)
         hosts = self._config.allowed_hosts
         from_reference = (
             _or_failure(lambda: access_from_authentication(source, grant, hosts))
@@ -137,8 +147,8 @@ class Reader:
         accesses = [access for access in (from_reference, from_environment) if access]
         return accesses or [no_credential(source)]
 
-    async def _grant(self, trigger_id: TriggerId) -> AuthenticationValues:
-        if self._resolve_authentication is None:
+    async def _grant(self, trigger_id: TriggerId, trigger: Trigger) -> AuthenticationValues:
+        if trigger.connection or self._resolve_authentication is None:
             return _NO_GRANT
         try:
             return await self._resolve_authentication(trigger_id)

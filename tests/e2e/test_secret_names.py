@@ -147,6 +147,32 @@ async def test_a_refused_secret_names_the_value_that_fixes_it(site):
     await until(site.unfinished_jobs, {"agents": 1}, seconds=60)
 
 
+async def test_it_is_reported_when_other_values_replace_a_refused_secret(site):
+    await site.install(
+        triggerAuthentication={"enabled": True, "secretNames": []},
+        workloadIdentity={"enabled": True},
+        config=LOOPBACK,
+    )
+    url_ref = {"parameter": "organizationURL", "name": "url", "key": "url"}
+    spec = {
+        "secretTargetRef": [token_in("devops"), url_ref],
+        "podIdentity": {"provider": "azure-workload", "identityId": "client"},
+    }
+    await site.api.apply(authentication(site, spec))
+    trigger = site.agents(personalAccessTokenFromEnv=None)
+    site.pool.queue()
+
+    await site.add("agents", trigger | {"authenticationRef": {"name": site.namespace}})
+    await site.assert_jobs_settle_at(agents=1)
+
+    report = await site.report("agents")
+    notes = "\n".join(report["decision"]["notes"])
+    assert "the workload identity is used in place of" in notes
+    assert "the trigger's organizationURL is used in place of" in notes
+    for name in ("devops", "url"):
+        assert f'add "{name}" to the chart value triggerAuthentication.secretNames' in notes
+
+
 def test_every_example_sets_the_list():
     values_files = list(ROOT.glob("examples/*/values.yaml"))
 
