@@ -5,7 +5,7 @@ as a manifest that is given to `check`, so `convert` never prints what `check` w
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import yaml
@@ -14,10 +14,12 @@ from scaler.config.yaml_nodes import ESCAPED_SURROGATE, YamlError
 from scaler.config.yaml_text import plain
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests import convert_advice, convert_pod
+from scaler.manifests.authentication_refs import authentications_by_name
 from scaler.manifests.convert_targets import KubernetesObject, ObjectIndex, find_target, objects_in
 from scaler.manifests.convert_triggers import ConvertedScaling, ConvertedTrigger, convert_scaling
 from scaler.manifests.convert_yaml import Manifest, copy_of, scalars_in, to_yaml
 from scaler.manifests.files import File, parse_file
+from scaler.manifests.migration_env import variables_to_move
 from scaler.manifests.objects import KedaObject, child, items_at, misspellings, text_at
 from scaler.manifests.review import Review, review_objects
 from scaler.manifests.template_variables import has_template_variable, protect_hash_variables
@@ -63,11 +65,12 @@ def convert(files: Sequence[File], scaler_address: str) -> Conversion:
         _refuse(["there is no ScaledObject in the input; give its file beside that of its target"])
 
     index = ObjectIndex(files)
+    authentications = authentications_by_name(files)
     conversion = Conversion()
     problems = []
     for scaled_object in scaled_objects:
         try:
-            _convert_one(scaled_object, index, scaler_address, conversion)
+            _convert_one(scaled_object, index, authentications, scaler_address, conversion)
         except Failure as failure:
             problems += [f"{scaled_object.where}: {line}" for line in failure.message.splitlines()]
     _refuse(problems)
@@ -113,7 +116,11 @@ def _scaled_objects(files: Sequence[File]) -> list[KedaObject]:
 
 
 def _convert_one(
-    scaled_object: KedaObject, index: ObjectIndex, scaler_address: str, conversion: Conversion
+    scaled_object: KedaObject,
+    index: ObjectIndex,
+    authentications: Mapping[str, list[KedaObject]],
+    scaler_address: str,
+    conversion: Conversion,
 ) -> None:
     """Add one ScaledJob and its messages to the conversion, or raise a Failure."""
     _refuse(list(misspellings(scaled_object)))
@@ -128,6 +135,10 @@ def _convert_one(
     problems = list(convert_pod.pod_problems(target, agent))
     problems += _name_problems(target.name, namespace, index, conversion)
     _refuse([f"{target}: {problem}" for problem in problems])
+
+    with_target = replace(scaled_object, target_pod_spec=target.pod_spec)
+    for note in _move_variables(with_target, authentications, scaling):
+        conversion.say("note", scaled_object.where, note)
 
     scaled_job = _scaled_job(target, namespace, agent, scaling)
     _add_authentications(scaling, namespace, index, conversion)
@@ -209,6 +220,23 @@ def _name_problems(
             "the files already have a ScaledJob of this name, which the result would replace; "
             "leave it out if you want that"
         )
+
+
+def _move_variables(
+    scaled_object: KedaObject,
+    authentications: Mapping[str, list[KedaObject]],
+    scaling: ConvertedScaling,
+) -> list[str]:
+    """Give the triggers `FromEnv` keys in place of `env` entries, and return a note for each key."""
+    notes = []
+    for moved in variables_to_move(scaled_object, authentications):
+        original = scaled_object.triggers[moved.trigger_index]
+        # A Service Bus trigger is left out of the ScaledJob, so it matches none of these.
+        for trigger in scaling.triggers:
+            if trigger.original is original:
+                trigger.metadata[moved.key] = moved.variable_name
+                notes.append(moved.message)
+    return notes
 
 
 def _scaled_job(

@@ -3,7 +3,8 @@
 Such an entry names an environment variable of the workload. KEDA does not forward its value to an
 external scaler, and the server does not read the workload's variables. KEDA does forward the value
 for a trigger key such as `personalAccessTokenFromEnv`, so the variable's name moves there. The
-TriggerAuthentication itself is not edited, because other triggers may use it.
+TriggerAuthentication itself is not edited, because other triggers may use it. Both `migrate` and
+`convert` do this.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,23 +36,50 @@ class RelatedObjects(NamedTuple):
         return cls(authentications_by_name(files), find_workloads(files))
 
 
+class MovedVariable(NamedTuple):
+    """A `FromEnv` key that a trigger needs in place of an `env` entry."""
+
+    trigger_index: int
+    key: str
+    variable_name: str
+    authentication_label: str
+
+    @property
+    def message(self) -> str:
+        return (
+            f"triggers[{self.trigger_index}]: {self.key} is now {self.variable_name}, because KEDA "
+            f"does not forward the env of {self.authentication_label} to an external scaler"
+        )
+
+
 def move_variables_to_triggers(
     scaled: KedaObject, related: RelatedObjects, edits: Edits
 ) -> list[str]:
-    """Give the built-in triggers their `FromEnv` keys, and return a message for each key.
+    """Give the built-in triggers their `FromEnv` keys, and return a message for each key."""
+    scaled = replace(scaled, target_pod_spec=pod_spec_of(scaled, related.workloads))
+    messages = []
+    for moved in variables_to_move(scaled, related.authentications):
+        location = (*scaled.location, "spec", "triggers", moved.trigger_index)
+        edits.set(location, ["metadata", moved.key], moved.variable_name)
+        messages.append(moved.message)
+    return messages
+
+
+def variables_to_move(
+    scaled: KedaObject, authentications: Mapping[str, list[KedaObject]]
+) -> Iterator[MovedVariable]:
+    """Yield the `FromEnv` keys that the object's built-in triggers need.
 
     Raise a Failure if KEDA would look for a variable in another container than before.
     """
-    scaled = replace(scaled, target_pod_spec=pod_spec_of(scaled, related.workloads))
     parsed_triggers, _ = parse_built_in_triggers(scaled)
     parsed_by_place = {parsed.where: parsed for parsed in parsed_triggers}
 
-    messages = []
     for index in range(len(scaled.triggers)):
         parsed = parsed_by_place.get(scaled.where_trigger(index))
         if parsed is None or parsed.trigger.connection:
             continue
-        ref = resolve_authentication_ref(parsed, related.authentications)
+        ref = resolve_authentication_ref(parsed, authentications)
         if ref is None or ref.authentication is None:
             continue
 
@@ -66,14 +94,7 @@ def move_variables_to_triggers(
             # The built-in trigger falls back to its own key if the variable does not exist.
             if current_name and _is_missing(variable, scaled):
                 continue
-
-            location = (*scaled.location, "spec", "triggers", index)
-            edits.set(location, ["metadata", key], variable.name)
-            messages.append(
-                f"triggers[{index}]: {key} is now {variable.name}, because KEDA does not forward "
-                f"the env of {ref.label} to an external scaler"
-            )
-    return messages
+            yield MovedVariable(index, key, variable.name, ref.label)
 
 
 def _variables_in_use(
@@ -123,5 +144,5 @@ def _other_container_problem(variable: VariableRef, label: str) -> str:
     return printable(
         f"{label} takes {variable.name} from {container}, but KEDA reads FromEnv keys from the "
         "container in envSourceContainerName; set envSourceContainerName and the entry's "
-        "containerName to the same name, and run migrate again"
+        "containerName to the same name, and run this command again"
     )
