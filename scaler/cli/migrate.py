@@ -85,7 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
     results = [_edit_file(file, related, arguments) for file in files]
     problems = [problem for result in results for problem in result.problems]
     notes = [str(finding) for finding in report_kustomizations(files)]
-    notes += [str(finding) for finding in report_unmigrated(arguments.files, files)]
+    unread_files = report_unmigrated(arguments.files, files)
+    notes += [str(finding) for finding in unread_files]
     if not arguments.prepare:
         review = _review(results)
         problems += _credential_problems(files, review)
@@ -100,7 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
         messages += problems
         messages.append("what is named above was not prepared; set rollout.strategy: gradual there")
     elif not any(result.is_changed for result in results):
-        messages.append(_nothing_to_do_message(arguments))
+        messages.append(_unchanged_message(arguments, has_unread_triggers=bool(unread_files)))
     elif not arguments.prepare:
         messages += _next_steps(results, review)
     print("\n".join(messages), file=sys.stderr)
@@ -156,8 +157,10 @@ def _byte_order_mark(file: File) -> bytes:
     return codecs.BOM_UTF8 if file.data.startswith(codecs.BOM_UTF8) else b""
 
 
-def _nothing_to_do_message(arguments: argparse.Namespace) -> str:
+def _unchanged_message(arguments: argparse.Namespace, *, has_unread_triggers: bool) -> str:
     where = printable(", ".join(arguments.files)) or "standard input"
+    if has_unread_triggers:
+        return f"{where}: nothing was changed, but the files named above still need to be migrated"
     reason = "no ScaledJob to prepare" if arguments.prepare else "no built-in Azure trigger to edit"
     return f"{where}: {reason}; unchanged"
 

@@ -273,3 +273,15 @@ async def test_a_name_that_the_terminal_cannot_show_is_escaped():
     output = await run(COMMAND, "check", "-", stdin=manifest, env=ascii_only)
 
     assert r"ci/gr\xf6\xdfe: triggers" in output
+
+
+@pytest.mark.parametrize("flags", [[], ["--prepare"]])
+@pytest.mark.parametrize("path", ["repo/.charts/agents.yaml", "repo/deploy.sh"])
+def test_migrate_does_not_end_as_if_done_when_only_unread_files_have_triggers(command, path, flags):
+    manifest = "kind: ScaledJob\nspec:\n  triggers:\n    - type: azure-pipelines\n"
+
+    result = command("migrate", *flags, "repo", files={path: manifest})
+
+    warning, last_line = result.stderr.splitlines()
+    assert path in warning
+    assert last_line.endswith("the files named above still need to be migrated")
