@@ -21,10 +21,8 @@ from tests.simulation.stories import (
     draw_story,
 )
 
-BATCH_SIZE = 36
-"""A batch of stories is long enough for meaningful totals, and short enough to run in parallel."""
-SEEDS = range(int(os.environ.get("STORY_SEEDS", BATCH_SIZE)))
-BATCHES = [SEEDS[first_seed : first_seed + BATCH_SIZE] for first_seed in SEEDS[::BATCH_SIZE]]
+DEFAULT_SEED_COUNT = 36
+SEEDS = range(int(os.environ.get("STORY_SEEDS", DEFAULT_SEED_COUNT)))
 
 POLL = 30
 HOUR = 3600
@@ -163,12 +161,11 @@ def compare(simulate, seed):
     return Comparison(problems, count_unused_jobs(scaler_run), count_unused_jobs(built_in_run))
 
 
-@pytest.mark.parametrize("seeds", BATCHES, ids=str)
-def test_no_story_goes_worse_than_with_the_built_in_trigger(simulate, seeds):
+def test_no_story_goes_worse_than_with_the_built_in_trigger(simulate):
     problems_by_seed = {}
     unused_jobs = 0
     built_in_unused_jobs = 0
-    for seed in seeds:
+    for seed in SEEDS:
         comparison = compare(simulate, seed)
         if comparison.problems:
             problems_by_seed[seed] = comparison.problems
@@ -177,7 +174,7 @@ def test_no_story_goes_worse_than_with_the_built_in_trigger(simulate, seeds):
     print(f"Jobs that never worked: {unused_jobs}; built-in trigger: {built_in_unused_jobs}")
 
     known_problems = {
-        seed: [SERVED_ONLY_BY_BUILT_IN] for seed in SEEDS_FILLED_BY_HUNG_JOBS if seed in seeds
+        seed: [SERVED_ONLY_BY_BUILT_IN] for seed in SEEDS_FILLED_BY_HUNG_JOBS if seed in SEEDS
     }
     assert problems_by_seed == known_problems
     assert unused_jobs < built_in_unused_jobs
@@ -185,7 +182,7 @@ def test_no_story_goes_worse_than_with_the_built_in_trigger(simulate, seeds):
 
 def test_every_fault_happens_in_at_least_three_of_the_default_stories():
     stories_by_fault = Counter()
-    for seed in range(BATCH_SIZE):
+    for seed in range(DEFAULT_SEED_COUNT):
         stories_by_fault.update(draw_story(seed).faults)
 
     rare_faults = [fault for fault in FAULTS if stories_by_fault[fault] < 3]
