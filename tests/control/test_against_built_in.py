@@ -9,8 +9,6 @@ import os
 from collections import Counter
 from typing import NamedTuple
 
-import pytest
-
 from tests.simulation.stories import (
     BUDGET_JOBS,
     FAULTS,
