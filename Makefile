@@ -14,10 +14,10 @@ demo: .venv/.run
 	@$(BIN)/keda-azure-scaler demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --ignore tests/e2e -n 2 -m 'not slow' $(ARGS)
+	$(BIN)/pytest --ignore tests/e2e -n 2 --dist worksteal -m 'not slow' $(ARGS)
 
 test-slow: .venv/.dev
-	$(BIN)/pytest --ignore tests/e2e -n 2 -m slow $(ARGS)
+	$(BIN)/pytest --ignore tests/e2e -n 2 --dist worksteal -m slow $(ARGS)
 
 e2e: .venv/.dev .tools/.installed
 	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest tests/e2e -n 3 $(ARGS)

@@ -110,6 +110,7 @@ def test_slow_retries_leave_capacity_for_a_build_that_comes_after_an_outage(simu
 
 
 @pytest.mark.parametrize("exits_after_one_build", [True, False])
+@pytest.mark.slow
 def test_each_new_build_gets_a_job_although_agents_cannot_be_matched_to_their_pods(
     simulate, config, exits_after_one_build
 ):

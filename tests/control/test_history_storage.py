@@ -103,6 +103,7 @@ def test_a_scaled_job_that_is_deleted_and_created_again_keeps_its_history(simula
 
 
 @pytest.mark.parametrize("minutes_as_leader", [50, 4])
+@pytest.mark.slow
 def test_the_history_is_saved_although_the_lease_is_lost_again_and_again(
     simulate, minutes_as_leader
 ):
@@ -121,6 +122,7 @@ def test_the_history_is_saved_although_the_lease_is_lost_again_and_again(
     assert stored_times(sim, agents)[: len(first_half)] == first_half
 
 
+@pytest.mark.slow
 def test_a_server_that_crashes_every_50_minutes_keeps_its_history(simulate):
     agents = ScaledJob("a", LEARNING_KEYS)
     sim = simulate(agents)
@@ -296,6 +298,7 @@ def test_saving_resumes_when_an_unreadable_history_is_deleted(simulate):
 
 
 @pytest.mark.parametrize("damaged_entry", [[1, 1, [], "AAAA"], [1, 1], {"since": 1}, None])
+@pytest.mark.slow
 def test_a_damaged_entry_does_not_affect_the_other_entries(simulate, log, damaged_entry):
     linux = ScaledJob("linux", LEARNING_KEYS)
     sim = simulate(linux)

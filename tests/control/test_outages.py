@@ -42,6 +42,7 @@ def run_six_builds(sim):
 @pytest.mark.parametrize(
     "pod", [{}, {"sidecar": True}, {"native_sidecar": True}, {"helper": True}], ids=str
 )
+@pytest.mark.slow
 def test_every_build_in_an_outage_finds_a_warm_agent(simulate, strategy, pod):
     agents = ScaledJob("agents", WARM | {"warmStrategy": strategy}, replace(AGENT, **pod))
     sim = in_an_outage(simulate, agents)

@@ -91,6 +91,7 @@ def test_explain_says_why_the_next_scaled_job_starts_a_job(simulate):
     [{"paused": True}, {"maximum": 0}, {"keys": {"demands": "zip", "demandsMatch": "all"}}],
     ids=["paused", "full", "no match"],
 )
+@pytest.mark.slow
 def test_a_scaled_job_that_cannot_take_the_build_is_skipped(simulate, obstacle):
     skipped = ScaledJob("b", program=AGENT, **obstacle)
     sim = simulate(ScaledJob("a", {}, NO_NODE), skipped, ScaledJob("c", {"cost": 5}, AGENT))
@@ -111,6 +112,7 @@ def test_a_scaled_job_that_cannot_take_the_build_is_skipped(simulate, obstacle):
         ({"backoff": {"podsReadyTimeoutSeconds": "2000"}}, 300),
     ],
 )
+@pytest.mark.slow
 def test_the_deadline_follows_the_config_file(simulate, config, deadline):
     fallback = ScaledJob("b", {}, AGENT, interval=5)
     sim = simulate(ScaledJob("a", {}, AGENT, interval=HOUR), fallback, config=config)

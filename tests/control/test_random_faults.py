@@ -59,7 +59,12 @@ def random_scaled_job(rng, name):
     capabilities = rng.sample(CAPABILITIES, rng.randint(0, 3))
     keys = random_keys(rng, capabilities)
     naming = rng.choice(
-        [{}, {}, {"has_random_agent_name": True}, {"own_name": True, "host": "windows"}]
+        [
+            {},
+            {},
+            {"has_random_agent_name": True},
+            {"has_random_agent_name": True, "host": "windows"},
+        ]
     )
     program = Program(
         capabilities=capabilities,

@@ -115,6 +115,7 @@ def test_workers_of_a_scaled_job_whose_trigger_fails_cover_nothing(simulate):
     # A pending pod keeps its message for the start deadline. Then come a poll and a start.
     [("exit", 300), ("node", 300 + 30 + 180), ("image", 300 + 30 + 180)],
 )
+@pytest.mark.slow
 def test_messages_avoid_a_scaled_job_whose_jobs_do_not_start_until_it_is_fixed(
     simulate, config, fault, seconds_allowed
 ):

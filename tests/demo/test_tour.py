@@ -59,6 +59,7 @@ def test_the_demo_shows_the_new_jobs_of_keda_and_of_this_scaler(demo_rows):
     assert ["12 + 12 + 12", "6 + 5 + 1"] in demo_rows.values()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_that_a_target_wait_shortens_the_mean_wait(demo_rows):
     mean_wait_without_target = demo_rows["ours"][0]
     mean_wait_with_target = demo_rows["targetWaitSeconds=30"][0]
