@@ -10,6 +10,9 @@ import pytest
 
 from tests.support.commands import COMMAND, ROOT, run
 
+# All the tests share one run of the demo, which takes many seconds.
+pytestmark = pytest.mark.slow
+
 # The keys are parts of labels in the README's tables, and the values are labels in the demo.
 README_REPLAY_ROWS = {
     "with its default settings": "built-in",
@@ -46,7 +49,6 @@ def readme_cells(label_part):
     return cells
 
 
-@pytest.mark.slow
 def test_the_demo_shows_the_new_jobs_of_keda_and_of_this_scaler(demo_rows):
     # Two of the five messages go to the two warm Jobs.
     assert demo_rows["5 messages, both warm Jobs idle, absorb"] == ["5", "3"]
@@ -59,7 +61,6 @@ def test_the_demo_shows_the_new_jobs_of_keda_and_of_this_scaler(demo_rows):
     assert ["12 + 12 + 12", "6 + 5 + 1"] in demo_rows.values()
 
 
-@pytest.mark.slow
 def test_the_demo_shows_that_a_target_wait_shortens_the_mean_wait(demo_rows):
     mean_wait_without_target = demo_rows["ours"][0]
     mean_wait_with_target = demo_rows["targetWaitSeconds=30"][0]
