@@ -2,7 +2,7 @@
 
 The ScaledJobs poll every 5 s, and have 5,000 Jobs in a real API server. 900 of them share ten pools,
 99 read a queue each, and one reads a list of 1,000 queues. The speed of a shared machine drifts within
-minutes, so all rows are measured in five turns, and each turn measures the baseline again.
+minutes, so all rows are measured in three turns, and each turn measures the baseline again.
 """
 
 import asyncio
