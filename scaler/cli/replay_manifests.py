@@ -19,6 +19,7 @@ from scaler.config.trigger import parse_trigger
 from scaler.failure import ErrorKind, Failure
 from scaler.manifests.convert_triggers import convert_scaling, is_pipelines_trigger
 from scaler.manifests.files import read_files
+from scaler.manifests.migration import needs_absorb
 from scaler.manifests.objects import KedaObject, is_for_this_scaler, text_at, trigger_metadata
 from scaler.replay.setups import SPEC_FIELDS, ReplayedScaledJob
 from scaler.text import listed, printable, quoted
@@ -109,18 +110,12 @@ def _has_built_in_trigger(manifest: KedaObject) -> bool:
     return any(text_at(node, "type") == "azure-pipelines" for node in manifest.triggers)
 
 
-def _keys_that_migrate_adds(
-    manifest: KedaObject, triggers: Sequence[_PoolTrigger]
-) -> dict[str, str]:
+def _keys_that_migrate_adds(manifest: KedaObject) -> dict[str, str]:
     """Return the keys that `migrate` adds to each trigger, as far as they affect a replay.
 
     `migrate` itself is not run, because it refuses YAML that it cannot edit safely.
     """
-    if not manifest.is_scaled_job or not _has_built_in_trigger(manifest):
-        return {}
-    if any("warmStrategy" in trigger.keys for trigger in triggers):
-        return {}
-    if manifest.strategy == "accurate" and manifest.has_minimum:
+    if manifest.is_scaled_job and _has_built_in_trigger(manifest) and needs_absorb(manifest):
         return {"warmStrategy": "absorb"}
     return {}
 
@@ -142,7 +137,7 @@ def _notes_on_what_is_left_out(
         )
         yield from (f"{manifest}: {warning}." for warning in convert_scaling(manifest).warnings)
         return
-    for key, value in _keys_that_migrate_adds(manifest, triggers).items():
+    for key, value in _keys_that_migrate_adds(manifest).items():
         yield f"With this scaler, {manifest} starts from {key}: {value}, which `migrate` writes."
     if len(triggers) < len(manifest.triggers):
         yield f"The other triggers of {manifest} are left out."
@@ -175,7 +170,7 @@ def _parse_scaled_job(manifest: KedaObject, triggers: Sequence[_PoolTrigger]) ->
             spec_values[name] = text
 
     spec = Fields(spec_values, [])
-    added_keys = _keys_that_migrate_adds(manifest, triggers)
+    added_keys = _keys_that_migrate_adds(manifest)
     scaled_job = ReplayedScaledJob(
         name=f"{manifest.namespace}/{manifest.name}" if manifest.namespace else manifest.name,
         triggers=tuple({**trigger.metadata, **added_keys} for trigger in triggers),

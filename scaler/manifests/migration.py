@@ -171,18 +171,22 @@ def _remove_adding_strategy(scaled: KedaObject, edits: Edits) -> list[str]:
     ]
 
 
-def _keep_warm_jobs_absorbing(scaled: KedaObject, edits: Edits) -> list[str]:
-    """Set `warmStrategy: absorb` where `accurate` let the Jobs of `minReplicaCount` take the work.
+def needs_absorb(scaled: KedaObject) -> bool:
+    """Return whether the object needs `warmStrategy: absorb` to keep what `accurate` did.
 
     With a minimum of 2 and 2 running builds, `accurate` has 2 Jobs. The default `buffer` has 4.
     """
     if scaled.strategy != "accurate" or not scaled.has_minimum:
-        return []
-    keys_by_index = _keys_of_azure_triggers(scaled)
-    if any("warmStrategy" in keys for keys in keys_by_index.values()):
+        return False
+    return not any("warmStrategy" in keys for keys in _keys_of_azure_triggers(scaled).values())
+
+
+def _keep_warm_jobs_absorbing(scaled: KedaObject, edits: Edits) -> list[str]:
+    """Set `warmStrategy: absorb` where `accurate` let the Jobs of `minReplicaCount` take the work."""
+    if not needs_absorb(scaled):
         return []
 
-    for index in keys_by_index:
+    for index in _keys_of_azure_triggers(scaled):
         _set_key(scaled, index, "warmStrategy", "absorb", edits)
     return [
         "warmStrategy is now absorb, because under accurate the Jobs of minReplicaCount took the "
