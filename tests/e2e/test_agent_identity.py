@@ -153,10 +153,7 @@ async def test_while_entra_is_down_the_build_finishes_and_the_first_token_is_use
     await container.start_build()
     entra.fault = Fault(status=503)
 
-    container.send_sigterm()
-    await container.wait_for("removal refused", times=3)
-    container.create("finish-build")
-    exit_code = await container.wait_for_exit()
+    exit_code = await container.terminate_during_build()
 
     assert exit_code == 0
     assert "build finished" in container.events

@@ -119,10 +119,7 @@ async def test_sigterm_lets_a_running_build_finish(container, once):
     container.start(once)
     await container.start_build()
 
-    container.send_sigterm()
-    await container.wait_for("removal refused", times=3)
-    container.create("finish-build")
-    exit_code = await container.wait_for_exit()
+    exit_code = await container.terminate_during_build()
 
     assert exit_code == 0
     assert "build finished" in container.events
@@ -249,10 +246,7 @@ async def test_sigterm_lets_a_build_finish_after_an_update(container, once):
     await container.wait_for("online", times=2)
     await container.start_build()
 
-    container.send_sigterm()
-    await container.wait_for("removal refused", times=3)
-    container.create("finish-build")
-    await container.wait_for_exit()
+    await container.terminate_during_build()
 
     assert "build finished" in container.events
     assert not container.is_registered

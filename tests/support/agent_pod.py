@@ -113,6 +113,13 @@ class Container:
         self.create("queued-build")
         await self.wait_for("build started", times=earlier_builds + 1)
 
+    async def terminate_during_build(self):
+        """Send SIGTERM, and end the build once the script is waiting for it. Return the exit code."""
+        self.send_sigterm()
+        await self.wait_for("removal refused", times=3)
+        self.create("finish-build")
+        return await self.wait_for_exit()
+
     async def wait_for_exit(self):
         await until(lambda: self.process.poll() is not None)
         return self.process.returncode
