@@ -50,7 +50,7 @@ def read_exported_demands(cell: str) -> tuple[str, ...]:
             if not _is_one_demand(demand):
                 raise ValueError(
                     f"demands: {quoted(demand)} looks like several demands; join them with "
-                    "semicolons, not commas or spaces, or give ConvertTo-Json -Depth 10"
+                    "semicolons, not commas or spaces, or export JSON with ConvertTo-Json -Depth 10"
                 )
     # Azure adds a demand for an agent version to every build. `history` leaves it out too.
     return tuple(demand for demand in demands if not demand.casefold().startswith("agent.version "))
