@@ -165,3 +165,9 @@ def _parse_version(text: str) -> tuple[int, ...] | None:
     while parts and parts[-1] == 0:
         parts.pop()
     return tuple(parts)
+
+
+def without_agent_version(demands: Iterable[str]) -> tuple[str, ...]:
+    """Return a build's demands as they are written, less the one for `Agent.Version`."""
+    prefix = f"{_AGENT_VERSION} "
+    return tuple(demand for demand in demands if not demand.casefold().startswith(prefix))

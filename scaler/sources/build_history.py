@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from matchers.demands import without_agent_version
 from scaler.sources.job_requests import malformed_reply, split_rows
 
 
@@ -77,12 +78,7 @@ def _history_row(build: AssignedBuild, now: float) -> HistoryRow:
     queued_at = build.queue_time.timestamp()
     assigned_at = build.assign_time.timestamp()
     finished_at = build.finish_time.timestamp() if build.finish_time else now
-    # Azure itself adds a demand for an agent version to every build.
-    demands = tuple(
-        demand
-        for demand in build.demands or ()
-        if not demand.casefold().startswith("agent.version ")
-    )
+    demands = without_agent_version(build.demands or ())
     return HistoryRow(
         queued_at=queued_at,
         run_seconds=max(0, finished_at - assigned_at),

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import msgspec
 
+from matchers.demands import without_agent_version
 from scaler.text import quoted
 
 _BETWEEN_SEMICOLONS = re.compile(r"(?:;;|[^;])+")
@@ -53,7 +54,7 @@ def read_exported_demands(cell: str) -> tuple[str, ...]:
                     "semicolons, not commas or spaces, or export JSON with ConvertTo-Json -Depth 10"
                 )
     # Azure adds a demand for an agent version to every build. `history` leaves it out too.
-    return tuple(demand for demand in demands if not demand.casefold().startswith("agent.version "))
+    return without_agent_version(demands)
 
 
 def notes_on_demands(cells: Iterable[str]) -> list[str]:
