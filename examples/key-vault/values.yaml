@@ -1,5 +1,5 @@
 # The Secrets Store CSI driver mounts a connection string from Key Vault into the server's pod.
-# docs/key-vault.md has the steps in Azure.
+# docs/tasks/key-vault.md has the steps in Azure.
 extraVolumes:
   - name: key-vault
     csi:

@@ -190,7 +190,7 @@ def test_a_scaled_object_names_its_container_in_its_target(migrate):
 ADVICE = {
     "a vault": (
         {"azureKeyVault": {"vaultUri": "https://acme.vault.azure.net"}},
-        ["extraVolumes", "extraVolumeMounts", "External Secrets", "docs/key-vault.md"],
+        ["extraVolumes", "extraVolumeMounts", "External Secrets", "docs/tasks/key-vault.md"],
     ),
     "a client secret": (
         in_secrets(tenantId="sp", clientId="sp", clientSecret="sp"),

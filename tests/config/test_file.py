@@ -204,7 +204,7 @@ def test_a_quantity_is_read_as_thousandths_and_rounded_up(text, thousandths):
 
 @pytest.mark.parametrize("page", ["capacity", "security"])
 def test_the_example_configs_in_the_docs_are_valid(load, page):
-    markdown = (ROOT / f"docs/{page}.md").read_text()
+    markdown = (ROOT / f"docs/concepts/{page}.md").read_text()
     examples = re.findall(r"```yaml\n(.*?)```", markdown, re.DOTALL)
 
     configs = [load(example) for example in examples]

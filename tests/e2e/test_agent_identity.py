@@ -1,4 +1,4 @@
-"""Tests how the agent's pod in docs/agent-pod.md signs in with a workload identity.
+"""Tests how the agent's pod in docs/tasks/agent-pod.md signs in with a workload identity.
 
 The script calls the stand-in for Entra ID with the real curl. A build can outlast both the access
 token and the federated token, so the script must not depend on either to remove the agent.

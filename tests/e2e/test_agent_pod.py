@@ -1,4 +1,4 @@
-"""Tests the examples in docs/agent-pod.md, which users copy: their manifests and start scripts.
+"""Tests the examples in docs/tasks/agent-pod.md, which users copy: their manifests and start scripts.
 
 A script must let a running build finish when the pod is stopped, and must remove the agent's
 registration. Each test runs for the example with a personal access token and for the one with a

@@ -13,7 +13,7 @@ import pytest
 from tests.rig.control_plane import OPERATOR
 from tests.support.commands import COMMAND, ROOT, run
 
-PAGES = ("install.md", "migrate.md", "operate.md", "troubleshooting.md")
+PAGES = ("tasks/install.md", "tasks/migrate.md", "tasks/monitor.md", "troubleshooting.md")
 COMMANDS_THAT_NEED_THE_IMAGE = ("docker ", " exec ")
 
 

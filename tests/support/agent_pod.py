@@ -1,4 +1,4 @@
-"""Runs the start scripts of docs/agent-pod.md in a real shell, as their containers would.
+"""Runs the start scripts of docs/tasks/agent-pod.md in a real shell, as their containers would.
 
 The agent's programs are the stand-ins in tests/support/agent. A test controls those by creating
 files, such as `queued-build` or `crash`, and they append what happens to the file `events`.
@@ -34,7 +34,7 @@ class Example:
         (self.container,) = self.pod["containers"]
 
 
-_PAGE = (ROOT / "docs/agent-pod.md").read_text()
+_PAGE = (ROOT / "docs/tasks/agent-pod.md").read_text()
 WITH_TOKEN, WITH_IDENTITY = map(Example, re.findall(r"```yaml\n(.*?)```", _PAGE, re.DOTALL))
 
 
