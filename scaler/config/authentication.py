@@ -30,7 +30,7 @@ _ADVICE_BY_SPEC_KEY = {
     "azureKeyVault": (
         "mount the vault's secret with the Secrets Store CSI driver and the chart values "
         "extraVolumes and extraVolumeMounts, and give connectionRef; or have External Secrets copy "
-        "it to a Secret, and use secretTargetRef (see docs/key-vault.md)"
+        "it to a Secret, and use secretTargetRef (see docs/tasks/key-vault.md)"
     ),
     "env": (
         "name the variable in the trigger instead, in personalAccessTokenFromEnv, "

@@ -1,6 +1,6 @@
 """Parses the sections of the config file that deal with limited capacity.
 
-These are `budgets`, `priorityClasses`, `backoff` and `organizations`, which docs/capacity.md
+These are `budgets`, `priorityClasses`, `backoff` and `organizations`, which docs/concepts/capacity.md
 describes. Each `read_` function records mistakes in the section that it is given and carries on, so
 that the administrator sees all of them at once.
 """

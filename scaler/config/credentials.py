@@ -3,7 +3,7 @@
 A credential can come from a connection in the server's config file, from a TriggerAuthentication,
 or from a `FromEnv` key of the trigger. The author of a trigger chooses its address, but may have no
 right to see the first two kinds of credential. Those must therefore never be sent to an address
-that the author made up. docs/security.md lists where each kind may go.
+that the author made up. docs/concepts/security.md lists where each kind may go.
 """
 
 from collections.abc import Callable, Mapping

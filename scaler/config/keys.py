@@ -2,7 +2,7 @@
 
 The case of a key and spaces around it do not matter, and an empty value counts as not set. A key
 that looks like a typo of a known key is an error, because ignoring it would silently drop a setting.
-Any other unknown key is only reported. docs/triggers.md says what each key means.
+Any other unknown key is only reported. docs/reference/triggers.md says what each key means.
 """
 
 from collections import Counter
@@ -59,6 +59,7 @@ PIPELINES_KEYS = (
     "idleTimeoutSeconds",
     "agentTimeoutSeconds",
     "targetWaitSeconds",
+    "prewarmNextStage",
     "maxWarmJobs",
     "manageAgents",
 )

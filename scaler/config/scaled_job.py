@@ -29,6 +29,7 @@ _SCALED_JOB_FIELDS = {
     "warmSchedule": "schedule",
     "timeZone": "zone",
     "targetWaitSeconds": "target_wait_seconds",
+    "prewarmNextStage": "prewarm_next_stage",
     "maxWarmJobs": "max_warm_jobs",
     "startupSeconds": "startup_seconds",
     "agentTimeoutSeconds": "agent_timeout_seconds",

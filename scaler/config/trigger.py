@@ -42,7 +42,8 @@ _OPTIONAL_KEYS = {
     "warmSchedule": (),
     "timeZone": ("warmSchedule",),
     "targetWaitSeconds": (),
-    "maxWarmJobs": ("targetWaitSeconds",),
+    "prewarmNextStage": (),
+    "maxWarmJobs": ("targetWaitSeconds", "prewarmNextStage"),
 }
 
 
@@ -180,6 +181,7 @@ def _read_scaled_job_settings(fields: Fields) -> ScaledJobSettings:
         schedule=fields.parsed("warmSchedule", parse_warm_schedule) or (),
         zone=fields.parsed("timeZone", parse_time_zone) or UTC,
         target_wait_seconds=fields.optional_whole_number("targetWaitSeconds", least=1),
+        prewarm_next_stage=fields.flag("prewarmNextStage"),
         max_warm_jobs=fields.optional_whole_number("maxWarmJobs"),
         startup_seconds=fields.whole_number("startupSeconds", 20),
         agent_timeout_seconds=fields.optional_whole_number("agentTimeoutSeconds", least=1),

@@ -84,7 +84,7 @@ class ScaledJobRecord:
     @property
     def learns(self) -> bool:
         """Whether its spares are learnt from the history of its builds."""
-        return self.settings.target_wait_seconds is not None
+        return self.settings.learns
 
     @property
     def is_ours(self) -> bool:

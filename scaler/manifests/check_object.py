@@ -51,7 +51,13 @@ from scaler.plan.budget.shares import why_job_never_fits
 from scaler.plan.policy import Resources, budget_of
 from scaler.text import quoted
 
-_SCALED_JOB_ONLY_KEYS = (*CLUSTER_KEYS, "idleTimeoutSeconds", "targetWaitSeconds", "manageAgents")
+_SCALED_JOB_ONLY_KEYS = (
+    *CLUSTER_KEYS,
+    "idleTimeoutSeconds",
+    "targetWaitSeconds",
+    "prewarmNextStage",
+    "manageAgents",
+)
 
 
 def check_object(
@@ -292,8 +298,8 @@ def _incomplete_settings(scaled_job: KedaObject, triggers: Sequence[Trigger]) ->
 
     if keeps_idle_agents and settings.idle_timeout_seconds is None:
         yield "idleTimeoutSeconds: is not set, so agents beyond the warm ones can idle for ever"
-    if settings.max_warm_jobs is not None and not settings.target_wait_seconds:
-        yield "maxWarmJobs: has no effect without targetWaitSeconds"
+    if settings.max_warm_jobs is not None and not settings.learns:
+        yield "maxWarmJobs: has no effect without targetWaitSeconds or prewarmNextStage"
     if settings.priority_class and not settings.share:
         yield "priorityClass: has no effect without share"
 

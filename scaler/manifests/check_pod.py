@@ -52,7 +52,7 @@ def check_pod(
 def keeps_warm_jobs(scaled_job: KedaObject, triggers: Sequence[Trigger]) -> bool:
     """Return whether the ScaledJob starts Jobs before there is work for them."""
     settings = merged_settings(triggers)
-    has_warm_keys = bool(settings.warm_jobs or settings.schedule or settings.target_wait_seconds)
+    has_warm_keys = bool(settings.warm_jobs or settings.schedule or settings.learns)
     return has_warm_keys or scaled_job.has_minimum
 
 

@@ -1,7 +1,7 @@
 """Decides which state a Job is in, and for which cause.
 
 The state says whether a Job can take work, and the cause tells users why. This module implements
-the table of states in docs/sizing.md. An agent's state comes from its pod and from Azure. A queue
+the table of states in docs/concepts/sizing.md. An agent's state comes from its pod and from Azure. A queue
 says nothing about its workers, so a worker's state comes from its pod only.
 """
 

@@ -41,6 +41,15 @@ class QueueId(NamedTuple):
 SourceId: TypeAlias = PoolId | QueueId
 
 
+class Origin(NamedTuple):
+    """Says which job of which pipeline run a build is. The ids are only compared with each other."""
+
+    pipeline: str
+    run: str
+    job: str
+    """The same in every run of the pipeline."""
+
+
 class WaitingBuild(NamedTuple):
     """A build that has no agent yet. Waiting builds sort oldest first."""
 
@@ -52,6 +61,7 @@ class WaitingBuild(NamedTuple):
     """Whether the build belongs to a public project, and so needs no parallel job."""
     run_id: int = 0
     """The `buildId` in the URL of the pipeline run."""
+    origin: Origin | None = None
 
 
 class WaitingItems(Struct, frozen=True, gc=False):
@@ -78,6 +88,7 @@ class RunningBuild(Struct, frozen=True, gc=False):
     name: str = ""
     public: bool = False
     run_id: int = 0
+    origin: Origin | None = None
 
 
 class FinishedBuild(Struct, frozen=True, gc=False):
@@ -89,6 +100,7 @@ class FinishedBuild(Struct, frozen=True, gc=False):
     finished_at: float
     assigned_at: float | None = None
     agent: str = ""
+    origin: Origin | None = None
 
 
 class Agent(Struct, frozen=True, gc=False):

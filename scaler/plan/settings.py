@@ -91,7 +91,10 @@ class ScaledJobSettings(Struct, frozen=True):
     zone: Zone = UTC
     target_wait_seconds: int | None = None
     """The mean wait of builds that the forecast aims for. None turns the forecast off."""
+    prewarm_next_stage: bool = False
+    """Whether spares are started for the builds that usually follow a running build."""
     max_warm_jobs: int | None = None
+    """The most Jobs for the spares of the forecast and of the next stage together."""
     startup_seconds: int = 20
     """After running for this long, a Job counts as ready unless Azure shows otherwise."""
     agent_timeout_seconds: int | None = None
@@ -103,6 +106,11 @@ class ScaledJobSettings(Struct, frozen=True):
         """Return the warm Jobs of the open window of `warmSchedule`, or else `warmJobs`."""
         scheduled = scheduled_jobs(self.schedule, self.zone, now)
         return self.warm_jobs if scheduled is None else scheduled
+
+    @property
+    def learns(self) -> bool:
+        """Return whether spares are worked out from the history of the ScaledJob's builds."""
+        return self.target_wait_seconds is not None or self.prewarm_next_stage
 
     @property
     def agent_timeout(self) -> int:

@@ -1,4 +1,4 @@
-"""Works out how many Jobs a ScaledJob asks for, by the formula in docs/sizing.md.
+"""Works out how many Jobs a ScaledJob asks for, by the formula in docs/concepts/sizing.md.
 
 KEDA creates the difference between the number that it is told and the Jobs that exist, and counts
 even the Jobs that can take no work. So the formula first finds how many usable Jobs are missing,

@@ -113,6 +113,7 @@ def _notes_on_keys(
     ignored_keys = {
         "idleTimeoutSeconds": settings.idle_timeout_seconds,
         "targetWaitSeconds": settings.target_wait_seconds,
+        "prewarmNextStage": settings.prewarm_next_stage,
         "manageAgents": trigger.manage_agents,
         "cost": trigger.shares_queue,
         "minReplicaCount": minimum if target else None,

@@ -20,6 +20,7 @@ from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.reading import (
     FinishedBuild,
+    Origin,
     RunningBuild,
     WaitingBuild,
     WaitingItems,
@@ -71,7 +72,29 @@ class _RequestData(Struct, rename="pascal", gc=False):
     which does not count against the organization's limit."""
 
 
-class _JobRequest(Struct, rename="camel", gc=False):
+class RequestOfRun(Struct, rename="camel", kw_only=True, gc=False):
+    """The fields of a job request that say which job of which pipeline run it is."""
+
+    scope_id: str | None = None
+    """The project."""
+    plan_type: str | None = None
+    """Either Build or Release. The pipelines of each type are numbered separately."""
+    definition: _Reference | None = None
+    """The pipeline."""
+    plan_id: str | None = None
+    """The run of the pipeline."""
+    job_id: str | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        """Return the build's pipeline, run and job, or None if Azure has left one of them out."""
+        if self.definition is None or not self.plan_id or not self.job_id:
+            return None
+        pipeline = f"{self.scope_id}/{self.plan_type}/{self.definition.id}"
+        return Origin(pipeline, self.plan_id, self.job_id)
+
+
+class _JobRequest(RequestOfRun, rename="camel", gc=False):
     request_id: int
     queue_time: datetime
     assign_time: datetime | None = None
@@ -82,8 +105,6 @@ class _JobRequest(Struct, rename="camel", gc=False):
     matches_all_agents_in_pool: bool = False
     reserved_agent: _ReservedAgent | None = None
     """The agent that the build was given to."""
-    definition: _Reference | None = None
-    """The pipeline."""
     owner: _Reference | None = None
     """The run of the pipeline."""
     data: _RequestData | None = None
@@ -221,6 +242,7 @@ def _waiting_build(request: _JobRequest, queued_at: float) -> WaitingBuild:
         name=_display_name(request),
         public=_is_of_public_project(request),
         run_id=_run_id(request),
+        origin=request.origin,
     )
 
 
@@ -238,6 +260,7 @@ def _running_build(
         name=_display_name(request),
         public=_is_of_public_project(request),
         run_id=_run_id(request),
+        origin=request.origin,
     )
 
 
@@ -253,6 +276,7 @@ def _finished_build(request: _JobRequest, finish_time: datetime) -> FinishedBuil
         finished_at=finish_time.timestamp(),
         assigned_at=request.assign_time.timestamp() if request.assign_time else None,
         agent=request.reserved_agent.name.casefold() if request.reserved_agent else "",
+        origin=request.origin,
     )
 
 

@@ -2,5 +2,5 @@
 
 Start reading at `admit.py`, which turns each ScaledJob into a claim on its budget. `allowances.py`
 divides one budget among its claims, with the algorithm in `fill.py`. The rules are described for
-users in docs/capacity.md.
+users in docs/concepts/capacity.md.
 """
