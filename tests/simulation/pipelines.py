@@ -6,6 +6,7 @@ slow to assign a build, to list an agent or to answer a request.
 """
 
 import asyncio
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 from matchers import Needs, parse_agent_version, parse_demands
 from scaler.failure import ErrorKind, Failure
-from scaler.plan.reading import FinishedBuild, RunningBuild, WaitingBuild, group_by_needs
+from scaler.plan.reading import FinishedBuild, Origin, RunningBuild, WaitingBuild, group_by_needs
 from scaler.sources.job_requests import Builds
 from scaler.sources.pools import REQUEST_SECONDS
 from tests.simulation.clock import SimClock
@@ -49,6 +50,9 @@ class Organization:
         """How many requests of each name the scaler has sent."""
         self.seconds: dict[int, float] = {}
         """How long a build runs, by its id, for the builds that were queued with a duration."""
+        self.run_ids = itertools.count(1)
+        """Numbers the runs of all pipelines."""
+        self._failing_builds: set[Request] = set()
         self._listening_agents: dict[Agent, asyncio.Future[Request]] = {}
         self._being_assigned: set[Request | Agent] = set()
 
@@ -64,15 +68,23 @@ class Organization:
         return self.pools[name]
 
     def queue(
-        self, *demands: str, seconds: float | None = None, pool: str = "builds", **details: Any
+        self,
+        *demands: str,
+        seconds: float | None = None,
+        fails: bool = False,
+        pool: str = "builds",
+        **details: Any,
     ) -> Request:
         """Add a build that runs for `seconds`, or else for its agent's `work_seconds`.
 
+        With `fails`, the build ends with the result `failed`.
         The `details` are those of `AgentPool.queue`, such as `pipeline` and `public`.
         """
         build = self.named(pool).queue(*demands, **details)
         if seconds is not None:
             self.seconds[build.id] = seconds
+        if fails:
+            self._failing_builds.add(build)
         self.dispatch()
         return build
 
@@ -84,6 +96,14 @@ class Organization:
             return await self._listening_agents[agent]
         finally:
             del self._listening_agents[agent]
+
+    async def run_build(self, build: Request, seconds: float) -> None:
+        """Finish a running build after `seconds`. Return earlier if the build is cancelled."""
+        try:
+            async with self._clock.timeout(seconds):
+                await build.has_finished.wait()
+        except TimeoutError:
+            self.finish(build, "failed" if build in self._failing_builds else "succeeded")
 
     def finish(self, build: Request, result: str = "succeeded") -> None:
         self._pool_of(build).finish(build, result)
@@ -193,8 +213,22 @@ def _display_name(build: Request) -> str:
     return f"{build.pipeline} #{build.run}" if build.pipeline else ""
 
 
+def _origin(build: Request) -> Origin | None:
+    ids = build.ids
+    if ids is None:
+        return None
+    return Origin(f"{ids.scope_id}/{ids.plan_type}/{ids.definition_id}", ids.plan_id, ids.job_id)
+
+
 def _as_waiting_build(build: Request) -> WaitingBuild:
-    return WaitingBuild(build.queued_at, build.id, _display_name(build), build.public, build.run_id)
+    return WaitingBuild(
+        queued_at=build.queued_at,
+        id=build.id,
+        name=_display_name(build),
+        public=build.public,
+        run_id=build.run_id,
+        origin=_origin(build),
+    )
 
 
 def _as_running_build(build: Request) -> RunningBuild:
@@ -209,6 +243,7 @@ def _as_running_build(build: Request) -> RunningBuild:
         name=_display_name(build),
         public=build.public,
         run_id=build.run_id,
+        origin=_origin(build),
     )
 
 
@@ -220,4 +255,5 @@ def _as_finished_build(build: Request) -> FinishedBuild:
         finished_at=build.finished_at,
         assigned_at=build.assigned_at,
         agent=build.agent.name.lower() if build.agent else "",
+        origin=_origin(build),
     )

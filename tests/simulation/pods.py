@@ -199,9 +199,8 @@ class Pod:
             seconds = organization.seconds.get(build.id)
             if not seconds:
                 seconds = self._world.random.uniform(*program.work_seconds)
-            await self._world.clock.sleep(seconds)
+            await organization.run_build(build, seconds)
             self.busy = False
-            organization.finish(build)
             if program.once:
                 return 0
 

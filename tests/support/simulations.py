@@ -9,6 +9,7 @@ import math
 
 from scaler.cli.status_text import render, render_found
 from scaler.replay import keda
+from tests.simulation.runs import Run
 from tests.simulation.simulation import Simulation
 from tests.simulation.workload import ScaledJob
 
@@ -44,6 +45,19 @@ class ScalerSimulation(Simulation):
         if not count:
             return self.organization.queue(*demands, **details)
         return [self.organization.queue(*demands, **details) for _ in range(count)]
+
+    def start_run(self, *stages, pipeline="nightly"):
+        """Start a run of a pipeline with these stages, and return the run."""
+        run = Run(self.organization, self.clock, pipeline, stages)
+        self.spawn(run.play())
+        return run
+
+    def finish_run(self, *stages, pipeline="nightly", at_most=6 * 3600):
+        """Start a run, let time pass until the run has ended, and return the run."""
+        run = self.start_run(*stages, pipeline=pipeline)
+        has_ended = self.run_until(lambda: run.has_ended, at_most)
+        assert has_ended, self.explain()
+        return run
 
     def send(self, scaled_job, count, poison=False):
         """Send messages to the ScaledJob's queue, and return them."""

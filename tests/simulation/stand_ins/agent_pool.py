@@ -5,12 +5,18 @@ and finishes them. The matching shares no code with the scaler's, so that a mist
 cannot hide behind the same mistake here.
 """
 
+import asyncio
+import uuid
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from scaler.demo import agent_pool as demo
 
 _DEFAULT_AGENT_VERSION = "4.260.0"
+_PROJECT_ID = "6ce954b1-ce1f-45d1-b94d-e6bf2464ba2c"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,6 +53,17 @@ class Agent(demo.Agent):
         return all(_meets(capabilities, demand.lower()) for demand in demands)
 
 
+class RunIds(NamedTuple):
+    """The ids with which Azure says which job of which pipeline run a build is."""
+
+    scope_id: str
+    plan_type: str
+    definition_id: int
+    plan_id: str
+    job_id: str
+    """Azure derives this from the job's name, so two pipelines can have a job with the same id."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Request(demo.Request):
     result: str | None = None
@@ -56,8 +73,24 @@ class Request(demo.Request):
     run: str = ""
     """The name of the pipeline run, such as 20260105.3."""
     run_id: int = 0
+    job: str = ""
+    """The name of the job in its pipeline. Azure's API shows only an id that stands for the name."""
     public: bool = False
     """Whether the build belongs to a public project."""
+    has_finished: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+
+    @cached_property
+    def ids(self) -> RunIds | None:
+        """The ids of the build's pipeline, run and job, or None if the test has named no job."""
+        if not self.job:
+            return None
+        return RunIds(
+            scope_id=_PROJECT_ID,
+            plan_type="Build",
+            definition_id=zlib.crc32(self.pipeline.encode()),
+            plan_id=_guid(f"run {self.run_id} of {self.pipeline}"),
+            job_id=_guid(f"job {self.job}"),
+        )
 
 
 @dataclass
@@ -90,6 +123,7 @@ class AgentPool(demo.AgentPool):
         pipeline: str = "",
         run: str = "",
         run_id: int = 0,
+        job: str = "",
         public: bool = False,
     ) -> Request:
         """Add a build. As in Azure, the build fails at once if no registered agent matches it."""
@@ -100,6 +134,7 @@ class AgentPool(demo.AgentPool):
             pipeline=pipeline,
             run=run,
             run_id=run_id,
+            job=job,
             public=public,
         )
         self.requests[request.id] = request
@@ -120,11 +155,16 @@ class AgentPool(demo.AgentPool):
         request.result = result
         request.finished_at = self.clock.now()
         self.history.append(self.requests.pop(request.id))
+        request.has_finished.set()
         agent = request.agent
         if agent:
             agent.request = None
             if agent.once:
                 self.agents.pop(agent.id, None)
+
+
+def _guid(name: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
 def _meets(capabilities: Mapping[str, str], demand: str) -> bool:

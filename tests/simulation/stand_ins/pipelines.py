@@ -126,6 +126,12 @@ class Pipelines(StandIn, demo.Pipelines):
         if build.pipeline:
             row["definition"] = {"name": build.pipeline}
             row["owner"] = {"id": build.run_id, "name": build.run}
+        if build.ids:
+            row["scopeId"] = build.ids.scope_id
+            row["planType"] = build.ids.plan_type
+            row["definition"] = {"id": build.ids.definition_id, "name": build.pipeline}
+            row["planId"] = build.ids.plan_id
+            row["jobId"] = build.ids.job_id
         if "assignTime" in row:
             received_at = build.assigned_at + self.receive_seconds
             if self.clock.now() >= received_at:
