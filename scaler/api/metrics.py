@@ -16,11 +16,13 @@ from scaler.control.status.report import Report, Status
 from scaler.plan.counters import WAIT_BOUNDS
 from scaler.plan.decision import Decision
 from scaler.plan.policy import ONE
+from scaler.version import VERSION
 
 _PREFIX = "keda_azure_scaler_"
 
 # A name that ends in _total is a counter. Apart from the one histogram, all others are gauges.
 _HELP = {
+    "build_info": "Always 1. The label is the version of the scaler.",
     "answering": "1 while this replica answers KEDA.",
     "state_problem": "1 while the stored state cannot be read or saved.",
     "unmatched_jobs": "Waiting builds that no trigger matches.",
@@ -102,6 +104,7 @@ def render_metrics(status: Status) -> bytes:
 
 
 def _add_server(series: _Series, status: Status) -> None:
+    series.add("build_info", {"version": VERSION}, 1)
     series.add("answering", {}, status.not_answering is None)
     series.add("state_problem", {}, status.state_problem is not None)
     for namespace in status.namespace_problems:

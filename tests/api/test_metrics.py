@@ -4,12 +4,17 @@ Dashboards and alerts are built on these series. Their values must follow the wo
 Azure, and the series of a ScaledJob must go away when the ScaledJob does.
 """
 
+import tomllib
+from importlib import metadata
+
 import aiohttp
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from scaler.expiring_cache import UNUSED_SECONDS
 from tests.simulation.stand_ins.stand_in import Fault
+from tests.support.commands import ROOT
 
 
 async def scrape(client):
@@ -51,6 +56,23 @@ async def test_the_series_follow_the_builds_and_the_requests(client, pipelines, 
         ("call_seconds_count", "GetMetrics"): 2,
     }
     assert {key: values.get(key) for key in expected} == expected
+
+
+async def test_a_metric_shows_the_installed_version_before_any_poll(client):
+    installed_version = metadata.version("keda-azure-scaler")
+
+    reply = await client.get("/metrics")
+
+    expected_line = f'keda_azure_scaler_build_info{{version="{installed_version}"}} 1.0'
+    assert expected_line in reply.text.splitlines()
+
+
+def test_the_chart_has_the_version_of_the_package():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    chart = yaml.safe_load((ROOT / "charts/keda-azure-scaler/Chart.yaml").read_text())
+
+    assert chart["version"] == project["version"]
+    assert chart["appVersion"] == project["version"]
 
 
 async def test_a_name_is_escaped_and_its_series_end_when_keda_stops_polling(client, pool, clock):
