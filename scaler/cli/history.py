@@ -150,6 +150,7 @@ def _print_builds(rows: Iterable["HistoryRow"]) -> None:
             seconds=row.run_seconds,
             waited=row.waited_seconds,
             demands=row.demands,
+            origin=row.origin,
         )
         for row in rows
     )

@@ -53,9 +53,12 @@ def _check_changes(changes: Mapping[str, str], changed: Sequence[ReplayedScaledJ
     if unsupported_keys:
         raise ValueError(f"{unsupported_keys[0]}: a replay does not simulate budgets or clusters")
 
-    has_target_wait = any(trigger.scaled_job_settings.target_wait_seconds for trigger in triggers)
-    if "maxWarmJobs" in changes and not has_target_wait:
-        raise ValueError("maxWarmJobs: has no effect without targetWaitSeconds")
+    all_settings = [trigger.scaled_job_settings for trigger in triggers]
+    has_spares_to_cap = any(
+        settings.target_wait_seconds or settings.prewarm_next_stage for settings in all_settings
+    )
+    if "maxWarmJobs" in changes and not has_spares_to_cap:
+        raise ValueError("maxWarmJobs: has no effect without targetWaitSeconds or prewarmNextStage")
 
 
 def _parse_pairs(text: str) -> dict[str, str]:

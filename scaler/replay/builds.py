@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from scaler.plan.reading import Origin
 from scaler.plan.warm.schedule import DAY
 
-COLUMNS = ("queued", "seconds", "waited", "demands")
+ORIGIN_COLUMNS = ("pipeline", "run", "job")
+COLUMNS = ("queued", "seconds", "waited", "demands", *ORIGIN_COLUMNS)
 MAX_BYTES = 64 * 2**20
 MAX_DAYS = 400
 
@@ -26,6 +28,8 @@ class Build(NamedTuple):
     waited: float | None = None
     """How many seconds the build really waited for an agent, if the file says."""
     demands: tuple[str, ...] = ()
+    origin: Origin | None = None
+    """Which job of which pipeline run the build is, if the file says."""
 
 
 class BuildFile(NamedTuple):
@@ -39,10 +43,18 @@ def as_row(build: Build) -> tuple[str, ...]:
     queued = datetime.fromtimestamp(build.queued, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     waited = "" if build.waited is None else f"{build.waited:.0f}"
     demands = "; ".join(demand.replace(";", ";;") for demand in build.demands)
-    if demands.startswith(_PREFIXES_TO_ESCAPE):
-        # A spreadsheet takes a cell that starts with an apostrophe as text.
-        demands = f"'{demands}"
-    return queued, f"{build.seconds:.0f}", waited, demands
+    origin = build.origin or ("", "", "")
+    return queued, f"{build.seconds:.0f}", waited, _as_text(demands), *map(_as_text, origin)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet takes a cell that starts with an apostrophe as text."""
+    return f"'{cell}" if cell.startswith(_PREFIXES_TO_ESCAPE) else cell
+
+
+def has_runs(builds: Sequence[Build]) -> bool:
+    """Return whether the file says of any build which pipeline run it belongs to."""
+    return any(build.origin is not None for build in builds)
 
 
 def days_spanned(builds: Sequence[Build]) -> float:

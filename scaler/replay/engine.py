@@ -13,10 +13,11 @@ from matchers import Needs
 from scaler.config.trigger import parse_trigger
 from scaler.plan.warm.schedule import DAY
 from scaler.replay.abilities import Abilities
+from scaler.replay.arrivals import Arrivals
 from scaler.replay.builds import Build
 from scaler.replay.scalers import BuiltInScaler, OurScaler
 from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
-from scaler.replay.simulated_pool import Arrival, SimulatedPool
+from scaler.replay.simulated_pool import SimulatedPool
 
 _MINUTE = 60
 _POLL_OFFSET_SECONDS = 0.5
@@ -34,6 +35,8 @@ class ScaledJobRun(NamedTuple):
 class Run(NamedTuple):
     waits: list[float | None]
     """The seconds that each build waited, or None if it never got an agent."""
+    ends: list[float]
+    """When each build ended. One that never got an agent is taken to start when the replay gives up."""
     ran_on: list[int]
     """For each build, the index of the ScaledJob that ran it, or else of one that should have."""
     scaled_jobs: list[ScaledJobRun]
@@ -59,7 +62,7 @@ def replay(
         return index in scaled_jobs_that_can_run[needs]
 
     pairs = list(zip(builds, kinds, strict=True))
-    arrivals = [Arrival(build.queued, build.seconds, kind.needs) for build, kind in pairs]
+    arrivals = Arrivals(builds, [kind.needs for kind in kinds])
     pool = SimulatedPool(arrivals, len(triggers), can_run, assumptions)
     scaler: OurScaler | BuiltInScaler
     if setup.trigger == "ours":
@@ -78,7 +81,7 @@ def replay(
     poll_after = [now] * len(intervals)
     progress_shown_at = first_queued
 
-    while now <= last_queued or (pool.waiting and now <= give_up_at):
+    while now <= last_queued or ((pool.waiting or arrivals.remaining_count) and now <= give_up_at):
         next_polls = []
         for earliest, interval in zip(poll_after, intervals, strict=True):
             wake_at = max(min(earliest, pool.next_event_time()), now + _SMALLEST_STEP_SECONDS)
@@ -100,13 +103,16 @@ def replay(
             progress((now - first_queued) / (last_queued - first_queued))
 
     pool.close()
-    waits = [pool.waits.get(build_id) for build_id in range(len(builds))]
+    waits = [pool.waits.get(position) for position in range(len(builds))]
+    ends = [
+        pool.ends.get(position, give_up_at + build.seconds) for position, build in enumerate(builds)
+    ]
     ran_on = [
-        pool.ran_on.get(build_id, min(kind.matched_by, default=0))
-        for build_id, kind in enumerate(kinds)
+        pool.ran_on.get(position, min(kind.matched_by, default=0))
+        for position, kind in enumerate(kinds)
     ]
     parts = zip(setup.scaled_jobs, pool.idle_periods, pool.created, strict=True)
-    return Run(waits, ran_on, [ScaledJobRun(*part) for part in parts], scaler.notes)
+    return Run(waits, ends, ran_on, [ScaledJobRun(*part) for part in parts], scaler.notes)
 
 
 def _first_poll_from(moment: float, interval: int) -> float:

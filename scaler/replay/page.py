@@ -34,6 +34,9 @@ _TERMS = {
     "warm Job": "An agent that is started ahead of time, and is ready for the next build.",
     "target wait": "The scaler learns when builds come, and keeps just enough agents ready for "
     "this mean wait.",
+    "next stage": "The scaler learns which jobs follow which in a pipeline, and starts their "
+    "agents shortly before they are queued.",
+    report.RUN_DELAY_HEADING: report.RUN_DELAY_MEANING,
     "95th percentile": "19 of 20 builds wait no longer than this.",
     "Idle agent-hours": "The time for which agents were online without a build, in the whole period.",
     "Jobs": "How many agents were started.",

@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
-from scaler.replay.builds import Build, days_spanned
+from scaler.replay.builds import Build, days_spanned, has_runs
 from scaler.replay.comparison import BUILT_IN, Comparison
 from scaler.replay.rows import Row, ScaledJobRow
 from scaler.replay.setups import SPEC_FIELDS, Assumptions, ReplayedScaledJob
+from scaler.replay.stages import FOLLOW_SECONDS, builds_by_run, find_followers
 from scaler.table import table
 from scaler.text import counted, printable
 
@@ -24,6 +25,8 @@ LEGEND = (
     "the same settings. "
     "Each further row is keda-azure-scaler with the change that it names."
 )
+RUN_DELAY_HEADING = "Run delay"
+RUN_DELAY_MEANING = "The mean time that waiting for agents adds to a whole run of a pipeline."
 
 
 class Table(NamedTuple):
@@ -44,6 +47,8 @@ def text_report(comparison: Comparison, assumed: Sequence[str]) -> Iterator[str]
         yield from table(cells_by_line)
     yield ""
     yield LEGEND
+    if comparison.today.mean_run_delay is not None:
+        yield f"{RUN_DELAY_HEADING}: {RUN_DELAY_MEANING}"
     yield from map(printable, notes(comparison.rows))
 
     yield ""
@@ -168,6 +173,11 @@ def _table_lines(
 ) -> list[tuple[str, ...]]:
     is_monthly = comparison.per_30_days(1) is not None
     heading = ["", "Mean wait", "95th percentile"]
+    # A run may use several ScaledJobs, so only a whole row has a run delay.
+    run_delays = [row.mean_run_delay if isinstance(row, Row) else None for _, row in rows]
+    with_run_delay = any(delay is not None for delay in run_delays)
+    if with_run_delay:
+        heading.append(RUN_DELAY_HEADING)
     if with_idle_hours:
         heading.append("Idle agent-hours")
 
@@ -181,9 +191,11 @@ def _table_lines(
         heading.append(cost_heading)
 
     lines = [(*heading, "Jobs")]
-    for name, row in rows:
+    for (name, row), run_delay in zip(rows, run_delays, strict=True):
         _, mean_wait, p95_wait, idle_hours, jobs = cells(row)
         line = [name, mean_wait, p95_wait]
+        if with_run_delay:
+            line.append("-" if run_delay is None else f"{run_delay:,.0f} s")
         if with_idle_hours:
             line.append(idle_hours)
         if cost_heading:
@@ -268,6 +280,7 @@ def describe_assumptions(
         yield f"{span}."
     if unmatched_count:
         yield f"Left out, as no trigger matches: {counted(unmatched_count, 'build')}."
+    yield from _describe_runs(builds)
 
     runs = "runs many builds" if assumptions.reuse_agents else "runs one build"
     yield f"An agent is online {assumptions.start_seconds:g} s after its Job is created, and {runs}."
@@ -285,3 +298,25 @@ def describe_assumptions(
         "The built-in trigger is that of KEDA 2.20. With its default strategy, it starts no Job "
         "until more builds wait than there are Jobs above minReplicaCount."
     )
+
+
+def _describe_runs(builds: Sequence[Build]) -> Iterator[str]:
+    if not has_runs(builds):
+        yield (
+            "The file does not give the pipeline, run and job of its builds. So every build is queued "
+            "at its recorded time, and prewarmNextStage changes nothing."
+        )
+        return
+
+    run_count = len(builds_by_run(builds))
+    follower_count = len(find_followers(builds))
+    yield (
+        f"The file has {counted(run_count, 'pipeline run')}. A build that was queued within "
+        f"{FOLLOW_SECONDS} s of the end of another job of its run follows that job in the replay too. "
+        f"That applies to {_builds_text(follower_count)}."
+    )
+    if any(build.origin is not None and build.waited is None for build in builds):
+        yield (
+            "The file lacks the waits of some builds. They are taken to have started at once, so the "
+            "builds that followed them may not be recognized."
+        )

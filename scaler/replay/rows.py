@@ -14,6 +14,7 @@ from scaler.plan.warm.schedule import DAY
 from scaler.replay.builds import Build
 from scaler.replay.engine import Run, ScaledJobRun
 from scaler.replay.setups import Assumptions
+from scaler.replay.stages import recorded_end, run_delays
 
 HOUR = 3600
 
@@ -49,6 +50,8 @@ class Row(Struct, frozen=True, rename="camel"):
     notes: tuple[str, ...] = ()
     cost: float | None = None
     scaled_jobs: tuple[ScaledJobRow, ...] = ()
+    mean_run_delay: float | None = None
+    """The mean time that waiting for agents adds to a pipeline run. None if the file has no runs."""
 
 
 class Result(Struct, frozen=True):
@@ -60,7 +63,11 @@ class Result(Struct, frozen=True):
 
 
 def counted_period(builds: Sequence[Build], assumptions: Assumptions) -> tuple[float, float]:
-    """Return the time that the figures cover: from the end of `--learn-days` to the last build."""
+    """Return the time that the figures cover: from the end of `--learn-days` to the last build.
+
+    The recorded queue times decide which builds count, even if a replay queues a build at another
+    time. So every row counts the same builds, and the same period.
+    """
     return builds[0].queued + assumptions.learn_days * DAY, builds[-1].queued
 
 
@@ -70,7 +77,15 @@ def recorded_result(builds: Sequence[Build], assumptions: Assumptions) -> Result
     waits = [build.waited for build in builds if build.queued >= start and build.waited is not None]
     if not waits:
         return None
-    row = Row("recorded", _mean(waits), _p95(waits), idle_hours=None, jobs=None, builds=len(waits))
+    row = Row(
+        name="recorded",
+        mean_wait=_mean(waits),
+        p95_wait=_p95(waits),
+        idle_hours=None,
+        jobs=None,
+        builds=len(waits),
+        mean_run_delay=_mean_run_delay(builds, [recorded_end(build) for build in builds], start),
+    )
     return Result(row)
 
 
@@ -111,6 +126,7 @@ def result_of(name: str, run: Run, builds: Sequence[Build], assumptions: Assumpt
         notes=run.notes,
         cost=round(sum(part.cost for part in parts), 2),
         scaled_jobs=tuple(parts),
+        mean_run_delay=_mean_run_delay(builds, run.ends, start),
     )
     return Result(row, tuple(idle_by_hour), run.ran_on)
 
@@ -148,6 +164,11 @@ def _idle_agents_by_hour(
             seconds = min(idle_until, (hour + 1) * HOUR) - max(idle_from, hour * HOUR)
             idle_by_hour[hour] = idle_by_hour.get(hour, 0) + seconds / HOUR
     return idle_by_hour
+
+
+def _mean_run_delay(builds: Sequence[Build], ends: Sequence[float], start: float) -> float | None:
+    delays = run_delays(builds, ends, counted_from=start)
+    return _mean(delays) if delays else None
 
 
 def _mean(waits: Sequence[float]) -> float:

@@ -8,25 +8,16 @@ first, and an agent that becomes free takes the oldest waiting build that it can
 
 import heapq
 import itertools
-import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from matchers import Needs
 from scaler.plan.job import Job
 from scaler.plan.reading import Agent, FinishedBuild, RunningBuild, WaitingBuild
+from scaler.replay.arrivals import Arrival, Arrivals
 from scaler.replay.setups import Assumptions
-
-
-class Arrival(NamedTuple):
-    """A recorded build. Its index among the arrivals serves as its id."""
-
-    queued: float
-    seconds: float
-    """How long the build runs."""
-    needs: Needs
 
 
 @dataclass(eq=False, slots=True)
@@ -56,7 +47,7 @@ class SimulatedPool:
 
     def __init__(
         self,
-        arrivals: Sequence[Arrival],
+        arrivals: Arrivals,
         scaled_job_count: int,
         can_run: Callable[[int, Needs], bool],
         assumptions: Assumptions,
@@ -65,7 +56,8 @@ class SimulatedPool:
         self._arrivals = arrivals
         self._can_run = can_run
         self._assumptions = assumptions
-        self._next_build_id = 0
+        self._queued: list[Arrival] = []
+        """The builds in the order in which they were queued. A build's index here is its id."""
         self._agent_events: list[_AgentEvent] = []
         """A heap, with the earliest event first."""
         self._serial_numbers = itertools.count(1)
@@ -73,15 +65,17 @@ class SimulatedPool:
         """In the order in which their agents registered."""
         self._finished_builds: list[FinishedBuild] = []
 
-        self.now = arrivals[0].queued
+        self.now = arrivals.next_time()
         self.waiting: dict[Needs, deque[WaitingBuild]] = {}
         """The builds without an agent, grouped by what they need, oldest first."""
         self.jobs: list[dict[str, AgentJob]] = [{} for _ in range(scaled_job_count)]
         """For each ScaledJob, its unfinished Jobs by name."""
         self.waits: dict[int, float] = {}
-        """The seconds that each build waited, by its id. A build that still waits has no entry."""
+        """The seconds that each build waited, by its position. A build that waits has no entry."""
+        self.ends: dict[int, float] = {}
+        """When each build that has got an agent ends, by its position."""
         self.ran_on: dict[int, int] = {}
-        """The index of the ScaledJob that ran each build, by the build's id."""
+        """The index of the ScaledJob that ran each build, by the build's position."""
         self.idle_periods: list[list[tuple[float, float]]] = [[] for _ in self.jobs]
         """For each ScaledJob, the start and the end of each period in which an agent was idle."""
         self.created: list[list[float]] = [[] for _ in self.jobs]
@@ -89,9 +83,7 @@ class SimulatedPool:
 
     def next_event_time(self) -> float:
         """Return the time of the next event, or infinity if nothing more will happen."""
-        next_time = math.inf
-        if self._next_build_id < len(self._arrivals):
-            next_time = self._arrivals[self._next_build_id].queued
+        next_time = self._arrivals.next_time()
         if self._agent_events:
             next_time = min(next_time, self._agent_events[0].at)
         return next_time
@@ -140,9 +132,10 @@ class SimulatedPool:
             self._stop_idling(agent_job)
 
     def _queue_next_build(self) -> None:
-        build = WaitingBuild(self.now, self._next_build_id)
-        needs = self._arrivals[build.id].needs
-        self._next_build_id += 1
+        arrival = self._arrivals.take_next()
+        build = WaitingBuild(self.now, len(self._queued), origin=arrival.origin)
+        needs = arrival.needs
+        self._queued.append(arrival)
 
         for agent_job in self._idle_jobs:
             if self._can_run(agent_job.index, needs):
@@ -182,9 +175,16 @@ class SimulatedPool:
 
     def _record_finished_build(self, build: RunningBuild, agent_name: str) -> None:
         finished = FinishedBuild(
-            build.id, build.needs, build.queued_at, self.now, build.assigned_at, agent_name
+            id=build.id,
+            needs=build.needs,
+            queued_at=build.queued_at,
+            finished_at=self.now,
+            assigned_at=build.assigned_at,
+            agent=agent_name,
+            origin=build.origin,
         )
         self._finished_builds.append(finished)
+        self._arrivals.record_end(self._queued[build.id].position, self.now)
 
     def _take_oldest_waiting_build(self, index: int) -> WaitingBuild | None:
         """Remove and return the oldest waiting build that this ScaledJob's agents can run."""
@@ -199,18 +199,21 @@ class SimulatedPool:
         return build
 
     def _start_build(self, agent_job: AgentJob, build: WaitingBuild) -> None:
-        arrival = self._arrivals[build.id]
+        arrival = self._queued[build.id]
         agent_job.build = RunningBuild(
             build.id,
             arrival.needs,
             agent_job.job.name,
             queued_at=build.queued_at,
             assigned_at=self.now,
+            origin=build.origin,
         )
-        self.waits[build.id] = self.now - build.queued_at
-        self.ran_on[build.id] = agent_job.index
+        ends_at = self.now + arrival.seconds
+        self.waits[arrival.position] = self.now - build.queued_at
+        self.ends[arrival.position] = ends_at
+        self.ran_on[arrival.position] = agent_job.index
 
-        finish = _AgentEvent(self.now + arrival.seconds, next(self._serial_numbers), agent_job)
+        finish = _AgentEvent(ends_at, next(self._serial_numbers), agent_job)
         heapq.heappush(self._agent_events, finish)
 
     def _start_idling(self, agent_job: AgentJob) -> None:

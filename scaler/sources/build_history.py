@@ -9,13 +9,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
 
 from matchers.demands import without_agent_version
-from scaler.sources.job_requests import malformed_reply, split_rows
+from scaler.plan.reading import Origin
+from scaler.sources.job_requests import RequestOfRun, malformed_reply, split_rows
 
 
-class AssignedBuild(Struct, rename="camel", gc=False):
+class AssignedBuild(RequestOfRun, rename="camel", gc=False):
     """A build that has been given to an agent. It is running or has finished."""
 
     request_id: int
@@ -32,6 +32,7 @@ class HistoryRow(NamedTuple):
     run_seconds: float
     waited_seconds: float
     demands: tuple[str, ...]
+    origin: Origin | None
 
 
 def parse_assigned_builds(body: bytes | bytearray) -> list[AssignedBuild]:
@@ -71,7 +72,8 @@ class Follower:
         self._running = {
             build.request_id: build for build in listed.values() if not build.finish_time
         }
-        return sorted(_history_row(build, now) for build in unreported)
+        rows = [_history_row(build, now) for build in unreported]
+        return sorted(rows, key=lambda row: (row.queued_at, row.run_seconds))
 
 
 def _history_row(build: AssignedBuild, now: float) -> HistoryRow:
@@ -84,4 +86,5 @@ def _history_row(build: AssignedBuild, now: float) -> HistoryRow:
         run_seconds=max(0, finished_at - assigned_at),
         waited_seconds=max(0, assigned_at - queued_at),
         demands=demands,
+        origin=build.origin,
     )

@@ -74,7 +74,7 @@ def test_a_file_gives_the_same_builds_however_a_spreadsheet_has_saved_it(text):
         ("1767600100,nan", "is not a number of seconds"),
         ("1767600100", 'seconds: "" is not'),
         ('1767600100,"1,200"', "decimals or a thousands separator"),
-        ("1767600100,5,1,go,5", "more cells than the heading"),
+        ("1767600100,5,1,go,p1,r1,j1,5", "more cells than the heading"),
         ("1767600100,5,,#NAME?", "is a spreadsheet's error for a formula"),
         ("1767600100,5\n1867600100,5", "spans more than 400 days"),
         ('1767600100,5,,"go\n1767600200,5', "line 2: has a quote that is never closed"),

@@ -6,7 +6,11 @@ cancelled. If several exports were put together, it has some builds more than on
 
 import re
 from collections import Counter
+from functools import lru_cache
 
+import msgspec
+
+from scaler.plan.reading import Origin
 from scaler.replay.builds import Build, BuildFile
 from scaler.replay.exports.demands import notes_on_demands, read_exported_demands
 from scaler.replay.exports.kinds import POOL_COLUMNS, START_COLUMNS, TIME_COLUMNS, USE_HISTORY
@@ -18,7 +22,12 @@ _MAX_CLOCK_SKEW_SECONDS = 60
 """A build's times may be this far out of order. A change to winter time puts them an hour out."""
 
 _TIME_WITH_SECONDS = re.compile(r":[0-9]{2}:[0-9]{2}")
+_ID_IN_POWERSHELL_OBJECT = re.compile(r"(?:^@\{|; )id=([0-9]+)[;}]")
 _AZURE_NAMES = {column: column.replace("time", "Time") for column in TIME_COLUMNS}
+
+
+class _Definition(msgspec.Struct):
+    id: int
 
 
 def read_job_requests(table: Table) -> BuildFile:
@@ -138,4 +147,26 @@ def _parse_build(record: Record, queued: float, times: TimeReader) -> Build:
         seconds=max(0, finished - started),
         waited=max(0, started - queued),
         demands=read_exported_demands(record.get("demands", "")),
+        origin=_parse_origin(record),
     )
+
+
+def _parse_origin(record: Record) -> Origin | None:
+    """Return None unless the record has the ids of the build's pipeline, run and job."""
+    definition_id = record.get("definitionid") or _definition_id(record.get("definition", ""))
+    if not definition_id or "planid" not in record or "jobid" not in record:
+        return None
+    # Pipelines are numbered separately in each project, and for builds and for releases.
+    pipeline = f"{record.get('scopeid', '')}/{record.get('plantype', '')}/{definition_id}"
+    return Origin(pipeline, record["planid"], record["jobid"])
+
+
+@lru_cache(maxsize=1024)
+def _definition_id(cell: str) -> str | None:
+    """Find the id in `{"id": 8, "name": "ci"}`, or in `@{id=8; name=ci}` from PowerShell."""
+    if match := _ID_IN_POWERSHELL_OBJECT.search(cell):
+        return match[1]
+    try:
+        return str(msgspec.json.decode(cell, type=_Definition).id)
+    except (ValueError, RecursionError):
+        return None

@@ -1,4 +1,4 @@
-"""Reads the columns that `history` writes: `queued`, `seconds`, `waited` and `demands`.
+"""Reads the columns that `history` writes, of which only `queued` and `seconds` are required.
 
 People open this file in a spreadsheet, which may change the decimal sign and add thousands
 separators when it saves the file. Every such change is accepted if it keeps the meaning clear.
@@ -6,8 +6,9 @@ separators when it saves the file. Every such change is accepted if it keeps the
 
 import re
 
+from scaler.plan.reading import Origin
 from scaler.plan.warm.schedule import DAY
-from scaler.replay.builds import MAX_DAYS, Build, BuildFile
+from scaler.replay.builds import MAX_DAYS, ORIGIN_COLUMNS, Build, BuildFile
 from scaler.replay.exports.demands import notes_on_demands, split_demands
 from scaler.replay.exports.records import Record, Table
 from scaler.replay.exports.times import TimeReader
@@ -42,7 +43,15 @@ def _parse_build(record: Record, times: TimeReader, thousands_separators: str) -
     waited = None
     if record.get("waited"):
         waited = _parse_seconds("waited", record["waited"], thousands_separators)
-    return Build(queued, seconds, waited, split_demands(record.get("demands", "")))
+    demands = split_demands(record.get("demands", ""))
+    return Build(queued, seconds, waited, demands, _parse_origin(record))
+
+
+def _parse_origin(record: Record) -> Origin | None:
+    """Return None unless the record has a pipeline, a run and a job."""
+    # `history` puts an apostrophe before a cell that a spreadsheet would take for a formula.
+    cells = [record.get(column, "").removeprefix("'") for column in ORIGIN_COLUMNS]
+    return Origin(*cells) if all(cells) else None
 
 
 def _parse_seconds(column: str, text: str, thousands_separators: str) -> float:

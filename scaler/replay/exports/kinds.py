@@ -12,7 +12,10 @@ START_COLUMNS = ("assigntime", "receivetime")
 """When a build got its agent, best first. The agent receives a build seconds after it is assigned."""
 TIME_COLUMNS = ("queuetime", *START_COLUMNS, "finishtime")
 POOL_COLUMNS = ("poolid", "poolname")
-AZURE_COLUMNS = frozenset([*TIME_COLUMNS, *POOL_COLUMNS, "requestid", "result", "demands"])
+_ORIGIN_COLUMNS = ("scopeid", "plantype", "definition", "definitionid", "planid", "jobid")
+AZURE_COLUMNS = frozenset(
+    [*TIME_COLUMNS, *POOL_COLUMNS, *_ORIGIN_COLUMNS, "requestid", "result", "demands"]
+)
 
 _SNAPSHOT_PREFIXES = ("snapshot", "sampl", "timestamp", "timegenerated", "polled", "captured")
 _RUN_COLUMNS = frozenset(["buildnumber", "pipelinerunid", "runnumber", "runid", "finisheddate"])
