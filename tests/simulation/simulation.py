@@ -50,15 +50,25 @@ class Simulation:
     Use the simulation as a context manager, so that its tasks are stopped at the end.
     """
 
-    def __init__(self, scaled_jobs: Sequence[ScaledJob], settings: Settings, seed: int = 0) -> None:
+    def __init__(
+        self,
+        scaled_jobs: Sequence[ScaledJob],
+        settings: Settings,
+        seed: int = 0,
+        beside: Self | None = None,
+    ) -> None:
+        """With `beside`, this is a second cluster, which shares time and Azure with that one.
+
+        Only the first cluster's simulation is then run, and used as a context manager.
+        """
         self._settings = settings
-        self._loop = SkippingLoop()
-        self._errors: list[BaseException] = []
+        self._loop = beside._loop if beside else SkippingLoop()
+        self._errors: list[BaseException] = beside._errors if beside else []
         self._loop.set_exception_handler(self._record_error)
         self.clock = SimClock(self._loop)
         self.random = Random(seed)
         self.api = ApiServer(self.clock)
-        self.azure = Azure(self.clock)
+        self.azure = beside.azure if beside else Azure(self.clock)
         self.organization = self.azure.organizations[URL]
         """The organization that ScaledJobs use unless they have another `url`."""
         self.scaled_jobs = list(scaled_jobs)
@@ -69,7 +79,7 @@ class Simulation:
         self._unfinished: dict[ScaledJob, list[Job]] = {
             scaled_job: [] for scaled_job in scaled_jobs
         }
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = beside._tasks if beside else []
         self.api.on_delete = self._delete_job
 
         for scaled_job in scaled_jobs:

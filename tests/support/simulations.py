@@ -6,6 +6,7 @@ the two.
 """
 
 import math
+from dataclasses import replace
 
 from scaler.cli.status_text import render, render_found
 from scaler.replay import keda
@@ -58,6 +59,14 @@ class ScalerSimulation(Simulation):
         has_ended = self.run_until(lambda: run.has_ended, at_most)
         assert has_ended, self.explain()
         return run
+
+    def add_cluster(self, cluster_name, *scaled_jobs):
+        """Return a second cluster with its own scaler and KEDA, which reads the same Azure."""
+        settings = replace(self._settings, cluster_name=cluster_name)
+        # Another seed gives the second cluster's Jobs other names.
+        return ScalerSimulation(
+            scaled_jobs, settings, seed=self.random.getrandbits(32), beside=self
+        )
 
     def send(self, scaled_job, count, poison=False):
         """Send messages to the ScaledJob's queue, and return them."""
