@@ -1,8 +1,8 @@
 """Parses the sections of the config file that deal with limited capacity.
 
-These are `budgets`, `priorityClasses`, `backoff` and `organizations`, which docs/concepts/capacity.md
-describes. Each `read_` function records mistakes in the section that it is given and carries on, so
-that the administrator sees all of them at once.
+These are `budgets`, `priorityClasses`, `backoff` and `organizations`, whose keys are listed in
+docs/reference/config-file.md. Each `read_` function records mistakes in the section that it is given
+and carries on, so that the administrator sees all of them at once.
 """
 
 import re

@@ -301,7 +301,7 @@ def test_a_build_that_needs_a_newer_agent_does_not_delay_others_with_its_demands
 
 
 def test_the_example_of_failing_jobs_in_the_docs_runs_as_described(simulate):
-    """The expected times are those in the table under "Failing Jobs" in docs/concepts/sizing.md."""
+    """The expected times are those under "An example" in docs/concepts/failing-jobs.md."""
     spot = ScaledJob("spot", {"cost": 1}, replace(AGENT, fault="hang"))
     on_demand = ScaledJob("on-demand", {"cost": 5}, AGENT)
     sim = simulate(spot, on_demand)
