@@ -6,13 +6,18 @@ that exactly one mistake is reported.
 
 import codecs
 import re
+import textwrap
 
 import pytest
+import yaml
 
-from scaler.config.file import InvalidConfig, load_config
+from scaler.config import capacity, file
+from scaler.config.file import SECTIONS, InvalidConfig, load_config
 from scaler.config.quantity import quantity
 from scaler.plan.policy import BackoffSettings
 from tests.support.commands import ROOT
+
+YAML_BLOCK = re.compile(r"```ya?ml\n(?P<text>.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 VALID_CONFIG = """\
 connections:
@@ -202,13 +207,56 @@ def test_a_quantity_is_read_as_thousandths_and_rounded_up(text, thousandths):
     assert quantity(text) == thousandths
 
 
-@pytest.mark.parametrize("page", ["capacity", "security"])
-def test_the_example_configs_in_the_docs_are_valid(load, page):
-    markdown = (ROOT / f"docs/concepts/{page}.md").read_text()
-    examples = re.findall(r"```yaml\n(.*?)```", markdown, re.DOTALL)
+def config_examples():
+    """Yield a test parameter for each YAML block in the docs that holds a config file.
 
-    configs = [load(example) for example in examples]
+    Such a block is either the file itself, or chart values with the file under `config`. One known
+    section is enough to recognize the file, so a typo in another section is found.
+    """
+    for page in sorted((ROOT / "docs").rglob("*.md")):
+        markdown = page.read_text()
+        for block in YAML_BLOCK.finditer(markdown):
+            # A block inside a numbered step is indented.
+            text = textwrap.dedent(block["text"])
+            line = markdown.count("\n", 0, block.start()) + 1
+            place = f"{page.relative_to(ROOT)}:{line}"
 
-    # Each example defines at least one connection, share or priority class.
-    assert configs
-    assert all(any(config.allowed_namespaces.values()) for config in configs)
+            top_level_keys = set(re.findall(r"^(\w+):", text, re.MULTILINE))
+            if "config" in top_level_keys:
+                yield pytest.param(text, True, id=place)
+            elif top_level_keys.intersection(SECTIONS):
+                yield pytest.param(text, False, id=place)
+
+
+@pytest.mark.parametrize(("text", "is_chart_values"), list(config_examples()))
+def test_a_config_file_in_the_docs_is_valid(load, text, is_chart_values):
+    if is_chart_values:
+        text = yaml.safe_dump(yaml.safe_load(text)["config"])
+
+    config = load(text)
+
+    assert config != load("")
+    assert config.warnings == ()
+
+
+def test_examples_are_found_both_as_files_and_as_chart_values():
+    forms = {example.values[1] for example in config_examples()}
+
+    assert forms == {True, False}
+
+
+def test_the_reference_names_every_key_of_the_file():
+    reference = (ROOT / "docs/reference/config-file.md").read_text()
+    keys_in_first_columns = set(re.findall(r"^\| \[?`(\w+)`", reference, re.MULTILINE))
+
+    keys = {
+        *SECTIONS,
+        *file._CONNECTION_KEYS,
+        *file._SERVICE_PRINCIPAL_KEYS,
+        *capacity._BUDGET_KEYS,
+        *capacity._SHARE_KEYS,
+        *capacity._PRIORITY_NUMBER_KEYS,
+        *capacity._BACKOFF_KEYS,
+        *capacity._ORGANIZATION_KEYS,
+    }
+    assert keys - keys_in_first_columns == set()
