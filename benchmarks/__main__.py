@@ -17,11 +17,23 @@ import psutil
 import tests.support.trust  # noqa: F401
 
 # isort: split
-from benchmarks import cpu, large_pool, neighbours, outcomes, planning, scale, search, soak, waits
+from benchmarks import (
+    cpu,
+    large_pool,
+    neighbours,
+    next_stage,
+    outcomes,
+    planning,
+    scale,
+    search,
+    soak,
+    waits,
+)
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 PARTS = {
     "waits": waits.measure,
+    "next-stage": next_stage.measure,
     "search": search.measure,
     "outcomes": outcomes.measure,
     "cpu": cpu.measure,

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from scaler.plan.warm.schedule import DAY
-from scaler.replay.builds import Build
+from scaler.replay.builds import Build, has_runs
 from scaler.replay.rows import HOUR, Result, Row, counted_period, recorded_result
-from scaler.replay.search import search, setups_with_shorter_waits
+from scaler.replay.search import search, setup_with_next_stage, setups_with_shorter_waits
 from scaler.replay.setups import Assumptions, ReplayedScaledJob, Setup
 from scaler.replay.workers import Progress, Replayer
 
@@ -23,7 +23,7 @@ TUNED_FOR_COST = "tuned for cost"
 """The names of the search's rows for several ScaledJobs, whose settings would not fit in a table."""
 
 _FIRST_ROWS_PART = 0.15
-"""The part of the progress bar for the two rows that come before a search."""
+"""The part of the progress bar for the rows that come before a search."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,9 @@ def compare(
     """Replay the manifests with both triggers, and then the `tries`. Without any, search."""
     with_built_in = tuple(map(_with_built_in_trigger, scaled_jobs))
     setups = [Setup(BUILT_IN, with_built_in, trigger="built-in"), Setup(OURS, scaled_jobs), *tries]
+    tries_next_stage = not tries and has_runs(builds)
+    if tries_next_stage:
+        setups.append(setup_with_next_stage(scaled_jobs))
     part = 1 if tries else _FIRST_ROWS_PART
     results = replayer(setups, lambda fraction: progress(fraction * part))
     is_migrated = not any(scaled_job.has_built_in_trigger for scaled_job in scaled_jobs)
@@ -80,9 +83,13 @@ def compare(
 
     searched: list[Result] = []
     if not tries and today.row.idle_hours:
-        searched = search(builds, scaled_jobs, assumptions, today, replayer, later_progress)
+        next_stage_alone = results[-1] if tries_next_stage else None
+        searched = search(
+            builds, scaled_jobs, assumptions, today, next_stage_alone, replayer, later_progress
+        )
     elif not tries:
-        results += replayer(setups_with_shorter_waits(scaled_jobs, assumptions), later_progress)
+        quicker = setups_with_shorter_waits(scaled_jobs, assumptions, with_runs=tries_next_stage)
+        results += replayer(quicker, later_progress)
 
     rows = [result.row for result in results + searched]
     acceptable = _acceptable(rows, today.row, has_prices=_have_prices(scaled_jobs))

@@ -17,6 +17,8 @@ from scaler.text import counted
 MOST_WARM_JOBS = 100
 _IDLE_TIME_OF_A_FORECAST = 0.5
 """The first guess: a forecast needs half the idle time of a fixed count that gives the same wait."""
+_LONGEST_USEFUL_WAIT_WITH_NEXT_STAGE = 0.97
+"""Unless `prewarmNextStage` alone cuts the wait to this fraction, it is not tried with a target."""
 
 
 class WarmSetting(NamedTuple):
@@ -24,14 +26,21 @@ class WarmSetting(NamedTuple):
 
     key: Literal["warmJobs", "targetWaitSeconds"]
     value: int
+    next_stage: bool = False
+    """Whether `prewarmNextStage` is set too."""
 
     def __str__(self) -> str:
+        if not self.value:
+            return "next stage" if self.next_stage else "no warm Jobs"
         if self.key == "targetWaitSeconds":
-            return f"target wait {self.value} s"
-        return counted(self.value, "warm Job") if self.value else "no warm Jobs"
+            name = f"target wait {self.value} s"
+        else:
+            name = counted(self.value, "warm Job")
+        return f"{name} and next stage" if self.next_stage else name
 
 
 NO_WARM_JOBS = WarmSetting("warmJobs", 0)
+NEXT_STAGE_ALONE = WarmSetting("warmJobs", 0, next_stage=True)
 
 
 class Figures(NamedTuple):
@@ -81,10 +90,12 @@ def estimate_settings(
     for target in range(1, math.floor(fixed[0].mean_wait)):
         idle_hours = _IDLE_TIME_OF_A_FORECAST * _idle_hours_for_wait(fixed, target)
         by_formula[WarmSetting("targetWaitSeconds", target)] = Figures(target, idle_hours)
+    if NEXT_STAGE_ALONE in replayed:
+        by_formula |= _targets_with_next_stage(fixed, alone=replayed[NEXT_STAGE_ALONE])
 
     estimates = {}
     for setting, formula in by_formula.items():
-        errors = list(_errors_of_formula(setting.key, by_formula, replayed))
+        errors = list(_errors_of_formula(setting, by_formula, replayed))
         extra_wait = _interpolate([(value, wait) for value, wait, _ in errors], setting.value, 0)
         idle_factor = _interpolate([(value, idle) for value, _, idle in errors], setting.value, 1)
         estimates[setting] = Figures(
@@ -93,13 +104,38 @@ def estimate_settings(
     return estimates | dict(replayed)
 
 
+def _targets_with_next_stage(
+    fixed: Sequence[Figures], alone: Figures
+) -> dict[WarmSetting, Figures]:
+    """Return a first guess for each target wait together with `prewarmNextStage`.
+
+    Suppose that the key alone cuts the wait from 90 s to 30 s. The forecast then has to serve only a
+    third of the builds. For a target of 20 s, those may wait 60 s, so the guess is the idle time of a
+    target of 60 s, plus that of the key.
+    """
+    cold_wait = fixed[0].mean_wait
+    if alone.mean_wait >= _LONGEST_USEFUL_WAIT_WITH_NEXT_STAGE * cold_wait:
+        return {}
+
+    guesses = {}
+    for target in range(1, math.floor(alone.mean_wait)):
+        wait_of_the_rest = target * cold_wait / alone.mean_wait
+        forecast_hours = _IDLE_TIME_OF_A_FORECAST * _idle_hours_for_wait(fixed, wait_of_the_rest)
+        setting = WarmSetting("targetWaitSeconds", target, next_stage=True)
+        guesses[setting] = Figures(target, alone.idle_hours + forecast_hours)
+    return guesses
+
+
 def _errors_of_formula(
-    key: str, by_formula: Mapping[WarmSetting, Figures], replayed: Mapping[WarmSetting, Figures]
+    like: WarmSetting,
+    by_formula: Mapping[WarmSetting, Figures],
+    replayed: Mapping[WarmSetting, Figures],
 ) -> Iterator[tuple[int, float, float]]:
-    """Yield each replayed value of the key, with its extra wait and its factor on the idle time."""
+    """Yield the value, the extra wait and the idle time's factor of each replay with these keys."""
     for setting, real in replayed.items():
         formula = by_formula.get(setting)
-        if setting.key == key and formula is not None and formula.idle_hours > 0:
+        has_same_keys = setting.key == like.key and setting.next_stage == like.next_stage
+        if has_same_keys and formula is not None and formula.idle_hours > 0:
             extra_wait = real.mean_wait - formula.mean_wait
             yield setting.value, extra_wait, real.idle_hours / formula.idle_hours
 

@@ -6,6 +6,9 @@ ScaledJob is held to its own cost and its own wait, so no team pays for another 
 The search goes in rounds. Each round picks the most promising setting of every ScaledJob for each
 goal, replays those two setups, and corrects the estimates with the results. It ends when no setting
 promises more than a replayed one, or after a few rounds.
+
+No formula tells what `prewarmNextStage` gains, because that depends on the shape of the pipelines. If
+the file has runs, the key is therefore replayed alone before the first round.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +17,9 @@ from functools import partial
 from typing import TypeAlias
 
 from scaler.config.keys import canonical_key
-from scaler.replay.builds import Build
+from scaler.replay.builds import Build, has_runs
 from scaler.replay.estimates import (
+    NEXT_STAGE_ALONE,
     NO_WARM_JOBS,
     Figures,
     WarmSetting,
@@ -87,10 +91,14 @@ def search(
     scaled_jobs: Sequence[ReplayedScaledJob],
     assumptions: Assumptions,
     today: Result,
+    next_stage_alone: Result | None,
     replayer: Replayer,
     progress: Progress,
 ) -> list[Result]:
-    """Return the result of every setup that the search has replayed."""
+    """Return the result of every setup that the search has replayed.
+
+    `next_stage_alone` is the result of `setup_with_next_stage`, or None if the file has no runs.
+    """
     period = counted_period(builds, assumptions)
     all_candidates = []
     for index, part in enumerate(today.row.scaled_jobs):
@@ -101,61 +109,95 @@ def search(
         )
         all_candidates.append(_Candidates(Figures(part.mean_wait, part.idle_hours), fixed))
 
-    results: dict[tuple[WarmSetting, ...], Result] = {}
+    results = []
+    tried: set[tuple[WarmSetting, ...]] = set()
+
+    def learn_from(choice: tuple[WarmSetting, ...], result: Result) -> None:
+        tried.add(choice)
+        parts = result.row.scaled_jobs
+        for candidates, setting, part in zip(all_candidates, choice, parts, strict=True):
+            candidates.replayed[setting] = Figures(part.mean_wait, part.idle_hours)
+
+    if next_stage_alone is not None:
+        learn_from((NEXT_STAGE_ALONE,) * len(scaled_jobs), next_stage_alone)
+
     for round_number in range(ROUNDS):
         choices = [
             tuple(candidates.next_setting(goal, round_number) for candidates in all_candidates)
             for goal in (_shortest_wait, _lowest_cost)
         ]
-        new_choices = [choice for choice in dict.fromkeys(choices) if choice not in results]
+        new_choices = [choice for choice in dict.fromkeys(choices) if choice not in tried]
         if not new_choices:
             break
 
-        setups = [setup_with(scaled_jobs, choice) for choice in new_choices]
+        setups = [
+            setup_with(scaled_jobs, choice, with_runs=has_runs(builds)) for choice in new_choices
+        ]
         replayed = replayer(setups, partial(_progress_in_round, progress, round_number))
         for choice, result in zip(new_choices, replayed, strict=True):
-            results[choice] = result
-            parts = result.row.scaled_jobs
-            for candidates, setting, part in zip(all_candidates, choice, parts, strict=True):
-                candidates.replayed[setting] = Figures(part.mean_wait, part.idle_hours)
+            results.append(result)
+            learn_from(choice, result)
     progress(1)
-    return list(results.values())
+    return results
 
 
 def _progress_in_round(progress: Progress, round_number: int, fraction: float) -> None:
     progress((round_number + fraction) / ROUNDS)
 
 
+def setup_with_next_stage(scaled_jobs: Sequence[ReplayedScaledJob]) -> Setup:
+    """Return the setup in which `prewarmNextStage` is every ScaledJob's only warm setting."""
+    return setup_with(scaled_jobs, [NEXT_STAGE_ALONE] * len(scaled_jobs), with_runs=True)
+
+
 def setups_with_shorter_waits(
-    scaled_jobs: Sequence[ReplayedScaledJob], assumptions: Assumptions
+    scaled_jobs: Sequence[ReplayedScaledJob], assumptions: Assumptions, *, with_runs: bool
 ) -> list[Setup]:
     """Return setups that show what shorter waits would cost, where there is no cost to save.
 
     The target waits are a half and a sixth of the start time: 30 s and 10 s for a start of 60 s.
+    If the file has runs, the shorter target is also tried with `prewarmNextStage`.
     """
     targets = {max(1, round(assumptions.start_seconds / divisor)) for divisor in (2, 6)}
     settings = [WarmSetting("warmJobs", 1)]
     settings += [WarmSetting("targetWaitSeconds", target) for target in sorted(targets)]
-    return [setup_with(scaled_jobs, [setting] * len(scaled_jobs)) for setting in settings]
+    if with_runs:
+        settings.append(WarmSetting("targetWaitSeconds", min(targets), next_stage=True))
+    return [
+        setup_with(scaled_jobs, [setting] * len(scaled_jobs), with_runs=with_runs)
+        for setting in settings
+    ]
 
 
-def setup_with(scaled_jobs: Sequence[ReplayedScaledJob], settings: Sequence[WarmSetting]) -> Setup:
-    """Return the setup in which each ScaledJob has this warm setting, and no other."""
+def setup_with(
+    scaled_jobs: Sequence[ReplayedScaledJob],
+    settings: Sequence[WarmSetting],
+    *,
+    with_runs: bool = False,
+) -> Setup:
+    """Return the setup in which each ScaledJob has this warm setting, and no other.
+
+    A file without runs cannot show what `prewarmNextStage` is worth, so a trigger then keeps that key.
+    """
+    replaced_keys = (*_WARM_KEYS, "prewarmNextStage") if with_runs else _WARM_KEYS
     pairs = list(zip(scaled_jobs, settings, strict=True))
     if len(set(settings)) == 1:
         name = str(settings[0])
     else:
         name = "; ".join(f"{scaled_job.name}: {setting}" for scaled_job, setting in pairs)
     changed = [
-        scaled_job.with_keys(_keys_for(scaled_job, setting)) for scaled_job, setting in pairs
+        scaled_job.with_keys(_keys_for(scaled_job, setting, replaced_keys))
+        for scaled_job, setting in pairs
     ]
     return Setup(name, tuple(changed))
 
 
-def _keys_for(scaled_job: ReplayedScaledJob, setting: WarmSetting) -> dict[str, str]:
+def _keys_for(
+    scaled_job: ReplayedScaledJob, setting: WarmSetting, replaced_keys: Sequence[str]
+) -> dict[str, str]:
     """Return the keys to change. An empty value removes a key."""
     present = {canonical_key(key) for metadata in scaled_job.triggers for key in metadata}
-    keys = {key: "" for key in _WARM_KEYS if key in present}
+    keys = {key: "" for key in replaced_keys if key in present}
     if "warmStrategy" in present:
         # A pasted value replaces the `absorb` of `migrate`, while a comment could be overlooked.
         keys["warmStrategy"] = "buffer"
@@ -163,6 +205,9 @@ def _keys_for(scaled_job: ReplayedScaledJob, setting: WarmSetting) -> dict[str, 
         keys["minReplicaCount"] = "0"
     if setting.value:
         keys[setting.key] = str(setting.value)
-    if setting.key == "targetWaitSeconds" and "idleTimeoutSeconds" not in present:
+    if setting.next_stage:
+        keys["prewarmNextStage"] = "true"
+    may_leave_spares = setting.key == "targetWaitSeconds" or setting.next_stage
+    if may_leave_spares and "idleTimeoutSeconds" not in present:
         keys["idleTimeoutSeconds"] = str(IDLE_TIMEOUT_SECONDS)
     return keys

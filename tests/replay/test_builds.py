@@ -5,6 +5,7 @@ import io
 
 import pytest
 
+from scaler.plan.reading import Origin
 from scaler.replay.builds import COLUMNS, Build, as_row
 from scaler.replay.exports.read import read_build_file
 
@@ -131,3 +132,23 @@ def test_a_demand_that_looks_like_a_list_is_read_back_unchanged_with_a_note(dema
     assert notes == [
         f'"{demand}" was read as one demand. If it is a list, join the demands with semicolons.'
     ]
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", "'a", "#a"])
+def test_a_pipeline_run_or_job_is_never_written_as_a_formula_and_is_read_back_unchanged(name):
+    build = Build(queued=1767600000, seconds=60, waited=3, origin=Origin(name, name, name))
+
+    row = as_row(build)
+    file = io.StringIO()
+    csv.writer(file).writerows([COLUMNS, row])
+
+    assert row[-3:] == (f"'{name}",) * 3
+    assert read_build_file(file.getvalue().encode()).builds == [build]
+
+
+def test_a_build_has_a_run_only_if_its_pipeline_run_and_job_are_all_given():
+    text = "queued,seconds,pipeline,run,job\n1767600000,5,p,r,j\n1767600001,5,p,,j\n"
+
+    builds = read_build_file(text.encode()).builds
+
+    assert [build.origin for build in builds] == [Origin("p", "r", "j"), None]

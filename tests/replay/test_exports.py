@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+from scaler.plan.reading import Origin
 from scaler.replay.builds import MAX_BYTES, Build
 from scaler.replay.exports.read import read_build_file
 
@@ -281,3 +282,40 @@ def test_a_real_reply_of_azure_is_read(recorded, file, waits, run_times, demands
 def test_a_real_reply_without_finished_builds_is_refused(recorded):
     with pytest.raises(ValueError, match="a snapshot of the queue"):
         read_build_file(recorded("ado-jobrequests-running-and-queued.json"))
+
+
+REQUEST_OF_A_RUN = job_request(1, hour=8, demands=[]) | {
+    "scopeId": "project",
+    "planType": "Build",
+    "planId": "run",
+    "jobId": "job",
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(as_json([REQUEST_OF_A_RUN]), id="JSON"),
+        pytest.param(
+            as_csv([without(REQUEST_OF_A_RUN, "definition") | {"definitionId": 8}]),
+            id="CSV with the pipeline's id",
+        ),
+        pytest.param(
+            as_csv([REQUEST_OF_A_RUN | {"definition": "@{_links=; id=8; name=ci}"}]),
+            id="CSV with an object from PowerShell",
+        ),
+    ],
+)
+def test_an_export_gives_the_pipeline_run_and_job_as_history_would(text):
+    (build,) = read(text).builds
+
+    assert build.origin == Origin("project/Build/8", "run", "job")
+
+
+@pytest.mark.parametrize(
+    "changes", [{"planId": None}, {"jobId": ""}, {"definition": None}, {"definition": "nightly"}]
+)
+def test_a_build_that_lacks_one_of_the_ids_is_read_without_a_run(changes):
+    (build,) = read(as_json([REQUEST_OF_A_RUN | changes])).builds
+
+    assert build.origin is None
