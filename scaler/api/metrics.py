@@ -45,6 +45,9 @@ _HELP = {
     "lead_seconds": "Time from a spare being taken to the next being online.",
     "expected_wait_seconds": "Mean wait expected at this hour.",
     "target_wait_missed": "1 while targetWaitSeconds cannot be met.",
+    "next_stage_spares": "Spares that prewarmNextStage asks for, in builds that they can take.",
+    "next_stage_spares_started_total": "Spares for a next stage that have got a Job.",
+    "next_stage_spares_used_total": "Started spares for a next stage whose build has come.",
     "builds_total": "Builds that were seen on the ScaledJob's agents.",
     "warm_builds_total": "Builds that found a warm agent.",
     "lost_builds_total": "Builds whose agent died while they ran.",
@@ -137,6 +140,7 @@ def _add_decision(series: _Series, labels: Labels, decision: Decision, now: floa
     series.add("jobs_held_back", labels, decision.held_back)
     series.add("jobs_out_of_date", labels, decision.out_of_date)
     series.add("jobs_warm", labels, decision.warm)
+    series.add("next_stage_spares", labels, decision.next_stage_spares)
     series.add("items", labels | {"state": "waiting"}, decision.waiting)
     series.add("items", labels | {"state": "in_progress"}, decision.in_progress)
 
@@ -171,6 +175,8 @@ def _add_counters(series: _Series, labels: Labels, report: Report) -> None:
         series.add("builds_total", labels, sum(totals.waits))
         series.add("warm_builds_total", labels, totals.warm_builds)
         series.add("lost_builds_total", labels, totals.lost_builds)
+        series.add("next_stage_spares_started_total", labels, totals.next_stage_spares_started)
+        series.add("next_stage_spares_used_total", labels, totals.next_stage_spares_used)
         _add_waits(series, labels, totals.waits, totals.wait_seconds)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import structlog
 
 from scaler.cluster import wire
-from scaler.cluster.history_format import UnreadableFileError, decode, encode
+from scaler.cluster.history_format import UnreadableFileError, decode, encode, rough_size
 from scaler.cluster.kube import CONFIG_MAPS, KubeClient, KubeError
 from scaler.failure import Failure
 from scaler.plan.scaled_job import Key
@@ -71,7 +71,7 @@ class HistoryStore:
 
     async def write(self, histories: Mapping[str, History]) -> bool:
         """Replace the version that was last read or written. Return whether that worked."""
-        total_bytes = sum(len(history.packed) for history in histories.values())
+        total_bytes = sum(rough_size(history) for history in histories.values())
         if total_bytes > _ENCODE_IN_THREAD_BYTES:
             text = await asyncio.to_thread(encode, histories)
         else:

@@ -12,7 +12,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from scaler.plan.next_stage.followers import MAX_STEPS, RUNS_KEPT, Followers, StepRun, latest_steps
 from scaler.plan.warm.history import MAX_ARRIVALS, MAX_START_TIMES, History, pack
 
 FORMAT = 1
@@ -22,11 +24,18 @@ MAX_BYTES = 900_000
 _ENVELOPE_BYTES = 100
 """Reserved for the JSON around the entries."""
 _KEY_PUNCTUATION_BYTES = len('"":,')
+_ROUGH_BYTES_PER_RUN = 20
 _MAX_DECOMPRESSED_BYTES = 12 * MAX_ARRIVALS
 """A time has at most ten digits and a comma, so only a damaged entry expands to more than this."""
+_MAX_DECOMPRESSED_FOLLOWERS_BYTES = 50 * RUNS_KEPT * MAX_STEPS
+"""A run has three numbers, so only a damaged record of followers expands to more than this."""
+
+_DAMAGE = (msgspec.DecodeError, zlib.error, OverflowError)
+"""What the decoding of a damaged entry can raise."""
 
 _Timestamp = Annotated[float, Meta(ge=0, lt=2**32)]
 _Seconds = Annotated[int, Meta(ge=0, lt=2**32)]
+_StepRuns = Annotated[tuple[StepRun, ...], Meta(min_length=1, max_length=RUNS_KEPT)]
 
 
 class _Entry(Struct, array_like=True):
@@ -39,6 +48,8 @@ class _Entry(Struct, array_like=True):
     # Release 0.1.0 writes only the fields above.
     last_read_at: _Timestamp | None = None
     unobserved: bytes = b""
+    foreseen: bytes = b""
+    followers: bytes = b""
 
 
 class _Header(Struct):
@@ -70,7 +81,7 @@ def encode(histories: Mapping[str, History]) -> str:
     """
     bytes_left = MAX_BYTES - _ENVELOPE_BYTES
     entries = {}
-    smallest_first = sorted(histories, key=lambda key: len(histories[key].packed))
+    smallest_first = sorted(histories, key=lambda key: rough_size(histories[key]))
     for index, key in enumerate(smallest_first):
         histories_left = len(histories) - index
         key_bytes = len(key) + _KEY_PUNCTUATION_BYTES
@@ -80,6 +91,12 @@ def encode(histories: Mapping[str, History]) -> str:
             entries[key] = msgspec.Raw(entry)
             bytes_left -= key_bytes + len(entry)
     return msgspec.json.encode(_File(FORMAT, entries)).decode()
+
+
+def rough_size(history: History) -> int:
+    """Return a number of bytes that grows with the history's entry, without encoding the history."""
+    run_count = sum(len(runs) for runs in history.followers.values())
+    return len(history.packed) + _ROUGH_BYTES_PER_RUN * run_count
 
 
 def decode(text: str) -> Decoded:
@@ -99,13 +116,19 @@ def decode(text: str) -> Decoded:
     for key, entry in file.scaled_jobs.items():
         try:
             histories[key] = _decode_entry(entry)
-        except (msgspec.DecodeError, zlib.error, OverflowError):
+        except _DAMAGE:
             damaged.append(key)
     return Decoded(histories, damaged)
 
 
 def _encode_to_fit(history: History, max_bytes: int) -> bytes | None:
     """Drop the oldest builds until the entry fits. Return None if even an empty entry does not."""
+    # Followers are learnt again in three runs, and builds only in weeks. So if the space is short,
+    # the followers get less than half of it. They grow by a third when they are written as base64.
+    while history.followers and len(_compress_followers(history.followers)) > max_bytes / 3:
+        fewer_steps = latest_steps(history.followers, len(history.followers) // 2)
+        history = replace(history, followers=fewer_steps)
+
     # A build takes about one byte, so more than two builds a byte will not fit. Drop those at
     # once, because compressing them would take long.
     max_builds = 2 * max_bytes
@@ -135,6 +158,8 @@ def _encode_entry(history: History) -> bytes:
         arrivals=_compress(history.arrivals),
         last_read_at=history.last_read_at,
         unobserved=_compress(history.unobserved) if history.unobserved else b"",
+        foreseen=_compress(history.foreseen) if history.foreseen else b"",
+        followers=_compress_followers(history.followers) if history.followers else b"",
     )
     return msgspec.json.encode(entry)
 
@@ -145,7 +170,7 @@ def _decode_entry(raw: msgspec.Raw) -> History:
     if last_read_at is None:
         # In an entry of release 0.1.0, the last build is the last sign that the pool was read.
         last_read_at = entry.newest
-    return History(
+    history = History(
         since=entry.since,
         packed=_decompress(entry.arrivals),
         newest=entry.newest,
@@ -153,6 +178,13 @@ def _decode_entry(raw: msgspec.Raw) -> History:
         last_read_at=last_read_at,
         packed_unobserved=_decompress(entry.unobserved) if entry.unobserved else b"",
     )
+    try:
+        foreseen = _decompress(entry.foreseen) if entry.foreseen else b""
+        followers = _decompress_followers(entry.followers) if entry.followers else {}
+    except _DAMAGE:
+        # What `prewarmNextStage` has learnt is soon learnt again, so the builds are kept without it.
+        return history
+    return replace(history, packed_foreseen=foreseen, followers=followers)
 
 
 def _compress(times: Sequence[int]) -> bytes:
@@ -166,3 +198,12 @@ def _decompress(compressed: bytes) -> bytes:
     text = zlib.decompressobj().decompress(compressed, _MAX_DECOMPRESSED_BYTES)
     gaps = msgspec.json.decode(text, type=list[Annotated[int, Meta(ge=0)]])
     return pack(accumulate(gaps))
+
+
+def _compress_followers(followers: Followers) -> bytes:
+    return zlib.compress(msgspec.json.encode(followers))
+
+
+def _decompress_followers(compressed: bytes) -> Followers:
+    text = zlib.decompressobj().decompress(compressed, _MAX_DECOMPRESSED_FOLLOWERS_BYTES)
+    return msgspec.json.decode(text, type=dict[str, _StepRuns])

@@ -105,5 +105,7 @@ def _follow_pods_and_builds(
     sources = observation.scaled_job.triggers
     pools = [all_pools[source] for source in sources if source in all_pools]
     record.lost_builds = follow_lost_builds(record.lost_builds, observation, pools, now)
-    record.counters = count(record.counters, observation, pools, record.lost_builds, now)
+    record.counters = count(
+        record.counters, observation, pools, record.lost_builds, record.memory.next_stage, now
+    )
     record.failed_start = last_failed_start(observation, record.failed_start)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from scaler.plan.conditions.lost_builds import LostBuilds, RunningBuilds
 from scaler.plan.job import Job
+from scaler.plan.next_stage.state import NextStage
 from scaler.plan.observe import Observation
 from scaler.plan.reading import RunningBuild
 from scaler.plan.states import ObservedJob, State
@@ -34,6 +35,8 @@ class Totals(Struct, frozen=True, gc=False, rename="camel"):
     lost_builds: int = 0
     new_jobs: int = 0
     job_seconds: Mapping[State, float] = {}
+    next_stage_spares_started: int = 0
+    next_stage_spares_used: int = 0
 
 
 class Counters(Struct, frozen=True, gc=False):
@@ -58,6 +61,7 @@ def count(
     observation: Observation,
     pools: Sequence[RunningBuilds],
     lost_builds: LostBuilds,
+    next_stage: NextStage,
     now: float,
 ) -> Counters:
     """Return the counters, updated with what one plan has observed."""
@@ -86,6 +90,9 @@ def count(
         new_jobs=previous.totals.new_jobs + new_jobs,
         lost_builds=previous.totals.lost_builds + new_losses,
         job_seconds=_seconds_to_show(previous, seconds),
+        next_stage_spares_started=previous.totals.next_stage_spares_started
+        + next_stage.newly_started,
+        next_stage_spares_used=previous.totals.next_stage_spares_used + next_stage.newly_used,
     )
     return Counters(
         counting_since=previous.counting_since,

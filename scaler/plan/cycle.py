@@ -22,6 +22,9 @@ from scaler.plan.decide import decide
 from scaler.plan.decision import Decision
 from scaler.plan.job_counts import count_jobs
 from scaler.plan.memory import Memory, PoolMemory, ScaledJobMemory
+from scaler.plan.next_stage.prewarm import Prewarmed, prewarm
+from scaler.plan.next_stage.runs import Runs
+from scaler.plan.next_stage.state import NextStage
 from scaler.plan.observe import Observation, observe
 from scaler.plan.parallel_jobs import ScaledJobWork, defer, measure_durations
 from scaler.plan.removal.removable import Removable
@@ -35,6 +38,8 @@ from scaler.plan.warm.learn import learn, start_times
 
 _AssignmentsByKey: TypeAlias = Mapping[Key, tuple[Assignment, ...]]
 """For each ScaledJob, the items that it was given from each of its pools and queues."""
+
+_NO_NEXT_STAGE = NextStage()
 
 
 class ScaledJobPlan(Struct, frozen=True, gc=False):
@@ -51,6 +56,7 @@ class ScaledJobPlan(Struct, frozen=True, gc=False):
     """The Jobs that may be removed."""
     pending_unneeded_since: float | None = None
     """Since when the ScaledJob has had a pending Job that it does not need."""
+    next_stage: NextStage = NextStage()
 
     @property
     def next_retry_at(self) -> float | None:
@@ -85,14 +91,15 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
     admissions_before_deferring: Mapping[Key, Admission] = {}
     with_deferred_builds: _AssignmentsByKey = {}
     if snapshot.policy.organizations:
-        wants = _wants(observations, assignments, forecasts, snapshot.now)
+        wants = _wants(observations, assignments, forecasts, {}, snapshot.now)
         admissions_before_deferring, _ = admit(snapshot, observations, wants)
         work = _work_of_scaled_jobs(observations, assignments, wants, admissions_before_deferring)
         with_deferred_builds = defer(snapshot, work, build_durations)
         assignments = {**assignments, **with_deferred_builds}
 
     assignments, wait_times = add_overdue(snapshot, observations, assignments, memory)
-    wants = _wants(observations, assignments, forecasts, snapshot.now)
+    next_stages, forecasts, runs = _prewarm(snapshot, memory, observations, assignments, forecasts)
+    wants = _wants(observations, assignments, forecasts, next_stages, snapshot.now)
     admissions, shares = admit(snapshot, observations, wants)
     if with_deferred_builds:
         admissions = _revise(admissions_before_deferring, admissions, with_deferred_builds)
@@ -102,8 +109,15 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
     for observation in observations:
         key = observation.scaled_job.key
         admission = admissions.get(key)
+        next_stage = next_stages.get(key, _NO_NEXT_STAGE)
         decision, removable, pending_unneeded_since = decide(
-            snapshot, observation, assignments[key], wants[key], admission, forecasts[key].spares
+            snapshot,
+            observation,
+            assignments[key],
+            wants[key],
+            admission,
+            forecasts[key].spares,
+            next_stage,
         )
         plans[key] = ScaledJobPlan(
             decision=decision,
@@ -113,20 +127,45 @@ def plan(snapshot: Snapshot, memory: Memory) -> tuple[GroupPlan, Memory]:
             error=observation.capacity.never_fits_reason,
             removable=removable,
             pending_unneeded_since=pending_unneeded_since,
+            next_stage=next_stage,
         )
         scaled_job_memories[key] = _remember(snapshot, plans[key], forecasts[key])
 
     pool_memories = {
-        pool: PoolMemory(departures[pool], build_durations.get(pool), wait_times.get(pool, {}))
+        pool: PoolMemory(
+            departures[pool],
+            build_durations.get(pool),
+            wait_times.get(pool, {}),
+            runs.get(pool, Runs()),
+        )
         for pool in departures
     }
     return GroupPlan(plans, shares), Memory(scaled_job_memories, pool_memories)
+
+
+def _prewarm(
+    snapshot: Snapshot,
+    memory: Memory,
+    observations: Sequence[Observation],
+    assignments: _AssignmentsByKey,
+    forecasts: Mapping[Key, ForecastState],
+) -> Prewarmed:
+    """Run the rule of `prewarmNextStage`, which must know how many Jobs would start without it."""
+    if not any(scaled_job.settings.prewarm_next_stage for scaled_job in snapshot.scaled_jobs):
+        return Prewarmed(next_stages={}, forecasts=forecasts, runs={})
+
+    wants = _wants(observations, assignments, forecasts, {}, snapshot.now)
+    levels = {key: wanted.level for key, wanted in wants.items()}
+    for key, admission in admit(snapshot, observations, wants).admissions.items():
+        levels[key] = min(levels[key], admission.allowance.level)
+    return prewarm(snapshot, memory, observations, assignments, levels, forecasts)
 
 
 def _wants(
     observations: Sequence[Observation],
     assignments: _AssignmentsByKey,
     forecasts: Mapping[Key, ForecastState],
+    next_stages: Mapping[Key, NextStage],
     now: float,
 ) -> dict[Key, Want]:
     """Return how many Jobs each ScaledJob asks for, before its budget is considered."""
@@ -134,13 +173,14 @@ def _wants(
     for observation in observations:
         scaled_job = observation.scaled_job
         key = scaled_job.key
+        next_stage = next_stages.get(key, _NO_NEXT_STAGE)
         wants[key] = want(
             jobs_for_items=_jobs_for_items(observation, assignments[key]),
             existing=count_jobs(observation, assignments[key], now),
             settings=scaled_job.settings,
             minimum=scaled_job.minimum,
             maximum=scaled_job.maximum,
-            spares=_jobs_for_spares(forecasts[key], assignments[key]),
+            spares=_jobs_for_spares(forecasts[key], next_stage, assignments[key]),
             now=now,
         )
     return wants
@@ -155,12 +195,13 @@ def _jobs_for_items(observation: Observation, assignments: Sequence[Assignment])
     return sum(assignment.jobs_needed for assignment in assignments)
 
 
-def _jobs_for_spares(forecast: ForecastState, assignments: Sequence[Assignment]) -> int:
-    """Return the Jobs for the forecast's spares: 5 spares at 2 items per Job need 3 Jobs."""
-    if forecast.spares is None:
-        return 0
+def _jobs_for_spares(
+    forecast: ForecastState, next_stage: NextStage, assignments: Sequence[Assignment]
+) -> int:
+    """Return the Jobs for both kinds of spares: 5 spares at 2 items per Job need 3 Jobs."""
+    spares = next_stage.spares + (forecast.spares.count if forecast.spares else 0)
     items_per_job = min((assignment.load.items_per_job for assignment in assignments), default=1)
-    return math.ceil(forecast.spares.count / items_per_job)
+    return math.ceil(spares / items_per_job)
 
 
 def _work_of_scaled_jobs(
@@ -236,6 +277,7 @@ def _remember(
         pending_unneeded_since=scaled_job_plan.pending_unneeded_since,
         expectations=capacity.expectations,
         forecast_state=forecast,
+        next_stage=scaled_job_plan.next_stage,
         starts=starts[-MAX_START_TIMES:],
         first_seen_at=previous.first_seen_at or snapshot.now,
     )

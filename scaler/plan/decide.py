@@ -13,6 +13,7 @@ from scaler.plan.assign.assignments import Assignment
 from scaler.plan.budget.claims import Admission
 from scaler.plan.decision import Decision, JobCounts
 from scaler.plan.job_counts import unable_jobs
+from scaler.plan.next_stage.state import NextStage
 from scaler.plan.observe import Observation
 from scaler.plan.policy import budget_of
 from scaler.plan.removal.candidates import JobsToKeep, find_candidates
@@ -30,6 +31,7 @@ def decide(
     want: Want,
     admission: Admission | None,
     spares: Spares | None,
+    next_stage: NextStage,
 ) -> tuple[Decision, tuple[Removable, ...], float | None]:
     """Return the decision, the removable Jobs, and since when a pending Job has been unneeded."""
     scaled_job = observation.scaled_job
@@ -42,6 +44,7 @@ def decide(
     held_back = max(0, want.wanted - max(level, observation.job_count))
     in_progress, waiting = _count_items(observation, assignments)
     out_of_date = find_out_of_date(observation, snapshot.now)
+    notes = reasons.notes(observation, assignments, want, spares, out_of_date, snapshot)
     decision = Decision(
         wanted=want.wanted,
         level=level,
@@ -55,8 +58,9 @@ def decide(
         jobs=_count_states(observation),
         held_back=held_back,
         held_back_by=_held_back_by(observation, want, admission, level) if held_back else None,
-        notes=tuple(reasons.notes(observation, assignments, want, spares, out_of_date, snapshot)),
+        notes=(*notes, *next_stage.notes),
         spares=spares,
+        next_stage_spares=next_stage.spares,
         out_of_date=out_of_date.jobs,
         estimated=scaled_job.has_workers,
     )

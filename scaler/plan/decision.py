@@ -49,6 +49,9 @@ class Decision(Struct, frozen=True, kw_only=True, rename="camel"):
     notes: tuple[str, ...] = ()
     """Further explanations for users."""
     spares: Spares | None = None
+    """The forecast for `targetWaitSeconds`."""
+    next_stage_spares: int = 0
+    """The spares for `prewarmNextStage`, which come on top of the forecast's."""
     out_of_date: int = 0
     """The idle Jobs that are of an older spec, or past half of their `activeDeadlineSeconds`."""
     dormant: bool = False
@@ -73,8 +76,9 @@ class Decision(Struct, frozen=True, kw_only=True, rename="camel"):
             details = f"about {details}"
         if self.warm:
             details += f"; {self.warm_strategy}, {self.warm} warm"
-        if self.spares:
-            details += f"; {counted(self.spares.count, 'spare')}"
+        if self.spares or self.next_stage_spares:
+            spare_count = self.next_stage_spares + (self.spares.count if self.spares else 0)
+            details += f"; {counted(spare_count, 'spare')}"
 
         line = f"wanted {self.wanted}  ({details})"
         if self.held_back_by:

@@ -18,6 +18,8 @@ from scaler.plan.evidence.durations import Durations
 from scaler.plan.evidence.message_count import MessageCount
 from scaler.plan.evidence.workers import Rounds
 from scaler.plan.expectations import Expectations
+from scaler.plan.next_stage.runs import Runs
+from scaler.plan.next_stage.state import NextStage
 from scaler.plan.policy import Resources
 from scaler.plan.reading import Requirements, SourceId
 from scaler.plan.scaled_job import Key
@@ -54,6 +56,7 @@ class ScaledJobMemory(Struct, frozen=True, gc=False):
     """Since when the ScaledJob has had a pending Job that it does not need."""
     expectations: Expectations = Expectations()
     forecast_state: ForecastState = ForecastState()
+    next_stage: NextStage = NextStage()
     starts: tuple[float, ...] = ()
     """The seconds that the latest agents took to come online. Kept if parallel jobs are limited."""
     first_seen_at: float = 0
@@ -74,6 +77,7 @@ class ScaledJobMemory(Struct, frozen=True, gc=False):
             jobs=self.jobs,
             expectations=self.expectations,
             forecast_state=ForecastState(self.forecast_state.history),
+            next_stage=self.next_stage,
             starts=self.starts,
             first_seen_at=self.first_seen_at,
         )
@@ -88,6 +92,8 @@ class PoolMemory(Struct, frozen=True):
     """How long recent builds ran. Kept if parallel jobs are limited."""
     wait_times: WaitTimes = {}
     """How long the builds have waited, which decides when they are overdue."""
+    runs: Runs = Runs()
+    """The pipeline runs that are under way. Kept if a ScaledJob has `prewarmNextStage`."""
 
 
 class Memory(Struct, frozen=True):

@@ -7,7 +7,7 @@ case-folded. All times are in seconds since the Unix epoch.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -138,11 +138,19 @@ class Reading(Struct, frozen=True):
     messages: int = 0
     """If the items are sessions, the number of messages in those sessions. Otherwise 0."""
     finished: tuple[FinishedBuild, ...] = ()
-    """The latest finished builds, if the pool is used for a forecast. The list is older than the rest
+    """The latest finished builds, if a ScaledJob learns from the pool. The list is older than the rest
     of the reading and may be incomplete, so a build that is missing from the list proves nothing."""
 
 
-def build_label(build: WaitingBuild | RunningBuild) -> str:
+class _NamedBuild(Protocol):
+    @property
+    def id(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
+
+
+def build_label(build: _NamedBuild) -> str:
     """Return how messages to users name a build, such as `build 4181 (nightly #20260105.3)`."""
     return f"build {build.id} ({build.name})" if build.name else f"build {build.id}"
 

@@ -84,7 +84,7 @@ def want(
     """Return how many Jobs a ScaledJob asks for, before its budget is considered.
 
     `jobs_for_items` is the number of Jobs for the items that are in progress on this ScaledJob or
-    were assigned to it. `spares` is the number of warm Jobs that the forecast asks for.
+    were assigned to it. `spares` is the number of warm Jobs for the forecast and the next stage.
     """
     need = jobs_for_items + existing.busy_with_deleted_message
     warm = max(minimum, settings.warm_jobs_at(now))
@@ -115,7 +115,7 @@ def _goal(need: int, warm: int, spares: int, strategy: WarmStrategy) -> int:
     """Return how many usable Jobs the ScaledJob should have.
 
     With a need of 3 and 2 warm Jobs, the goal is 3 under `absorb` and 5 under `buffer`. The
-    forecast's spares come on top of the need under both strategies.
+    spares come on top of the need under both strategies.
     """
     if strategy is WarmStrategy.ABSORB:
         return max(warm, need + spares)

@@ -3,22 +3,18 @@
 Readings may show a build as waiting, then as running and then as finished. A short build may appear
 only as finished, after builds that were queued later. So builds are told apart by their ids, and each
 build is counted when it first appears.
-
-A build counts for the ScaledJob that would get it by its demands, whichever agent really ran it.
-Otherwise warm GPU agents would take plain builds, and the GPU ScaledJob would keep ever more spares.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
-from matchers import Fit, MatcherIndex, Mode, Needs
-from scaler.plan.assign.clusters import ranking
+from matchers import Needs
 from scaler.plan.observe import Observation
-from scaler.plan.reading import FinishedBuild, Reading, RunningBuild, SourceId, requirements_of
+from scaler.plan.reading import FinishedBuild, Reading, RunningBuild, SourceId
 from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
+from scaler.plan.warm.attribution import is_first_cluster, scaled_jobs_for_builds
 from scaler.plan.warm.forecast_state import CountedBuilds
 
 _REMEMBERED_SECONDS = 3600
@@ -38,10 +34,10 @@ class _Build(NamedTuple):
 
 
 def new_arrivals(snapshot: Snapshot, observations: Sequence[Observation]) -> Arrivals:
-    """Return the new builds of every pool in which some ScaledJob has `targetWaitSeconds`."""
+    """Return the new builds of every pool in which some ScaledJob learns."""
     learning_pools: set[SourceId] = set()
     for observation in observations:
-        if observation.scaled_job.settings.target_wait_seconds:
+        if observation.scaled_job.settings.learns:
             learning_pools.update(observation.scaled_job.triggers)
 
     arrivals = Arrivals(queue_times=defaultdict(list), counted={})
@@ -57,8 +53,7 @@ def new_arrivals(snapshot: Snapshot, observations: Sequence[Observation]) -> Arr
         builds = _new_builds(pool, since, counted.queue_times)
         if builds:
             counted = _counted_with(builds, counted, since)
-            cluster_name = snapshot.policy.cluster_name
-            for key, queued_at in _attribute_builds(pool, builds, pool_observations, cluster_name):
+            for key, queued_at in _builds_to_learn(pool, builds, pool_observations, snapshot):
                 arrivals.queue_times[key].append(queued_at)
         arrivals.counted[pool_id] = counted
     return arrivals
@@ -111,72 +106,15 @@ def _counted_with(
     return CountedBuilds(since, queue_times)
 
 
-def _attribute_builds(
+def _builds_to_learn(
     pool: Reading,
     builds: Mapping[int, _Build],
     observations: Sequence[Observation],
-    cluster_name: str | None,
+    snapshot: Snapshot,
 ) -> Iterator[tuple[Key, float]]:
     """Yield the ScaledJob and the queue time of each build that this cluster would get."""
-    candidates = _cheapest_first(observations, pool.id)
-    matchers = [
-        (trigger.matcher, position)
-        for position, candidate in enumerate(candidates)
-        for trigger in candidate.scaled_job.triggers[pool.id]
-    ]
-    matcher_index = MatcherIndex(matchers)
-
-    # Azure lists the agents that can run a build only while the build waits. After that, a trigger
-    # with `parent` can recognise only the builds that its own agents took.
-    parent_position_by_build = {}
-    for matcher, position in matchers:
-        if matcher.mode is Mode.PARENT:
-            for build_id in _builds_taken_by(candidates[position], pool):
-                parent_position_by_build[build_id] = position
-
-    @cache
-    def best_candidate(needs: Needs, parent_position: int | None) -> Observation | None:
-        """Prefer a ScaledJob that is known to fit over one that may fit, and then the cheapest."""
-        fits = matcher_index.fits(needs)
-        if parent_position is not None:
-            fits[parent_position] = Fit.KNOWN
-
-        requirements = requirements_of(needs)
-        for position in sorted(fits, key=lambda position: (-fits[position], position)):
-            candidate = candidates[position]
-            if requirements not in candidate.previous.unable.get(pool.id, ()):
-                return candidate
-        return None
-
-    for build_id, build in builds.items():
-        chosen = best_candidate(build.needs, parent_position_by_build.get(build_id))
-        if chosen is None:
-            continue
-        # Where several clusters serve the pool, only the cluster whose turn is first learns the build.
-        clusters = chosen.scaled_job.triggers[pool.id][0].clusters
-        if not clusters or ranking(clusters, build_id)[0] == cluster_name:
-            yield chosen.scaled_job.key, build.queued_at
-
-
-def _cheapest_first(observations: Sequence[Observation], pool_id: SourceId) -> list[Observation]:
-    """Return the ScaledJobs that are not paused, by the lowest `cost` of their triggers on the pool."""
-
-    def cost(observation: Observation) -> float:
-        return min(trigger.cost for trigger in observation.scaled_job.triggers[pool_id])
-
-    unpaused = [observation for observation in observations if not observation.scaled_job.paused]
-    return sorted(unpaused, key=cost)
-
-
-def _builds_taken_by(observation: Observation, pool: Reading) -> Iterator[int]:
-    """Yield the id of each build that an agent of this ScaledJob is running or has finished."""
-    for observed in observation.jobs:
-        if pool.id in observed.in_pools:
-            for running_build in observed.in_pools[pool.id].builds:
-                yield running_build.id
-
-    jobs = observation.scaled_job.jobs + observation.scaled_job.finished
-    pod_names = {pod for job in jobs for pod in job.pods + job.ended_pods}
-    for finished_build in pool.finished:
-        if finished_build.agent in pod_names:
-            yield finished_build.id
+    by_key = {observation.scaled_job.key: observation.scaled_job for observation in observations}
+    needs_by_build = {build_id: build.needs for build_id, build in builds.items()}
+    for build_id, key in scaled_jobs_for_builds(pool, observations, needs_by_build).items():
+        if is_first_cluster(by_key[key], pool.id, snapshot.policy, build_id):
+            yield key, builds[build_id].queued_at

@@ -99,7 +99,8 @@ def fit_model(
         for quarter in range(first_quarter, current_quarter)
         if quarter not in unobserved
     }
-    all_measured = measure_chances(history.arrivals, lead, history.since, current_quarter * QUARTER)
+    arrivals = history.unforeseen_since(0)
+    all_measured = measure_chances(arrivals, lead, history.since, current_quarter * QUARTER)
     measured = {
         quarter: chances for quarter, chances in all_measured.items() if quarter in slot_by_quarter
     }
@@ -107,7 +108,15 @@ def fit_model(
     pattern = _WeeklyPattern(measured, slot_by_quarter)
     past = _Past(measured, first_quarter, unobserved)
     needed_spares = _backtest(pattern, past, max_spares, current_quarter)
-    threshold, unavoidable_fraction = _find_threshold(needed_spares, target_wait / lead)
+
+    # The target is a mean over all builds, and the foreseen ones do not wait. If those are two thirds
+    # of all builds, the mean wait without any spare is only a third of the lead.
+    wait_without_spares = lead * len(arrivals) / len(history.arrivals) if arrivals else lead
+    allowed_fraction = target_wait / wait_without_spares
+    threshold, unavoidable_fraction = _find_threshold(needed_spares, allowed_fraction)
+    least_wait = None
+    if unavoidable_fraction is not None:
+        least_wait = unavoidable_fraction * wait_without_spares
 
     return Model(
         fitted_at=now,
@@ -116,7 +125,7 @@ def fit_model(
         chances_by_slot=pattern.chances_by_slot(),
         overall_chances=pattern.overall_chances,
         threshold=threshold,
-        least_wait=None if unavoidable_fraction is None else unavoidable_fraction * lead,
+        least_wait=least_wait,
         longest_pause=_longest_pause(history),
     )
 
@@ -128,8 +137,9 @@ def forecast_spares(model: Model, history: History, zone: Zone, now: float) -> S
 
     quarter = int(now // QUARTER)
     recent_start = (quarter - _RECENT_QUARTERS) * QUARTER
+    recent_arrivals = history.unforeseen_since(recent_start)
     past = _Past(
-        measured=measure_chances(history.arrivals, model.lead, recent_start, quarter * QUARTER),
+        measured=measure_chances(recent_arrivals, model.lead, recent_start, quarter * QUARTER),
         first_quarter=int(history.since // QUARTER),
         unobserved=_unobserved_quarters(history),
     )

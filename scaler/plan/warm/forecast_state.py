@@ -1,4 +1,4 @@
-"""Holds what one plan passes to the next about a ScaledJob that has `targetWaitSeconds`.
+"""Holds what one plan passes to the next about a ScaledJob that learns from its builds.
 
 A plan is made every few seconds, but a model is expensive to fit and a forecast holds for a quarter
 of an hour, so both are kept between plans. Only the history is stored in the cluster. After a restart,
@@ -29,5 +29,7 @@ class ForecastState(Struct, frozen=True, gc=False):
     spares: Spares | None = None
     spares_valid_until: float = 0
     """The time at which `spares` must be forecast again."""
+    leaves_out_foreseen: bool = False
+    """Whether `model` and `spares` rely on `prewarmNextStage` for the builds that it foresees."""
     counted: Mapping[SourceId, CountedBuilds] = {}
     """One record for each pool of the ScaledJob, shared with the pool's other learning ScaledJobs."""

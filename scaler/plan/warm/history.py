@@ -3,6 +3,8 @@
 A forecast needs to know when builds were queued, and how long agents took to come online. It also
 needs to know when the pool was not read: three hours in which the scaler was down are not three quiet
 hours. Such outages are recorded as whole quarters of an hour, which are called unobserved.
+
+The history also holds what `prewarmNextStage` has learnt, so that both are stored together.
 """
 
 from array import array
@@ -13,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scaler.plan.next_stage.followers import Followers, merged
 from scaler.plan.scaled_job import polling_stopped_at
 from scaler.plan.warm.schedule import DAY, QUARTER, WEEK
 
@@ -41,6 +44,9 @@ class History(Struct, frozen=True, gc=False):
     """The last time at which a poll of the ScaledJob read its pool."""
     packed_unobserved: bytes = b""
     """`unobserved`, at four bytes each."""
+    packed_foreseen: bytes = b""
+    """`foreseen`, at four bytes each."""
+    followers: Followers = {}
     inherited_until: float = 0
     """An earlier leader has counted the pool's builds up to this time. This field is not stored."""
 
@@ -53,6 +59,19 @@ class History(Struct, frozen=True, gc=False):
     def unobserved(self) -> Sequence[int]:
         """The start of each quarter of an hour in which the pool was not read, oldest first."""
         return memoryview(self.packed_unobserved).cast("I")
+
+    @property
+    def foreseen(self) -> Sequence[int]:
+        """Those of the `arrivals` for which `prewarmNextStage` had started a spare, oldest first."""
+        return memoryview(self.packed_foreseen).cast("I")
+
+    def unforeseen_since(self, start: float) -> Sequence[int]:
+        """Return the `arrivals` from `start` on that were not foreseen, and so need a forecast."""
+        arrivals = self.arrivals[bisect_left(self.arrivals, start) :]
+        foreseen = self.foreseen[bisect_left(self.foreseen, start) :]
+        if not foreseen:
+            return arrivals
+        return sorted((Counter(arrivals) - Counter(foreseen)).elements())
 
     @property
     def observed_until(self) -> float:
@@ -76,9 +95,7 @@ class History(Struct, frozen=True, gc=False):
         if starts:
             history = replace(history, starts=(*self.starts, *starts)[-MAX_START_TIMES:])
 
-        # Azure's clock may be a little ahead of ours. A time that is far in the future is wrong, and
-        # may not fit into four bytes.
-        valid_times = [queued_at for queued_at in queue_times if self.since < queued_at < now + DAY]
+        valid_times = self._valid_times(queue_times, now)
         if valid_times:
             history = history._with_arrivals(valid_times)
 
@@ -86,6 +103,15 @@ class History(Struct, frozen=True, gc=False):
         if now - self.since > KEPT_SECONDS + DAY:
             history = history.without_builds_before(now - KEPT_SECONDS)
         return history._within_size_limit()
+
+    def with_followers(
+        self, followers: Followers, foreseen_times: Sequence[float], now: float
+    ) -> "History":
+        """Return the history with this record of followers, and with more foreseen builds."""
+        packed_foreseen = self.packed_foreseen
+        if valid_times := self._valid_times(foreseen_times, now):
+            packed_foreseen = _inserted(packed_foreseen, valid_times)
+        return replace(self, followers=followers, packed_foreseen=packed_foreseen)
 
     def with_reading(self, at: float, polling_interval: int) -> "History":
         """Record that the pool was read. If three polls were missed before, record the outage too."""
@@ -101,11 +127,13 @@ class History(Struct, frozen=True, gc=False):
     def without_builds_before(self, since: float) -> "History":
         """Return the history without the builds and outages before `since`."""
         first_arrival = bisect_left(self.arrivals, since)
+        first_foreseen = bisect_left(self.foreseen, since)
         first_quarter = bisect_left(self.unobserved, since - since % QUARTER)
         return replace(
             self,
             since=max(self.since, since),
             packed=self.packed[first_arrival * _BYTES_PER_TIME :],
+            packed_foreseen=self.packed_foreseen[first_foreseen * _BYTES_PER_TIME :],
             packed_unobserved=self.packed_unobserved[first_quarter * _BYTES_PER_TIME :],
         )
 
@@ -137,24 +165,29 @@ class History(Struct, frozen=True, gc=False):
         else:
             starts = last_read.starts
 
-        merged = History(
+        read_first = older if last_read is newer else newer
+        foreseen_by_second = Counter(older.foreseen) | Counter(newer.foreseen)
+        history = History(
             since=older.since,
             packed=before_overlap + pack(sorted(builds_by_second.elements())),
             newest=max(older.newest, newer.newest),
             starts=starts,
             last_read_at=last_read.observed_until,
             packed_unobserved=pack(sorted(unobserved)),
+            packed_foreseen=pack(sorted(foreseen_by_second.elements())),
+            followers=merged(read_first.followers, last_read.followers),
             inherited_until=max(older.inherited_until, newer.inherited_until),
         )
-        return merged._within_size_limit()
+        return history._within_size_limit()
+
+    def _valid_times(self, queue_times: Sequence[float], now: float) -> list[float]:
+        # Azure's clock may be a little ahead of ours. A time that is far in the future is wrong, and
+        # may not fit into four bytes.
+        return [queued_at for queued_at in queue_times if self.since < queued_at < now + DAY]
 
     def _with_arrivals(self, queue_times: Sequence[float]) -> "History":
-        # A short build may first be seen when it has finished, after builds that were queued later.
-        # So the end of the list is sorted again, from the earliest new build on.
-        first_changed = bisect_left(self.arrivals, min(queue_times))
-        unchanged = self.packed[: first_changed * _BYTES_PER_TIME]
-        changed = pack(sorted([*self.arrivals[first_changed:], *queue_times]))
-        return replace(self, packed=unchanged + changed, newest=max(self.newest, *queue_times))
+        packed = _inserted(self.packed, queue_times)
+        return replace(self, packed=packed, newest=max(self.newest, *queue_times))
 
     def _has_observed(self, quarter_start: int) -> bool:
         """Return whether the history covers ten minutes of this quarter, and has no outage in it."""
@@ -175,6 +208,16 @@ class History(Struct, frozen=True, gc=False):
 def pack(times: Iterable[float]) -> bytes:
     """Return the times as whole seconds of four bytes each."""
     return array("I", map(int, times)).tobytes()
+
+
+def _inserted(packed: bytes, new_times: Sequence[float]) -> bytes:
+    """Return the packed times together with the new ones, oldest first."""
+    # A short build may first be seen when it has finished, after builds that were queued later.
+    # So the end of the list is sorted again, from the earliest new build on.
+    times = memoryview(packed).cast("I")
+    first_changed = bisect_left(times, min(new_times))
+    unchanged = packed[: first_changed * _BYTES_PER_TIME]
+    return unchanged + pack(sorted([*times[first_changed:], *new_times]))
 
 
 def _quarters_lost_to_outage(start: float, end: float) -> list[int]:

@@ -1,8 +1,8 @@
-"""Keeps the history and the forecast of each ScaledJob that has `targetWaitSeconds` up to date.
+"""Keeps the history of each ScaledJob that learns, and its forecast, up to date.
 
 Every plan calls `learn`, which adds the new builds and the start times of new agents to each history.
-Every quarter of an hour it forecasts the spares again, which are the warm Jobs that the target wait
-needs. The model behind the forecast is expensive, so it is fitted again only about once a day.
+Where there is a `targetWaitSeconds`, it forecasts the spares again every quarter of an hour. The model
+behind the forecast is expensive, so it is fitted again only about once a day.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,14 +42,25 @@ def learn(snapshot: Snapshot, observations: Sequence[Observation]) -> Mapping[Ke
     for observation in observations:
         scaled_job = observation.scaled_job
         previous_state = observation.previous.forecast_state
-        if not scaled_job.settings.target_wait_seconds:
+        if not scaled_job.settings.learns:
             states[scaled_job.key] = _state_while_not_learning(previous_state, now)
             continue
 
         history = _updated_history(observation, arrivals, snapshot)
         counted = {pool_id: arrivals.counted[pool_id] for pool_id in scaled_job.triggers}
         state = replace(previous_state, history=history, counted=counted)
-        if now >= state.spares_valid_until:
+
+        # If `prewarmNextStage` stops working, the forecast must cover its builds again at once.
+        is_prewarming = (
+            scaled_job.settings.prewarm_next_stage and not observation.previous.next_stage.failed_at
+        )
+        if (
+            is_prewarming != state.leaves_out_foreseen
+            or not scaled_job.settings.target_wait_seconds
+        ):
+            state = ForecastState(history, counted=counted, leaves_out_foreseen=is_prewarming)
+
+        if scaled_job.settings.target_wait_seconds and now >= state.spares_valid_until:
             state = _with_new_forecast(state, history, scaled_job, now, may_fit=fits_left > 0)
             if state.model is not previous_state.model:
                 fits_left -= 1
@@ -93,7 +104,7 @@ def _online_at(observed: ObservedJob) -> float | None:
 
 
 def _state_while_not_learning(previous_state: ForecastState, now: float) -> ForecastState:
-    """Keep the history until it expires, because a typo may be all that hides `targetWaitSeconds`."""
+    """Keep the history until it expires, because a typo may be all that stops the learning."""
     history = previous_state.history
     if history is None or history.is_expired(now):
         return _EMPTY_STATE
@@ -116,9 +127,12 @@ def _with_new_forecast(
     if not _pool_is_being_read(scaled_job):
         history = history.with_reading(now, scaled_job.polling_interval)
 
+    if not state.leaves_out_foreseen:
+        history = replace(history, packed_foreseen=b"")
+
     model = state.model
     valid_until = now - now % QUARTER + QUARTER
-    lead = _lead_seconds(history, scaled_job)
+    lead = lead_seconds(history, scaled_job)
     if _needs_new_model(model, history, lead, now):
         if may_fit:
             model = _fit_for_scaled_job(history, scaled_job, lead, now)
@@ -138,7 +152,7 @@ def _pool_is_being_read(scaled_job: ScaledJob) -> bool:
     return bool(scaled_job.triggers)
 
 
-def _lead_seconds(history: History, scaled_job: ScaledJob) -> int:
+def lead_seconds(history: History, scaled_job: ScaledJob) -> int:
     """Return the time from a build taking a spare until the next spare is online.
 
     The next poll notices that the spare was taken, on average after half an interval. With starts of
@@ -165,10 +179,10 @@ def _needs_new_model(model: Model | None, history: History, lead: int, now: floa
 def _fit_for_scaled_job(history: History, scaled_job: ScaledJob, lead: int, now: float) -> Model:
     settings = scaled_job.settings
     target_wait = settings.target_wait_seconds or lead
-    return fit_model(history, settings.zone, lead, target_wait, _max_spares(scaled_job), now)
+    return fit_model(history, settings.zone, lead, target_wait, max_spares(scaled_job), now)
 
 
-def _max_spares(scaled_job: ScaledJob) -> int:
+def max_spares(scaled_job: ScaledJob) -> int:
     """Return the most spares that `maxWarmJobs` and `maxReplicaCount` allow.
 
     The forecast counts one spare for each build. If a Job takes two builds, five Jobs are ten spares.
