@@ -1,8 +1,9 @@
 """Runs one row of a replay: the recorded builds, on one setup, from the first to the last.
 
 Six weeks have over 300,000 polls, and nearly all of them would find nothing new. So a ScaledJob is
-polled at its first poll after each event, and otherwise only once a minute. A rule that goes by the
-time, such as `idleTimeoutSeconds`, can therefore take effect up to a minute late.
+polled at its first poll after each event or after spares for a next stage become due, and otherwise
+only once a minute. Other rules that go by the time, such as `idleTimeoutSeconds`, can therefore take
+effect up to a minute late.
 """
 
 import math
@@ -97,6 +98,7 @@ def replay(
             poll_after[index] = now - now % _MINUTE + _MINUTE
         if scaler.poll(polled):
             poll_after = [now] * len(intervals)
+        poll_after = [min(earliest, scaler.next_due_at) for earliest in poll_after]
 
         if progress_shown_at + DAY < now < last_queued:
             progress_shown_at = now

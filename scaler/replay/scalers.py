@@ -4,6 +4,7 @@ Each looks at the simulated pool when it is polled, and creates the Jobs that KE
 its answer. Ours runs the same `plan` as the server. A ScaledJob is identified by its index.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -41,6 +42,8 @@ class OurScaler:
         self._scaled_jobs = [_scaled_job(*pair) for pair in zip(specs, triggers, strict=True)]
         self.notes: tuple[str, ...] = ()
         """What the last plan said about a target wait that cannot be met."""
+        self.next_due_at = math.inf
+        """When spares for a next stage are due, according to the last plan."""
 
     def poll(self, indexes: Sequence[int]) -> bool:
         """Poll these ScaledJobs. Return whether the next poll could give a different answer."""
@@ -51,6 +54,9 @@ class OurScaler:
         for index in indexes:
             if self._act_on(index, plans[self._scaled_jobs[index].key]):
                 must_poll_again = True
+
+        due_times = [result.next_stage.next_due_at for result in plans.values()]
+        self.next_due_at = min((at for at in due_times if at is not None), default=math.inf)
 
         notes = [note for result in plans.values() for note in result.decision.notes]
         self.notes = tuple(note for note in notes if note.startswith("targetWaitSeconds"))
@@ -72,8 +78,16 @@ class OurScaler:
             return True
         if result.removable and pool.waiting:
             return True
-        # A ScaledJob's new Jobs are what it asked for, so they can only affect the other ScaledJobs.
-        return len(self._specs) > 1 and len(pool.jobs[index]) != existing
+        if len(pool.jobs[index]) == existing:
+            return False
+        # A ScaledJob's new Jobs are what it asked for, so they mainly affect the other ScaledJobs.
+        return len(self._specs) > 1 or self._next_stage_may_be_due(index)
+
+    def _next_stage_may_be_due(self, index: int) -> bool:
+        """The followers of a short job get their spares as soon as that job has a Job on its way."""
+        if not self._scaled_jobs[index].settings.prewarm_next_stage:
+            return False
+        return any(build.origin for builds in self._pool.waiting.values() for build in builds)
 
     def _snapshot(self) -> Snapshot:
         pool = self._pool
@@ -124,6 +138,7 @@ class BuiltInScaler:
     """KEDA 2.20's `azure-pipelines` trigger, which counts waiting builds and removes no agent."""
 
     notes: tuple[str, ...] = ()
+    next_due_at = math.inf
 
     def __init__(
         self,

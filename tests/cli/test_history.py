@@ -7,6 +7,7 @@ import pytest
 
 from scaler.cli.history import write_history
 from scaler.config.access import PipelinesAccess, Secret
+from scaler.plan.reading import Origin
 from scaler.replay.builds import Build
 from scaler.replay.exports.read import read_build_file
 from tests.simulation.stand_ins.pipelines import TOKENS
@@ -38,6 +39,26 @@ async def test_only_builds_that_ran_and_finished_are_written(pipelines, pool, cl
     assert read_build_file(text.encode()).builds == [expected]
     # The apostrophe keeps a spreadsheet from taking the demand for a formula.
     assert ",'=go" in text
+
+
+async def test_each_build_is_written_with_its_pipeline_run_and_job(pipelines, pool, clock, capsys):
+    first_run = pool.queue(pipeline="ci", run_id=1, job="build")
+    second_run = pool.queue(pipeline="ci", run_id=2, job="build")
+    without_ids = pool.queue()
+    for build in (first_run, second_run, without_ids):
+        pool.finish(pool.start(build, pool.register("vm")))
+    access = PipelinesAccess(pipelines.url, Secret(TOKENS["read"]))
+
+    await write_history(clock, access, pool="1", count=10, stop=None)
+
+    text = capsys.readouterr().out
+    assert text.startswith("queued,seconds,waited,demands,pipeline,run,job\n")
+    pipeline = f"{first_run.ids.scope_id}/Build/{first_run.ids.definition_id}"
+    assert {build.origin for build in read_build_file(text.encode()).builds} == {
+        Origin(pipeline, first_run.ids.plan_id, first_run.ids.job_id),
+        Origin(pipeline, second_run.ids.plan_id, first_run.ids.job_id),
+        None,
+    }
 
 
 @pytest.mark.slow

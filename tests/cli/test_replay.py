@@ -317,3 +317,36 @@ def test_every_build_gets_an_agent_when_several_scaled_jobs_share_the_pool(repla
 
     (ours,) = [row for row in json.loads(output.stdout)["rows"] if row["name"] == "ours"]
     assert ours["neverRan"] == 0
+
+
+@pytest.mark.slow
+def test_a_file_with_runs_gives_a_run_delay_in_the_json_the_report_and_the_page(replay, tmp_path):
+    lines = ["queued,seconds,waited,pipeline,run,job"]
+    for run in range(6):
+        queued = 1767600000 + run * 1800
+        lines.append(f"{queued},300,10,ci,{run},build")
+        lines += [f"{queued + 312},60,20,ci,{run},test{number}" for number in range(4)]
+    (tmp_path / "builds.csv").write_text("\n".join(lines))
+    uncapped = "prewarmNextStage=true"
+    capped = "prewarmNextStage=true,maxWarmJobs=2"
+    flags = ["--start-seconds=90", f"--try={uncapped}", f"--try={capped}"]
+
+    rows = {row["name"]: row for row in json.loads(replay("--json", *flags).stdout)["rows"]}
+    report = replay("--html=page.html", *flags).stdout
+
+    assert rows["recorded"]["meanRunDelay"] == 10 + 20
+    assert rows["ours"]["meanRunDelay"] == 90.5 + 98
+    assert rows[uncapped]["meanRunDelay"] < rows["ours"]["meanRunDelay"]
+    assert rows[uncapped]["meanWait"] < rows[capped]["meanWait"] < rows["ours"]["meanWait"]
+    assert "95th percentile  Run delay" in report
+    assert "<th>Run delay</th>" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_report_says_that_the_next_stage_needs_a_file_with_runs(replay):
+    document = json.loads(replay("--json", "--try=prewarmNextStage=true").stdout)
+
+    *_, ours, tried = document["rows"]
+    assert (tried["meanWait"], tried["jobs"]) == (ours["meanWait"], ours["jobs"])
+    assert [row["meanRunDelay"] for row in document["rows"]] == [None] * 4
+    assert any("prewarmNextStage changes nothing" in line for line in document["assumed"])

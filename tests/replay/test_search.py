@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.demo.fortnight import MONDAY, office_builds
+from scaler.plan.reading import Origin
 from scaler.replay.builds import Build
 from scaler.replay.comparison import compare
 from scaler.replay.engine import replay
@@ -151,3 +152,52 @@ def test_a_row_that_leaves_a_build_without_an_agent_is_never_chosen():
     assert replayed[-1].never_ran == 1
     assert replayed[-1].mean_wait < comparison.today.mean_wait
     assert "threshold" not in (comparison.recommended.name, comparison.cheapest.name)
+
+
+def runs_with_six_tests(count):
+    """Return hourly runs in which a build of ten minutes is followed by six tests."""
+    builds = []
+    for run in range(count):
+        queued = MONDAY + run * HOUR
+        builds.append(Build(queued, 600, waited=0, origin=Origin("ci", str(run), "build")))
+        for test in range(6):
+            origin = Origin("ci", str(run), f"test {test}")
+            builds.append(Build(queued + 602, 60, waited=0, origin=origin))
+    return builds
+
+
+@pytest.mark.slow
+def test_without_idle_time_a_file_with_runs_gets_rows_for_the_next_stage():
+    comparison, _ = run_comparison(runs_with_six_tests(10), agents())
+
+    rows = {row.name: row for row in comparison.rows}
+    assert rows["next stage"].mean_wait < comparison.today.mean_wait / 2
+    assert rows["next stage"].scaled_jobs[0].keys == {
+        "prewarmNextStage": "true",
+        "idleTimeoutSeconds": "300",
+    }
+    assert "target wait 15 s and next stage" in rows
+
+
+@pytest.mark.slow
+def test_the_search_recommends_the_next_stage_where_most_builds_follow_another():
+    assumptions = replace(ASSUMPTIONS, learn_days=0.5)
+
+    comparison, replayed = run_comparison(
+        runs_with_six_tests(24), agents(minimum=1), assumptions=assumptions
+    )
+
+    assert comparison.recommended.scaled_jobs[0].keys["prewarmNextStage"] == "true"
+    assert comparison.recommended.mean_wait < comparison.today.mean_wait / 2
+    names = [row.name for row in replayed]
+    assert any(name.endswith("s and next stage") for name in names)
+    assert names.count("next stage") == 1
+
+
+def test_a_trigger_keeps_the_next_stage_if_the_file_has_no_runs_to_judge_it_by():
+    migrated = replace(agents(warmJobs="3", prewarmNextStage="true"), has_built_in_trigger=False)
+
+    comparison, replayed = run_comparison(hourly_builds("go"), migrated)
+
+    assert comparison.cheapest.scaled_jobs[0].keys == {"warmJobs": "1"}
+    assert not any("next stage" in row.name for row in replayed)
