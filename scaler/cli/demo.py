@@ -1,7 +1,7 @@
 """Compare this scaler with KEDA's built-in triggers, without an Azure account or a cluster.
 
 The command first replays two weeks of made-up builds. It then starts the real server against local
-stand-ins for Azure, and shows how many Jobs each side would create in a few typical cases.
+stand-ins for Azure, and tells how many Jobs each trigger starts in five typical cases.
 """
 
 import argparse
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # These are imported here so that the other commands start quickly.
-    from scaler.demo.fortnight import replay_table_lines
+    from scaler.demo.fortnight import print_replay
     from scaler.demo.tour import tour
 
     async def run_tour() -> None:
@@ -29,6 +29,6 @@ def run(arguments: argparse.Namespace) -> int:
         await tour(stop)
 
     logs.configure("error")
-    print("\n".join(replay_table_lines()), end="\n\n\n", flush=True)
+    print_replay()
     asyncio.run(run_tour())
     return 0

@@ -10,10 +10,10 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from scaler.cli import check, convert, demo, explain, history, migrate, replay, serve
 from scaler.failure import Failure
+from scaler.version import VERSION
 
 # A shell reports a process that a signal has ended as 128 plus the number of the signal.
 _EXIT_CODE_FOR_SIGINT = 130
@@ -47,7 +47,7 @@ def _build_parser() -> argparse.ArgumentParser:
         prog="keda-azure-scaler",
         description="A KEDA external scaler for Azure Pipelines and Service Bus.",
     )
-    parser.add_argument("--version", action="version", version=version("keda-azure-scaler"))
+    parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (serve, demo, explain, check, migrate, convert, history, replay):
         name = module.__name__.rpartition(".")[2]

@@ -5,60 +5,31 @@ out how many Jobs KEDA would start for that answer, and how many for the answer 
 trigger.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
 import grpc
 
 from scaler.demo.pipelines import READ_TOKEN, Pipelines
 from scaler.demo.poll import poll_like_keda
 from scaler.demo.service_bus import Entity, ServiceBus
+from scaler.demo.story import Story
 from scaler.replay import keda
 
-_WARM_JOBS = 2
+NAMESPACE = "demo"
+PIPELINES_CONNECTION = "pipelines"
+BUS_CONNECTION = "service-bus"
+"""The server's config has a connection to each stand-in, so a trigger need not know their ports."""
 
-
-class Row(NamedTuple):
-    """One line of the demo's table: a case, and the new Jobs that each trigger leads to."""
-
-    case: str
-    built_in: int | str
-    this_scaler: int | str
-
-
-class _MatchingCase(NamedTuple):
-    agent_label: str
-    trigger_keys: Mapping[str, str]
-    build_demands: Sequence[str]
-
-
-_GO_HELM = {"demands": "go,helm"}
-_GO_HELM_EXACT = _GO_HELM | {"requireAllDemands": "true"}
-_GO_HELM_EXACT_WITH_ZIP = _GO_HELM_EXACT | {"capabilities": "zip"}
-_MATCHING_CASES = (
-    _MatchingCase("go,helm", _GO_HELM, ["go"]),
-    _MatchingCase("go,helm", _GO_HELM, ["go", "helm", "zip"]),
-    _MatchingCase("go,helm (exact)", _GO_HELM_EXACT, ["go"]),
-    _MatchingCase("go,helm (exact, also has zip)", _GO_HELM_EXACT_WITH_ZIP, ["go", "helm", "zip"]),
-    _MatchingCase("Go, helm", {"demands": "Go, helm"}, ["HELM"]),
-    _MatchingCase("java -equals 21", {"demands": "java -equals 21"}, ["java"]),
-    _MatchingCase("sdk -equals 9.0", {"demands": "sdk -equals 9.0"}, ["sdk -gtVersion 8.0"]),
-)
-
-
-def bus_trigger(bus: ServiceBus, queue: str, strategy: str) -> dict[str, str]:
-    """Return the metadata that KEDA would send for a queue's trigger with two warm Jobs."""
-    return {
-        "queueName": queue,
-        "connectionFromEnv": bus.connection_string(),
-        "messageCount": "1",
-        "minReplicaCount": str(_WARM_JOBS),
-        "warmStrategy": strategy,
-    }
+AGENTS_TRIGGER = {"connectionRef": PIPELINES_CONNECTION, "poolName": "linux"}
+WORKERS_TRIGGER = {
+    "connectionRef": BUS_CONNECTION,
+    "queueName": "orders",
+    "messageCount": "1",
+    "minReplicaCount": "2",
+    "warmStrategy": "absorb",
+}
 
 
 def pool_trigger(pipelines: Pipelines, pool: str) -> dict[str, str]:
-    """Return the metadata that KEDA would send for a pool's trigger."""
+    """Return the metadata that KEDA would send for a pool's trigger that has its own token."""
     return {
         "organizationURL": pipelines.url,
         "personalAccessTokenFromEnv": READ_TOKEN,
@@ -66,65 +37,78 @@ def pool_trigger(pipelines: Pipelines, pool: str) -> dict[str, str]:
     }
 
 
-async def warm_jobs(channel: grpc.aio.Channel, bus: ServiceBus, pipelines: Pipelines) -> list[Row]:
-    """Return the cases in which work arrives while two warm Jobs exist."""
-    return [
-        await _idle_warm_workers(channel, bus, messages=5, strategy="absorb"),
-        await _idle_warm_workers(channel, bus, messages=5, strategy="buffer"),
-        await _idle_warm_workers(channel, bus, messages=2, strategy="absorb"),
-        await _busy_warm_agents(channel, pipelines),
-    ]
-
-
-async def _idle_warm_workers(
-    channel: grpc.aio.Channel, bus: ServiceBus, messages: int, strategy: str
-) -> Row:
-    queue = f"orders-{messages}"
-    bus.queues[queue] = Entity(waiting=messages)
-    metric = await poll_like_keda(channel, "demo", "workers", bus_trigger(bus, queue, strategy))
-    return _warm_row(f"{messages} messages, both warm Jobs idle, {strategy}", messages, metric)
-
-
-async def _busy_warm_agents(channel: grpc.aio.Channel, pipelines: Pipelines) -> Row:
-    pool = pipelines.add_pool("warm")
+async def busy_agents(channel: grpc.aio.Channel, pipelines: Pipelines) -> Story:
+    """Return the case in which a build is queued while every agent is busy."""
+    pool = pipelines.add_pool(AGENTS_TRIGGER["poolName"])
     # The agents are named like pods of the ScaledJob `agents`, so the server counts them for it.
-    for agent_name in ("agents-bcdfg-hjklm", "agents-npqrs-tvwxz"):
+    agent_names = ("agents-bcdfg-hjklm", "agents-npqrs-tvwxz")
+    for agent_name in agent_names:
         pool.start(pool.queue(), pool.register(agent_name))
     pool.queue()
 
-    warm_keys = {"minReplicaCount": str(_WARM_JOBS), "warmStrategy": "absorb"}
-    metadata = pool_trigger(pipelines, pool.name) | warm_keys
-    metric = await poll_like_keda(channel, "demo", "agents", metadata)
-    return _warm_row("1 build, both warm agents busy, absorb", len(pool.waiting), metric)
-
-
-def _warm_row(case: str, waiting_items: int, metric: keda.Metric) -> Row:
-    """Compare the scaler's metric with that of the built-in trigger, which counts waiting items."""
-    return Row(
-        case,
-        built_in=keda.new_jobs([built_in_metric(waiting_items)], _WARM_JOBS, minimum=_WARM_JOBS),
-        this_scaler=keda.new_jobs([metric], _WARM_JOBS, minimum=_WARM_JOBS),
+    metric = await poll_like_keda(channel, NAMESPACE, "agents", AGENTS_TRIGGER)
+    running_jobs = len(agent_names)
+    return Story(
+        title="A build arrives while every agent is busy",
+        situation="Two agents are each running a build. A third build is queued.",
+        built_in_jobs=(keda.new_jobs([built_in_metric(len(pool.waiting))], running_jobs),),
+        scaler_jobs=(keda.new_jobs([metric], running_jobs),),
+        verdict=(
+            "1 is right, because the third build needs an agent. The built-in trigger counts one "
+            "waiting build, and KEDA subtracts the two Jobs that exist, although both are busy. So "
+            "the build waits for the others to end. KEDA's scaling strategy `accurate` also gets "
+            "this case right."
+        ),
     )
 
 
-async def matching(channel: grpc.aio.Channel, pipelines: Pipelines) -> list[Row]:
-    """Return the cases in which one build waits, and its demands decide whether a Job starts."""
-    rows = []
-    for index, case in enumerate(_MATCHING_CASES):
-        pool = pipelines.add_pool(f"pool-{index}")
-        build = pool.queue(*case.build_demands)
+async def warm_workers(channel: grpc.aio.Channel, bus: ServiceBus) -> Story:
+    """Return the case in which messages arrive while two warm Jobs are idle."""
+    queue = Entity(waiting=5)
+    bus.queues[WORKERS_TRIGGER["queueName"]] = queue
 
-        metadata = {**pool_trigger(pipelines, pool.name), **case.trigger_keys}
-        metric = await poll_like_keda(channel, "demo", f"kind-{index}", metadata)
-        built_in_count = keda.built_in_count([build.demands], case.trigger_keys)
-        rows.append(
-            Row(
-                f"agent {case.agent_label}; build {', '.join(case.build_demands)}",
-                built_in=first_jobs(built_in_metric(built_in_count)),
-                this_scaler=first_jobs(metric),
-            )
-        )
-    return rows
+    metric = await poll_like_keda(channel, NAMESPACE, "workers", WORKERS_TRIGGER)
+    warm_jobs = int(WORKERS_TRIGGER["minReplicaCount"])
+    built_in = built_in_metric(queue.waiting)
+    return Story(
+        title="Messages arrive while two workers are idle",
+        situation=(
+            "A ScaledJob keeps two Service Bus workers warm (minReplicaCount: 2), and both are "
+            "idle. Five messages arrive. Each message needs one worker."
+        ),
+        built_in_jobs=(keda.new_jobs([built_in], warm_jobs, minimum=warm_jobs),),
+        scaler_jobs=(keda.new_jobs([metric], warm_jobs, minimum=warm_jobs),),
+        verdict=(
+            "3 is right for these messages, because the idle workers take two of the five. This "
+            "trigger asks for that with `warmStrategy: absorb`. Without that key, this scaler also "
+            "starts 5, which leaves two workers idle for the next messages."
+        ),
+    )
+
+
+async def version_demand(channel: grpc.aio.Channel, pipelines: Pipelines) -> Story:
+    """Return the case in which a build's demand is met, but is not the trigger's exact text."""
+    pool = pipelines.add_pool("dotnet")
+    build = pool.queue("sdk -gtVersion 8.0")
+    trigger = pool_trigger(pipelines, pool.name) | {"demands": "sdk -equals 9.0"}
+
+    metric = await poll_like_keda(channel, NAMESPACE, "dotnet-agents", trigger)
+    built_in = built_in_metric(keda.built_in_count([build.demands], trigger))
+    return Story(
+        title="A build demands a minimum version",
+        situation=(
+            "A ScaledJob's trigger has `demands: sdk -equals 9.0`, because its agents have that "
+            "version. A build is queued that demands `sdk -gtVersion 8.0`."
+        ),
+        built_in_jobs=(first_jobs(built_in),),
+        scaler_jobs=(first_jobs(metric),),
+        verdict=(
+            "1 is right, because an agent with version 9.0 can run the build. This scaler compares "
+            "demands by Azure's rules. The built-in trigger compares them as text, so it starts no "
+            "agent for this build, unless you use its key `parent` and keep a template agent in "
+            "the pool."
+        ),
+    )
 
 
 def built_in_metric(item_count: int) -> keda.Metric:

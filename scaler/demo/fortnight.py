@@ -1,4 +1,4 @@
-"""The demo's first table, which replays two weeks of made-up builds.
+"""The demo's first part, which replays two weeks of made-up builds.
 
 The same builds run under KEDA's built-in trigger and under this scaler with several settings. The
 table shows how long builds wait, and how many hours agents sit idle. The builds come from a seeded
@@ -8,6 +8,7 @@ random generator, so the table is the same on every run.
 from dataclasses import replace
 from random import Random
 
+from scaler.demo.story import heading, paragraph
 from scaler.plan.warm.schedule import DAY
 from scaler.replay import report
 from scaler.replay.builds import Build
@@ -18,13 +19,19 @@ from scaler.replay.workers import replay_setups
 MONDAY = 1_767_571_200
 """The start of the first day: 5 January 2026, 00:00 UTC."""
 
-_KEYS_TO_TRY = {
-    "warmJobs": "2",
-    "warmSchedule": "Mon-Fri 09:00-17:00 = 2",
-    "targetWaitSeconds": "30",
+_START_SECONDS = 90
+_POLL_SECONDS = 10
+_IDLE_SECONDS = 300
+_KEYS_BY_LABEL = {
+    "This scaler, no warm agent": {},
+    "This scaler, 2 always warm": {"warmJobs": "2"},
+    "This scaler, 2 warm in office hours": {"warmSchedule": "Mon-Fri 09:00-17:00 = 2"},
+    "This scaler, target wait of 30 s": {"targetWaitSeconds": "30"},
 }
-_LEGEND = (
-    "built-in: KEDA 2.20's own trigger. ours: this scaler. The last three add one key to ours."
+_HOW_TO_READ = (
+    "Warm agents shorten the wait, and you pay for the hours in which they are idle. This team "
+    "keeps fixed hours, so a schedule does as well as a target wait. With a target wait you need "
+    "not know the hours or the number of agents: the scaler learns both from past builds."
 )
 
 
@@ -51,29 +58,45 @@ def office_builds(days: int, pushes_an_hour: float, seed: int = 1) -> list[Build
     return builds
 
 
-def replay_table_lines() -> list[str]:
-    """Run the replay, and return the lines of its table with a title and a legend."""
+def print_replay() -> None:
+    """Say what is replayed, run the replay, and print its table with the keys behind each row."""
     builds = office_builds(days=14, pushes_an_hour=5)
-    assumptions = Assumptions(start_seconds=90, learn_days=7)
-    results = replay_setups(builds, _setups(), assumptions, lambda _progress: None)
-    table = report.lines([result.row for result in results])
-    title = (
-        f"A replay of a made-up fortnight: {len(builds)} builds, 90 s starts, "
-        "the second week's figures"
+    introduction = (
+        f"A made-up team runs {len(builds)} builds in two weeks, on weekdays from 9:00 to 17:00. A "
+        f"new agent takes {_START_SECONDS} s to start, and KEDA polls every {_POLL_SECONDS} s. A "
+        "warm agent is one that was started before its build came. The demo simulates these weeks "
+        "with the trigger that is built into KEDA 2.20, and with this scaler. The table shows the "
+        "second week, and takes a few seconds to work out."
     )
-    return [title, "", *table, "", _LEGEND]
+    print(
+        heading("Part 1: How long do builds wait, and what does a shorter wait cost?"), end="\n\n"
+    )
+    print(paragraph(introduction), end="\n\n", flush=True)
+
+    assumptions = Assumptions(start_seconds=_START_SECONDS, learn_days=7)
+    results = replay_setups(builds, _setups(), assumptions, lambda _progress: None)
+    print(*report.lines([result.row for result in results]), sep="\n", end="\n\n")
+    print(paragraph(_HOW_TO_READ), end="\n\n")
+
+    print("Each of the last three rows adds one key to the trigger:")
+    for keys in _KEYS_BY_LABEL.values():
+        for key, value in keys.items():
+            print(f'   {key}: "{value}"')
+    print(
+        f"In this scaler's rows, a surplus agent is removed after {_IDLE_SECONDS} s without work."
+    )
+    print(end="\n\n", flush=True)
 
 
 def _setups() -> list[Setup]:
     """Return one setup for each row of the table."""
-    trigger = {"poolName": "demo", "idleTimeoutSeconds": "300"}
-    scaled_job = ReplayedScaledJob("agents", (trigger,), interval=10)
+    trigger = {"poolName": "demo", "idleTimeoutSeconds": str(_IDLE_SECONDS)}
+    scaled_job = ReplayedScaledJob("agents", (trigger,), interval=_POLL_SECONDS)
     accurate_scaled_job = replace(scaled_job, strategy="accurate")
     setups = [
-        Setup("built-in", (scaled_job,), "built-in"),
-        Setup("built-in, strategy: accurate", (accurate_scaled_job,), "built-in"),
-        Setup("ours", (scaled_job,)),
+        Setup("Built-in trigger, default settings", (scaled_job,), "built-in"),
+        Setup("Built-in trigger, strategy: accurate", (accurate_scaled_job,), "built-in"),
     ]
-    for key, value in _KEYS_TO_TRY.items():
-        setups.append(Setup(f"{key}={value}", (scaled_job.with_keys({key: value}),)))
+    for label, keys in _KEYS_BY_LABEL.items():
+        setups.append(Setup(label, (scaled_job.with_keys(keys),)))
     return setups

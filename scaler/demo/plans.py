@@ -5,12 +5,11 @@ has no cluster to watch. So these cases describe a made-up cluster, and pass it 
 that the server uses to make a plan.
 """
 
-from collections.abc import Iterable
-
 from matchers import Needs
 from scaler.config.file import parse_config
 from scaler.config.trigger import parse_trigger
-from scaler.demo.calls import Row, built_in_metric, first_jobs
+from scaler.demo.calls import built_in_metric, first_jobs
+from scaler.demo.story import Story
 from scaler.plan.cycle import plan
 from scaler.plan.memory import Memory
 from scaler.plan.policy import ONE
@@ -23,45 +22,58 @@ from scaler.replay import keda
 _NOW = 0
 _POOL = PoolId("demo", 1)
 _TRIGGER_KEYS_BY_SCALED_JOB = {"plain": {}, "go": {"demands": "go"}, "gpu": {"demands": "gpu,cuda"}}
+_WAITING_BUILDS = 4
 
 _BUDGET = {
     "resources": {"cpu": "12"},
     "shares": {
-        "alt": {"shares": {"side": None}},
-        "dev": {"shares": {"big": {"weight": "100"}, "little": None}},
+        "shop": None,
+        "finance": {"shares": {"invoices": {"weight": "5"}, "reports": {"weight": "1"}}},
     },
 }
-_SHARE_BY_SCALED_JOB = {"side": "root/alt/side", "big": "root/dev/big", "little": "root/dev/little"}
+_SHARE_BY_SCALED_JOB = {
+    "orders": "root/shop",
+    "invoices": "root/finance/invoices",
+    "reports": "root/finance/reports",
+}
 _MESSAGES_PER_QUEUE = 12
 
 
-def one_build_one_agent() -> list[Row]:
-    """Return the cases in which each of three ScaledJobs could run every waiting build."""
-    return [_builds_without_demands(1), _builds_without_demands(4)]
-
-
-def _builds_without_demands(build_count: int) -> Row:
+def overlapping_scaled_jobs() -> Story:
+    """Return the case in which each of three ScaledJobs could run every waiting build."""
     scaled_jobs = []
-    built_in_counts = []
-    demands_of_builds = [()] * build_count
+    built_in_jobs = []
+    demands_of_builds = [()] * _WAITING_BUILDS
     for name, keys in _TRIGGER_KEYS_BY_SCALED_JOB.items():
         trigger = parse_trigger({"poolID": "1", **keys})
         settings = trigger.source.settings
         scaled_jobs.append(ScaledJob(Key("demo", name), triggers={_POOL: (settings,)}))
-        built_in_counts.append(keda.built_in_count(demands_of_builds, keys))
+        built_in_count = keda.built_in_count(demands_of_builds, keys)
+        built_in_jobs.append(first_jobs(built_in_metric(built_in_count)))
 
-    builds = [(Needs(), WaitingBuild(_NOW, build_id)) for build_id in range(build_count)]
+    builds = [(Needs(), WaitingBuild(_NOW, build_id)) for build_id in range(_WAITING_BUILDS)]
     reading = Reading(_POOL, _NOW, group_by_needs(builds))
-    return Row(
-        f"{build_count} waiting without demands, over plain, go and gpu",
-        built_in=_built_in_jobs(built_in_counts),
-        this_scaler=_planned_jobs(Snapshot(_NOW, tuple(scaled_jobs), {_POOL: reading})),
+    return Story(
+        title="Three kinds of agent could run the same builds",
+        situation=(
+            "Three ScaledJobs serve one pool: plain agents, agents with Go, and agents with a GPU. "
+            "Four builds without demands are queued. The sums below list the ScaledJobs in that "
+            "order."
+        ),
+        built_in_jobs=tuple(built_in_jobs),
+        scaler_jobs=_planned_jobs(Snapshot(_NOW, tuple(scaled_jobs), {_POOL: reading})),
+        verdict=(
+            "4 is right, because four builds need four agents. Each built-in trigger counts the "
+            "same four builds, so eight agents get no work. This scaler counts each build once, "
+            "for the simplest kind of agent that can run it."
+        ),
     )
 
 
-def shared_budget() -> list[Row]:
+def shared_budget() -> Story:
     """Return the case in which three ScaledJobs each want the whole of a budget that they share."""
     scaled_jobs = []
+    built_in_jobs = []
     readings: dict[PoolId | QueueId, Reading] = {}
     for name, share in _SHARE_BY_SCALED_JOB.items():
         queue = QueueId("", name, None)
@@ -75,30 +87,32 @@ def shared_budget() -> list[Row]:
                 has_workers=True,
             )
         )
+        built_in_jobs.append(first_jobs(built_in_metric(_MESSAGES_PER_QUEUE)))
 
     policy = parse_config({"budgets": {"root": _BUDGET}}).policy
-    row = Row(
-        f"{_MESSAGES_PER_QUEUE} messages each for alt/side, dev/big (weight 100), dev/little",
-        built_in=_built_in_jobs([_MESSAGES_PER_QUEUE] * len(scaled_jobs)),
-        this_scaler=_planned_jobs(Snapshot(_NOW, tuple(scaled_jobs), readings, policy)),
+    return Story(
+        title="Two teams share 12 CPUs",
+        situation=(
+            "The shop team has a ScaledJob for orders. The finance team has one for invoices and "
+            "one for reports, with weights of 5 and 1. Each of the three queues gets 12 messages, "
+            "and each message needs a Job with 1 CPU. The sums below list orders, invoices and "
+            "reports."
+        ),
+        built_in_jobs=tuple(built_in_jobs),
+        scaler_jobs=_planned_jobs(Snapshot(_NOW, tuple(scaled_jobs), readings, policy)),
+        verdict=(
+            "12 is right, because only 12 Jobs fit. This scaler was given the 12 CPUs as a budget. "
+            "It gives each team half, and divides the finance team's half by the weights. The "
+            "built-in trigger has no budgets, so its Jobs compete for the CPUs."
+        ),
     )
-    return [row]
 
 
-def _planned_jobs(snapshot: Snapshot) -> str:
+def _planned_jobs(snapshot: Snapshot) -> tuple[int, ...]:
     """Make a plan, and return the Jobs that KEDA would then start for each ScaledJob."""
     new_plan, _memory = plan(snapshot, Memory())
-    metrics = []
+    job_counts = []
     for scaled_job in snapshot.scaled_jobs:
         decision = new_plan.scaled_jobs[scaled_job.key].decision
-        metrics.append(keda.Metric(decision.metric, decision.active))
-    return _jobs_as_sum(metrics)
-
-
-def _built_in_jobs(item_counts: Iterable[int]) -> str:
-    return _jobs_as_sum(built_in_metric(count) for count in item_counts)
-
-
-def _jobs_as_sum(metrics: Iterable[keda.Metric]) -> str:
-    """Return the new Jobs for each ScaledJob's metric, written like `6 + 5 + 1`."""
-    return " + ".join(str(first_jobs(metric)) for metric in metrics)
+        job_counts.append(first_jobs(keda.Metric(decision.metric, decision.active)))
+    return tuple(job_counts)
