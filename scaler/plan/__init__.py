@@ -11,9 +11,10 @@ Everything in this package is a plain function of its arguments: nothing does I/
 3. Forecast (`warm/`): work out how many spares the coming builds need.
 4. Defer (`parallel_jobs.py`): start no Job for a build that would only wait for a parallel job.
 5. Add overdue work (`assign/overdue.py`): let the next ScaledJob count work that has waited too long.
-6. Want (`job_counts.py`, `want.py`): turn each ScaledJob's items and Jobs into a number of Jobs.
-7. Admit (`budget/`): lower that number to what the ScaledJob's budget allows.
-8. Decide (`decide.py`): record the level with its reasons (`reasons.py`), and choose the Jobs that
+6. Prewarm (`next_stage/`): add spares for the builds that usually follow the running ones.
+7. Want (`job_counts.py`, `want.py`): turn each ScaledJob's items and Jobs into a number of Jobs.
+8. Admit (`budget/`): lower that number to what the ScaledJob's budget allows.
+9. Decide (`decide.py`): record the level with its reasons (`reasons.py`), and choose the Jobs that
    may be removed (`removal/`).
 
 After a plan, `conditions/` works out what to tell users, and `counters.py` updates the metrics.
