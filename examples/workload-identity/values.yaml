@@ -1,4 +1,5 @@
-# The server signs in with a managed identity, so it needs no Secret. README.md has the steps in Azure.
+# The scaler signs in with a managed identity, so it needs no Secret.
+# docs/tasks/no-personal-access-token.md has the steps in Azure.
 workloadIdentity:
   enabled: true
   clientId: 00000000-0000-0000-0000-000000000000
