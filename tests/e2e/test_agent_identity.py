@@ -2,18 +2,24 @@
 
 The script calls the stand-in for Entra ID with the real curl. A build can outlast both the access
 token and the federated token, so the script must not depend on either to remove the agent.
+
+docs/tasks/no-personal-access-token.md changes the same manifest for a service principal. Those
+changes are applied and run here too.
 """
 
 import re
+import textwrap
 
 import pytest
 import yaml
 
+from tests.simulation.entra import Application
 from tests.simulation.stand_ins.stand_in import Fault
-from tests.support.agent_pod import DEVOPS_SCOPE, WITH_IDENTITY, running_container
+from tests.support.agent_pod import DEVOPS_SCOPE, WITH_IDENTITY, Example, running_container
 from tests.support.commands import ROOT
 
 EXAMPLE_FOLDER = ROOT / "examples/workload-identity"
+STEPS = (ROOT / "docs/tasks/no-personal-access-token.md").read_text()
 
 
 @pytest.fixture
@@ -43,10 +49,9 @@ def test_the_steps_in_azure_trust_the_service_account_of_the_pod():
     account, scaled_job = yaml.safe_load_all(WITH_IDENTITY.manifest)
     name = WITH_IDENTITY.pod["serviceAccountName"]
     namespace = scaled_job["metadata"]["namespace"]
-    steps = (EXAMPLE_FOLDER / "README.md").read_text()
 
     assert (account["metadata"]["namespace"], account["metadata"]["name"]) == (namespace, name)
-    assert f"--subject system:serviceaccount:{namespace}:{name}\n" in steps
+    assert f"--subject system:serviceaccount:{namespace}:{name}\n" in STEPS
     labels = WITH_IDENTITY.job["template"]["metadata"]["labels"]
     assert labels["azure.workload.identity/use"] == "true"
 
@@ -158,3 +163,45 @@ async def test_while_entra_is_down_the_build_finishes_and_the_first_token_is_use
     assert exit_code == 0
     assert "build finished" in container.events
     assert not container.is_registered
+
+
+def example_with_service_principal():
+    """Return the example after the changes that the page's `diff` blocks ask the reader to make."""
+    manifest = WITH_IDENTITY.manifest
+    for block in re.findall(r"```diff\n(.*?)```", STEPS, re.DOTALL):
+        lines = textwrap.dedent(block).splitlines(keepends=True)
+        before = "".join(line[1:] for line in lines if not line.startswith("+"))
+        after = "".join(line[1:] for line in lines if not line.startswith("-"))
+        assert manifest.count(before) == 1
+        manifest = manifest.replace(before, after)
+    return Example(manifest)
+
+
+def test_the_client_secret_is_mounted_where_the_script_reads_it():
+    example = example_with_service_principal()
+    variables = {entry["name"]: entry.get("value") for entry in example.container["env"]}
+    (volume,) = [volume for volume in example.pod["volumes"] if "secret" in volume]
+    folders = {mount["name"]: mount["mountPath"] for mount in example.container["volumeMounts"]}
+    secret_name = volume["secret"]["secretName"]
+
+    assert f"kubectl -n ci create secret generic {secret_name} --from-literal=secret=" in STEPS
+    assert variables["CLIENT_SECRET_FILE"] == f"{folders[volume['name']]}/secret"
+
+
+async def test_an_agent_with_a_service_principal_runs_a_build_and_is_removed(container, entra):
+    client_secret = "a secret~with+signs&that=need/escaping"
+    entra.applications["tenant", "client"] = Application(client_secrets={client_secret})
+    container.example = example_with_service_principal()
+    container.delete("federated")
+    container.create("client-secret", client_secret)
+    container.injected_variables["CLIENT_SECRET_FILE"] = str(container.folder / "client-secret")
+
+    container.start()
+    await container.start_build()
+    container.create("finish-build")
+    exit_code = await container.wait_for_exit()
+
+    assert exit_code == 0
+    assert "build finished" in container.events
+    assert not container.is_registered
+    assert client_secret not in container.read("log")
