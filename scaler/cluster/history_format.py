@@ -30,6 +30,8 @@ _MAX_DECOMPRESSED_BYTES = 12 * MAX_ARRIVALS
 _MAX_DECOMPRESSED_FOLLOWERS_BYTES = 50 * RUNS_KEPT * MAX_STEPS
 """A run has three numbers, so only a damaged record of followers expands to more than this."""
 
+_NO_BYTES = msgspec.Raw(b'""')
+
 _DAMAGE = (msgspec.DecodeError, zlib.error, OverflowError)
 """What the decoding of a damaged entry can raise."""
 
@@ -48,8 +50,9 @@ class _Entry(Struct, array_like=True):
     # Release 0.1.0 writes only the fields above.
     last_read_at: _Timestamp | None = None
     unobserved: bytes = b""
-    foreseen: bytes = b""
-    followers: bytes = b""
+    # These two hold bytes too. They are decoded apart, so that damage to them spoils nothing else.
+    foreseen: msgspec.Raw = _NO_BYTES
+    followers: msgspec.Raw = _NO_BYTES
 
 
 class _Header(Struct):
@@ -158,8 +161,10 @@ def _encode_entry(history: History) -> bytes:
         arrivals=_compress(history.arrivals),
         last_read_at=history.last_read_at,
         unobserved=_compress(history.unobserved) if history.unobserved else b"",
-        foreseen=_compress(history.foreseen) if history.foreseen else b"",
-        followers=_compress_followers(history.followers) if history.followers else b"",
+        foreseen=_as_json(_compress(history.foreseen)) if history.foreseen else _NO_BYTES,
+        followers=_as_json(_compress_followers(history.followers))
+        if history.followers
+        else _NO_BYTES,
     )
     return msgspec.json.encode(entry)
 
@@ -179,12 +184,18 @@ def _decode_entry(raw: msgspec.Raw) -> History:
         packed_unobserved=_decompress(entry.unobserved) if entry.unobserved else b"",
     )
     try:
-        foreseen = _decompress(entry.foreseen) if entry.foreseen else b""
-        followers = _decompress_followers(entry.followers) if entry.followers else {}
+        stored_foreseen = msgspec.json.decode(entry.foreseen, type=bytes)
+        stored_followers = msgspec.json.decode(entry.followers, type=bytes)
+        foreseen = _decompress(stored_foreseen) if stored_foreseen else b""
+        followers = _decompress_followers(stored_followers) if stored_followers else {}
     except _DAMAGE:
         # What `prewarmNextStage` has learnt is soon learnt again, so the builds are kept without it.
         return history
     return replace(history, packed_foreseen=foreseen, followers=followers)
+
+
+def _as_json(data: bytes) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(data))
 
 
 def _compress(times: Sequence[int]) -> bytes:
