@@ -18,6 +18,7 @@ from scaler.plan.next_stage.spares import Situation, decide_spares
 from scaler.plan.next_stage.starting import Supply, find_supply
 from scaler.plan.next_stage.state import NextStage
 from scaler.plan.observe import Observation
+from scaler.plan.policy import Policy
 from scaler.plan.reading import PoolId, SourceId
 from scaler.plan.scaled_job import Key
 from scaler.plan.snapshot import Snapshot
@@ -106,6 +107,7 @@ def _prewarm(
 
         forecast_spares = forecast.spares.count if forecast.spares else 0
         allowed_spares = max(0, max_spares(scaled_job) - forecast_spares)
+        allowed_spares = _within_parallel_jobs(allowed_spares, pool_ids, snapshot.policy)
         situation = Situation(
             now=snapshot.now,
             scaled_job=key,
@@ -132,6 +134,14 @@ def _prewarm(
 
 def _pools_of(observation: Observation) -> list[PoolId]:
     return [source for source in observation.scaled_job.triggers if isinstance(source, PoolId)]
+
+
+def _within_parallel_jobs(spares: int, pool_ids: Sequence[PoolId], policy: Policy) -> int:
+    """With 4 parallel jobs, only 4 of 12 followers can start at once, so 4 spares are enough."""
+    organizations = {pool_id.organization for pool_id in pool_ids}
+    if not organizations <= policy.organizations.keys():
+        return spares
+    return min(spares, sum(policy.organizations[url].count for url in organizations))
 
 
 def _finished_steps(runs: Sequence[Run], scaled_job: Key) -> Iterator[tuple[str, StepRun]]:
