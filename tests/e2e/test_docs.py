@@ -14,6 +14,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
+import grpc
 import pytest
 
 from scaler.demo.fortnight import office_builds
@@ -134,14 +135,7 @@ class KedaInTheCluster(FakeKeda):
 
     def __init__(self, api, scaler):
         super().__init__(api, "ci", lambda _trigger: Metric(0, False))
-        self._scaler = scaler
-
-    async def _metric(self, scaled_job, trigger):
-        if trigger["type"] == "external":
-            assert trigger["metadata"]["scalerAddress"] == SERVICE_ADDRESS
-            metadata = trigger["metadata"] | {"scalerAddress": self._scaler.address}
-            trigger = trigger | {"metadata": metadata}
-        return await super()._metric(scaled_job, trigger)
+        self._channels_by_address[SERVICE_ADDRESS] = grpc.aio.insecure_channel(scaler.address)
 
 
 class AgentKubelet(FakeKubelet):
@@ -259,11 +253,7 @@ async def test_getting_started_leads_to_a_first_build(shell, api, pipelines, sca
     await until(lambda: build.agent, seconds=60)
     [shown] = [content for language, content in code_blocks(the_first_build) if language == "text"]
     [explain] = commands_in(the_first_build)
-
-    async def explanation():
-        return await shell.run(explain)
-
-    await until(explanation, shown, seconds=60)
+    await until(lambda: shell.run(explain), shown, seconds=60)
 
 
 @needs_fake_keda
