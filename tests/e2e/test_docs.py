@@ -30,13 +30,10 @@ from tests.support.trust import MACHINE_ENVIRONMENT
 from tests.support.waiting import until
 
 GETTING_STARTED = "getting-started.md"
-OTHER_PAGES = (
-    "tasks/install.md",
-    "tasks/migrate.md",
-    "tasks/convert.md",
-    "reference/commands.md",
-    "upgrading.md",
-)
+PAGES_ABOUT_A_BUILD = ("tasks/monitor.md", "troubleshooting.md")
+"""These pages run after the first build has started, and look at it."""
+UPGRADING = "upgrading.md"
+OTHER_PAGES = ("tasks/install.md", "tasks/migrate.md", "tasks/convert.md", "reference/commands.md")
 """These pages run in this order, because each needs what the earlier ones have set up."""
 
 CANNOT_RUN = {
@@ -48,6 +45,10 @@ CANNOT_RUN = {
 ORGANIZATION = "https://dev.azure.com/acme"
 SERVICE_ADDRESS = f"{NAME}.{NAME}.svc:9090"
 IN_THE_POD = f"kubectl -n {NAME} exec svc/{NAME} -- "
+ALLOW_THE_STAND_IN = "--set 'config.allowedHosts={127.0.0.1}'"
+"""By default, the scaler sends the token of a TriggerAuthentication only to Azure's domains."""
+BUILD_ID_IN_THE_DOCS = 4181
+PREVIOUS_RELEASE_COMMIT = "92c3478"
 COMMAND_TIMEOUT_SECONDS = 300
 
 needs_fake_keda = pytest.mark.skipif(
@@ -212,11 +213,8 @@ async def add_agents_in_a_deployment(api, pipelines):
 
 
 async def allow_the_stand_in(shell):
-    """By default, the scaler sends the token of a TriggerAuthentication only to Azure's domains."""
-    await shell.run(
-        f"helm upgrade {NAME} charts/{NAME} --namespace {NAME} --reuse-values "
-        "--set 'config.allowedHosts={127.0.0.1}'"
-    )
+    upgrade = f"helm upgrade {NAME} charts/{NAME} --namespace {NAME} --reuse-values"
+    await shell.run(f"{upgrade} {ALLOW_THE_STAND_IN}")
 
 
 def add_finished_builds(pool):
@@ -249,11 +247,14 @@ async def test_getting_started_leads_to_a_first_build(shell, api, pipelines, sca
     assert await api.get("ScaledJob", "ci", "builders")
 
     # The warm agent takes the build, and only the scaler can have asked for the next warm agent.
-    build = pool.queue()
+    build = pool.queue(run_id=BUILD_ID_IN_THE_DOCS)
     await until(lambda: build.agent, seconds=60)
     [shown] = [content for language, content in code_blocks(the_first_build) if language == "text"]
     [explain] = commands_in(the_first_build)
     await until(lambda: shell.run(explain), shown, seconds=60)
+
+    for later_page in PAGES_ABOUT_A_BUILD:
+        await shell.follow(read_page(later_page))
 
 
 @needs_fake_keda
@@ -273,11 +274,40 @@ async def test_the_commands_of_the_other_pages_run_as_written(shell, api):
     assert await api.list("ScaledObject", "ci") == []
 
 
+@needs_fake_keda
+async def test_the_previous_release_is_upgraded_and_rolled_back(shell, scaler, tmp_path):
+    the_upgrade, the_rollback = read_page(UPGRADING).split("\n## Roll back\n")
+    extract = f"git archive {PREVIOUS_RELEASE_COMMIT} charts matchers scaler | tar -x -C {tmp_path}"
+    await run("sh", "-c", extract, cwd=ROOT)
+    shell.add_to_path(Path(COMMAND).parent)
+    await shell.run("keda-azure-scaler migrate < examples/built-in.yaml > agents.yaml")
+
+    async def runs_the_new_version():
+        await until(scaler.selected, seconds=60)
+        return 'build_info{version="0.2.0"} 1' in await scaler.metrics()
+
+    scaler.source_folder = tmp_path
+    await shell.run(
+        f"helm install {NAME} {tmp_path}/charts/{NAME} --namespace {NAME} --create-namespace "
+        f"--set image.repository=scaler --set triggerAuthentication.enabled=true {ALLOW_THE_STAND_IN}"
+    )
+    assert not await runs_the_new_version()
+
+    scaler.source_folder = None
+    await shell.follow(the_upgrade)
+    assert await runs_the_new_version()
+
+    scaler.source_folder = tmp_path
+    await shell.follow(the_rollback)
+    assert not await runs_the_new_version()
+
+
 def test_no_command_is_left_out_unnoticed():
-    text = "\n".join(read_page(page) for page in (GETTING_STARTED, *OTHER_PAGES))
+    pages = (GETTING_STARTED, *PAGES_ABOUT_A_BUILD, UPGRADING, *OTHER_PAGES)
+    text = "\n".join(read_page(page) for page in pages)
     languages = [language for language, _ in code_blocks(text)]
 
     # A command in a block such as `bash` or `console`, or in one without a language, would not run.
-    assert set(languages) <= {"sh", "text", "yaml", "diff"}
+    assert set(languages) <= {"sh", "text", "yaml", "json", "diff", "promql"}
     assert text.count("```") == 2 * len(languages)
     assert CANNOT_RUN.issubset(commands_in(text))
