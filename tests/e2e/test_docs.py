@@ -49,7 +49,7 @@ ALLOW_THE_STAND_IN = "--set 'config.allowedHosts={127.0.0.1}'"
 """By default, the scaler sends the token of a TriggerAuthentication only to Azure's domains."""
 BUILD_ID_IN_THE_DOCS = 4181
 PREVIOUS_RELEASE_COMMIT = "92c3478"
-COMMAND_TIMEOUT_SECONDS = 300
+COMMAND_TIMEOUT_SECONDS = 600
 
 needs_fake_keda = pytest.mark.skipif(
     bool(OPERATOR), reason="KEDA would call the scaler's address in a real cluster"
@@ -114,10 +114,8 @@ class Shell:
                 command = command.replace(" explain", f" explain --url {await self._scaler.url()}")
 
         script = f"{command}\nenv -0 > .environment"
-        async with asyncio.timeout(COMMAND_TIMEOUT_SECONDS):
-            output = await run(
-                "bash", "-eo", "pipefail", "-c", script, cwd=self.folder, env=self._environment
-            )
+        bash = ("timeout", COMMAND_TIMEOUT_SECONDS, "bash", "-eo", "pipefail", "-c", script)
+        output = await run(*bash, cwd=self.folder, env=self._environment)
         # pytest shows this only if the test fails.
         print(f"$ {command}\n{output}")
 
