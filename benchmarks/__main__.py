@@ -36,6 +36,7 @@ PARTS = {
     "next-stage": next_stage.measure,
     "search": search.measure,
     "outcomes": outcomes.measure,
+    "faults": faults.measure,
     "cpu": cpu.measure,
     "planning": planning.measure,
     "scale": scale.measure,
@@ -90,7 +91,10 @@ def _run_part(part: str, *, write_chart: bool) -> str | None:
 def _write_to_page(part: str, text: str) -> None:
     """Replace what the page has between `<!-- PART -->` and `<!-- end -->` with the text."""
     section = re.compile(rf"(<!-- {part} -->\n).*?(<!-- end -->)", re.DOTALL)
-    new_page = section.sub(lambda match: f"{match[1]}{text}\n{match[2]}", PAGE.read_text())
+    page = PAGE.read_text()
+    if not section.search(page):
+        raise SystemExit(f"{PAGE} has no place for these figures: add <!-- {part} --> to it")
+    new_page = section.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page)
     PAGE.write_text(new_page)
 
 

@@ -5,9 +5,11 @@ a ScaledJob whose workers are really broken, without delaying good messages or h
 """
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+from tests.simulation import fault_stories
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import message_waits
 
@@ -29,19 +31,11 @@ def workers_with_costs(costs):
 def test_a_bad_message_delays_the_others_no_more_than_under_the_built_in_trigger(
     simulate, config, costs
 ):
-    def longest_wait(costs, **options):
-        scaled_jobs = workers_with_costs(costs)
-        sim = simulate(*scaled_jobs, **options)
-        sim.run_to(10)
-        sim.send(scaled_jobs[0], 1, poison=True)
-        sim.run_to(300)
-        good_messages = sim.send(scaled_jobs[0], 20)
-        sim.run(HOUR)
-        return max(message_waits(good_messages))
+    _, with_scaler = fault_stories.a_message_crashes_its_worker(simulate, costs, config)
+    _, with_built_in = fault_stories.a_message_crashes_its_worker(partial(simulate, built_in=True))
 
-    wait_with_scaler = longest_wait(costs, config=config)
-    wait_with_built_in = longest_wait([""], built_in=True)
-
+    wait_with_scaler = max(message_waits(with_scaler))
+    wait_with_built_in = max(message_waits(with_built_in))
     assert wait_with_scaler <= wait_with_built_in < 600
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.simulation import fault_stories
 from tests.simulation.azure import URL
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import message_waits, waits
@@ -31,15 +32,7 @@ def minutes_of_creation(sim, scaled_job, precision=1):
 
 @pytest.mark.slow
 def test_builds_move_on_when_the_first_choice_has_nodes_for_only_three_pods(simulate):
-    spot = ScaledJob("a-spot", {}, AGENT, phase=3, nodes=3)
-    sim = simulate(spot, ScaledJob("b-on-demand", {}, AGENT, phase=17))
-
-    # A build of ten minutes every two minutes needs five agents at a time.
-    builds = []
-    for second in range(10, 8 * HOUR, 120):
-        sim.run_to(second)
-        builds.append(sim.queue(seconds=600))
-    sim.run(HOUR)
+    sim, builds = fault_stories.the_first_choice_has_few_nodes(simulate)
 
     assert max(waits(builds)) <= DEADLINE + POLL_AND_START
     assert sum(sim.created_counts()) <= len(builds) + MAX_STARTING_JOBS
@@ -52,12 +45,7 @@ def test_builds_move_on_when_the_first_choice_has_nodes_for_only_three_pods(simu
     ids=["polled once an hour", "five builds for each Job"],
 )
 def test_another_teams_settings_delay_a_build_by_one_deadline(simulate, slow_settings):
-    first_choice = ScaledJob("a", program=AGENT, namespace="team-a", **slow_settings)
-    sim = simulate(first_choice, ScaledJob("b", {}, AGENT, namespace="team-b"))
-    sim.run(60)
-    builds = sim.queue(count=5, seconds=HOUR)
-
-    sim.run(2 * HOUR)
+    sim, builds = fault_stories.the_first_choice_is_slow(simulate, **slow_settings)
 
     assert max(waits(builds)) <= DEADLINE + POLL_AND_START
     assert sum(sim.created_counts()) == len(builds)

@@ -9,6 +9,7 @@ from statistics import mean
 
 import pytest
 
+from tests.simulation import fault_stories
 from tests.simulation.azure import URL
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import waits
@@ -133,22 +134,23 @@ def test_builds_of_a_few_seconds_keep_the_parallel_jobs_in_use_with_few_jobs(sim
 def test_the_setting_adds_at_most_one_start_and_one_poll_to_the_mean_wait(
     simulate, parallel_jobs, build_count, build_seconds, node_seconds
 ):
-    program = Program(node_seconds=(node_seconds, node_seconds), register_seconds=(15, 15))
     start_seconds = node_seconds + 15
     polling_interval = 30
     longest_run = 4 * HOUR
 
-    def mean_wait(config):
-        agents = ScaledJob("agents", {}, program, interval=polling_interval)
-        sim = simulate(agents, config=config)
-        sim.organization.parallel_jobs = parallel_jobs
-        sim.run(10)
-        builds = sim.queue(count=build_count, seconds=build_seconds)
-        sim.run_until(lambda: builds[-1].agent, longest_run, step=60)
+    def mean_wait(*, is_configured):
+        _, builds = fault_stories.parallel_jobs_are_scarce(
+            simulate,
+            is_configured=is_configured,
+            parallel_jobs=parallel_jobs,
+            build_count=build_count,
+            build_seconds=build_seconds,
+            node_seconds=node_seconds,
+        )
         return mean(waits(builds))
 
-    without_setting = mean_wait(None)
-    with_setting = mean_wait({"organizations": {URL: {"parallelJobs": str(parallel_jobs)}}})
+    without_setting = mean_wait(is_configured=False)
+    with_setting = mean_wait(is_configured=True)
 
     allowed_wait = without_setting + start_seconds + polling_interval
     assert with_setting <= allowed_wait

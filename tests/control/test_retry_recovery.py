@@ -9,6 +9,12 @@ from dataclasses import replace
 
 import pytest
 
+from tests.simulation import fault_stories
+from tests.simulation.fault_stories import (
+    do_nothing,
+    queue_two_builds_each_hour,
+    take_azure_down_for_five_minutes,
+)
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import waits
 
@@ -20,30 +26,9 @@ HOUR = 3600
 LONG_BACKOFF = {"backoff": {"baseSeconds": "3000"}}
 
 
-def queue_two_builds_each_hour(sim, hours):
-    """Queue two builds after each hour, let one more hour pass, and return the builds."""
-    builds = []
-    for _ in range(hours):
-        sim.run(HOUR)
-        builds += sim.queue(count=2, seconds=300)
-    sim.run(HOUR)
-    return builds
-
-
-def do_nothing(_sim):
-    pass
-
-
 def crash_the_scaler(sim):
     sim.run_to(565)
     sim.restart(crash=True)
-
-
-def take_azure_down_for_five_minutes(sim):
-    sim.run_to(400)
-    sim.azure.is_down = True
-    sim.run_to(700)
-    sim.azure.is_down = False
 
 
 def register_an_unrelated_agent(sim):
@@ -60,17 +45,7 @@ def register_an_unrelated_agent(sim):
 def test_a_retry_that_hangs_is_followed_by_another_whatever_happens_at_its_timeout(
     simulate, disturb
 ):
-    agents = ScaledJob("agents", {}, EXITS)
-    sim = simulate(agents)
-    sim.run_to(10)
-    first_build = sim.queue()
-    sim.run_to(100)
-    agents.program = HANGS
-    sim.run_to(200)
-    agents.program = AGENT
-
-    disturb(sim)
-    later_builds = queue_two_builds_each_hour(sim, hours=6)
+    sim, (first_build, *later_builds) = fault_stories.a_retry_hangs(simulate, disturb)
 
     assert [job.program.fault for job in sim.jobs[:3]] == ["exit", "hang", None]
     # The longest disturbance ends 700 s after the start.
@@ -100,19 +75,14 @@ def test_a_retry_that_stays_suspended_is_followed_by_another_after_an_hour(simul
     ("maximum", "hours", "config"), [(10, 3, None), (10, 3, {"backoff": None}), (100, 27, None)]
 )
 def test_builds_are_served_after_hours_of_hanging_pods(simulate, maximum, hours, config):
-    agents = ScaledJob("agents", {}, HANGS, maximum=maximum)
-    sim = simulate(agents, config=config)
-    sim.run_to(10)
-    early_builds = [sim.queue()]
-    sim.run_to(hours * HOUR - 900)
-    early_builds.append(sim.queue())
-    sim.run_to(hours * HOUR)
-    assert "retries are an hour apart" in sim.explain()
+    def check_that_retries_are_slow(sim):
+        assert "retries are an hour apart" in sim.explain()
 
-    agents.program = AGENT
-    later_builds = queue_two_builds_each_hour(sim, hours=6)
+    _, builds = fault_stories.pods_hang_for_hours(
+        simulate, maximum, hours, config, before_the_fix=check_that_retries_are_slow
+    )
 
-    assert all(build.agent for build in early_builds + later_builds)
+    assert all(build.agent for build in builds)
 
 
 @pytest.mark.slow
@@ -129,20 +99,7 @@ def test_warm_agents_that_hung_once_are_replaced(simulate, config):
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
 def test_builds_that_come_after_a_fault_are_served_at_once(simulate, is_cancelled):
-    agents = ScaledJob("agents", {}, EXITS)
-    sim = simulate(agents)
-    sim.run_to(10)
-    sim.queue()
-    sim.run_to(100)
-    second_build = sim.queue()
-    sim.run_to(121)
-    agents.program = AGENT
-    if is_cancelled:
-        sim.organization.finish(second_build, "canceled")
-
-    sim.run_to(361)
-    later_builds = sim.queue(count=10, seconds=300)
-    sim.run(HOUR)
+    _, later_builds = fault_stories.builds_come_after_a_fault(simulate, is_cancelled)
 
     assert max(waits(later_builds)) <= POLL_AND_START
 
@@ -191,20 +148,7 @@ def test_at_limit_count_even_a_new_build_gets_no_job(simulate):
 @pytest.mark.slow
 @pytest.mark.parametrize("scaler_restarts", [False, True])
 def test_a_job_that_has_been_pending_for_hours_does_not_delay_a_burst(simulate, scaler_restarts):
-    slow_agent = replace(AGENT, node_seconds=(300, 300))
-    agents = ScaledJob("agents", {}, replace(slow_agent, fault="image"))
-    sim = simulate(agents)
-    sim.run_to(10)
-    sim.queue()
-    sim.run_to(60)
-    agents.program = slow_agent
-    queue_two_builds_each_hour(sim, hours=3)
-    if scaler_restarts:
-        sim.restart()
-    sim.run(HOUR)
-
-    burst = sim.queue(count=10)
-    sim.run(HOUR)
+    _, burst = fault_stories.an_old_pod_stays_pending(simulate, scaler_restarts)
 
     poll_and_slow_start = 30 + 300 + 15
     assert max(waits(burst)) <= poll_and_slow_start

@@ -6,10 +6,12 @@ every 30 s, a node takes 90 s and registering takes 15 s, unless a test says oth
 """
 
 from dataclasses import replace
+from functools import partial
 from statistics import mean
 
 import pytest
 
+from tests.simulation import fault_stories
 from tests.simulation.workload import Program, ScaledJob
 from tests.support.simulations import waits
 
@@ -28,15 +30,7 @@ HOUR = 3600
     [(None, 1, 15), (None, 0, 15), ({"backoff": None}, 1, 15), ({"backoff": None}, 0, 40)],
 )
 def test_warm_agents_that_never_register_back_off(simulate, config, exit_code, exits_after):
-    program = Program(
-        node_seconds=(5, 5),
-        register_seconds=(exits_after, exits_after),
-        fault="exit",
-        exit_code=exit_code,
-    )
-    sim = simulate(ScaledJob("agents", {"warmJobs": 4}, program), config=config)
-
-    sim.run(6 * HOUR)
+    sim, _ = fault_stories.warm_agents_never_register(simulate, config, exit_code, exits_after)
 
     # At the longest backoff of ten minutes, there are 36 retries in six hours.
     assert 36 <= sim.created_counts()[0] <= 50
@@ -61,10 +55,7 @@ def test_a_warm_agent_that_stays_online_for_a_minute_ends_the_backoff(simulate):
 @pytest.mark.slow
 def test_short_builds_that_run_unseen_between_polls_cause_no_backoff(simulate):
     def run_short_builds(*, built_in):
-        sim = simulate(ScaledJob("agents", {}, AGENT, maximum=10), built_in=built_in)
-        sim.run(10)
-        builds = sim.queue(count=100, seconds=8)
-        sim.run(HOUR)
+        sim, builds = fault_stories.builds_end_between_polls(partial(simulate, built_in=built_in))
         assert sim.created_counts() == [100]
         assert sim.events("BackOff") == []
         return builds
@@ -94,17 +85,7 @@ def test_agents_that_cannot_be_matched_to_their_pods_keep_serving_builds_after_a
 @pytest.mark.slow
 @pytest.mark.parametrize("first_fault", [None, "exit"])
 def test_agents_that_cannot_be_matched_to_their_pods_serve_a_burst(simulate, first_fault):
-    reusable_agent = replace(UNMATCHED_AGENT, once=False)
-    agents = ScaledJob("agents", {}, replace(reusable_agent, fault=first_fault))
-    sim = simulate(agents)
-    sim.run_to(10)
-    sim.queue()
-    sim.run_to(60)
-    agents.program = reusable_agent
-    sim.run_to(HOUR)
-
-    burst = sim.queue(count=6, seconds=1800)
-    sim.run(HOUR)
+    _, burst = fault_stories.agents_cannot_be_matched_to_pods(simulate, first_fault)
 
     assert len({build.agent for build in burst}) == 6
     assert max(waits(burst)) <= POLL_AND_START

@@ -49,6 +49,10 @@ class Pod:
         self.task = world.clock.loop.create_task(self._run())
         """The task's result is whether the pod succeeded. Killing the pod cancels the task."""
 
+    @property
+    def phase(self) -> str:
+        return self._last_status[0]
+
     def kill(self) -> None:
         """Delete the pod, as an eviction or the deletion of its Job does."""
         self._interrupt_program()

@@ -188,7 +188,10 @@ class Simulation:
         """Ask the ScaledJob's triggers, and create as many Jobs as KEDA would."""
         metrics = await self._metrics(scaled_job)
         unfinished = len(self.unfinished(scaled_job))
-        new_jobs = keda.new_jobs(metrics, unfinished, scaled_job.minimum, scaled_job.maximum)
+        pending = self._pending_jobs(scaled_job)
+        new_jobs = keda.new_jobs(
+            metrics, unfinished, scaled_job.minimum, scaled_job.maximum, pending=pending
+        )
         for _ in range(new_jobs):
             if scaled_job.create_seconds:
                 await self.clock.sleep(scaled_job.create_seconds)
@@ -196,6 +199,10 @@ class Simulation:
                 job = Job(self._world, scaled_job)
                 self.jobs.append(job)
                 self._unfinished[scaled_job].append(job)
+
+    def _pending_jobs(self, _scaled_job: ScaledJob) -> int | None:
+        """Return None, because KEDA's `default` scaling strategy does not count pending Jobs."""
+        return None
 
     async def _metrics(self, scaled_job: ScaledJob) -> list[keda.Metric]:
         """Return the answers of the ScaledJob's triggers. As in KEDA, a failed trigger is left out."""

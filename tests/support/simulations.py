@@ -1,4 +1,4 @@
-"""The two kinds of simulation that tests use.
+"""The kinds of simulation that tests use.
 
 `ScalerSimulation` runs this scaler, and adds short helpers to set up work and to look at the outcome.
 `BuiltInSimulation` has the same helpers, but its KEDA uses the built-in triggers, so that a test can compare
@@ -160,3 +160,12 @@ class BuiltInSimulation(ScalerSimulation):
             count = keda.built_in_count([build.demands for build in pool.waiting], metadata)
             items_per_job = metadata.get("targetPipelinesQueueLength", 1)
         return [keda.Metric(count, active=count > 0, target=int(items_per_job))]
+
+
+class AccurateBuiltInSimulation(BuiltInSimulation):
+    """A simulation in which KEDA uses its built-in triggers with the scaling strategy `accurate`."""
+
+    def _pending_jobs(self, scaled_job):
+        """Return how many unfinished Jobs have no pod that runs or has run."""
+        jobs = self.unfinished(scaled_job)
+        return sum(all(pod.phase == "Pending" for pod in job.pods) for job in jobs)
