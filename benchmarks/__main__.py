@@ -19,6 +19,7 @@ import tests.support.trust  # noqa: F401
 # isort: split
 from benchmarks import (
     cpu,
+    faults,
     large_pool,
     neighbours,
     next_stage,

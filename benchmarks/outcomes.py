@@ -6,6 +6,7 @@ the same time, so that a slow moment of the machine affects them alike.
 """
 
 import asyncio
+import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack
@@ -50,6 +51,7 @@ async def measure(chart_file: Path | None) -> str:
 async def _run_case(control_plane: ControlPlane, case: Case) -> CaseResults:
     case_results: CaseResults = {variant.name: [] for variant in case.variants}
     for seed in range(case.seed_count):
+        print(f"Running: {case.title} ({seed + 1} of {case.seed_count})", file=sys.stderr)
         async with AsyncExitStack() as stack:
             runs = [
                 await _set_up_run(stack, control_plane, case, variant, seed)
