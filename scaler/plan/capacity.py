@@ -22,6 +22,8 @@ from scaler.plan.scaled_job import ScaledJob
 from scaler.plan.snapshot import Snapshot
 from scaler.plan.states import ObservedJob, State
 
+JOBS_NOT_CREATED = "KEDA does not create the Jobs that it is asked for; see the ScaledJob's events"
+
 
 class Capacity(Struct, frozen=True, kw_only=True):
     """The free capacity of one ScaledJob, and the facts that limit it."""
@@ -32,6 +34,8 @@ class Capacity(Struct, frozen=True, kw_only=True):
     """Why KEDA will start no Job for the ScaledJob, whatever the level."""
     never_fits_reason: str | None
     """Why the ScaledJob's budget can never admit a Job of this size."""
+    has_creation_failed: bool
+    """Whether KEDA has created no Job since it failed to. This is reported, and limits nothing."""
     size: Resources
     """The resources that a new Job will request."""
     expectations: Expectations
@@ -118,6 +122,7 @@ def find_capacity(
         free_jobs=free_jobs,
         unavailable_reason=unavailable_reason,
         never_fits_reason=never_fits_reason,
+        has_creation_failed=expectations.has_creation_failed(scaled_job.jobs_created, now),
         size=size,
         expectations=expectations,
         expected_jobs=expected_jobs,
@@ -161,7 +166,7 @@ def _unavailable_reason(
     if scaled_job.silent:
         return "KEDA has stopped polling it"
     if expectations.is_creation_failing(scaled_job.jobs_created, now):
-        return "KEDA does not create the Jobs that it is asked for; see the ScaledJob's events"
+        return JOBS_NOT_CREATED
     return None
 
 

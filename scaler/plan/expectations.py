@@ -32,6 +32,8 @@ class _UnmetAnswer(NamedTuple):
 
     created: int
     answered_at: float
+    follows_failure: bool = False
+    """Whether this answer gives KEDA another try, after it has failed to create Jobs."""
 
 
 class Expectations(Struct, frozen=True, gc=False):
@@ -77,6 +79,18 @@ class Expectations(Struct, frozen=True, gc=False):
             return False
         return 0 <= now - self.creation_failed_at < CREATION_FAILURE_SECONDS
 
+    def has_creation_failed(self, created: int, now: float) -> bool:
+        """Return whether KEDA has failed to create Jobs, and has created none since.
+
+        Unlike `is_creation_failing`, this stays true while KEDA gets another try. It is only for
+        reports: a plan that relied on it would never ask KEDA for a Job again.
+        """
+        answer = self._unmet_answer(created)
+        if answer is None:
+            return False
+        has_just_failed = self.creation_failed_at is not None and now >= self.creation_failed_at
+        return answer.follows_failure or has_just_failed
+
     def after_answer(
         self, answer: Decision, existing: int, created: int, now: float
     ) -> "Expectations":
@@ -90,10 +104,12 @@ class Expectations(Struct, frozen=True, gc=False):
         # While KEDA fails to create Jobs, an answer adds no expectation. Afterwards, KEDA gets
         # another `EXPECTATION_SECONDS` to create one.
         unmet_answer = self._unmet_answer(created)
+        follows_failure = False
         if unmet_answer is not None and self.creation_failed_at is not None:
             if now < self.creation_failed_at + CREATION_FAILURE_SECONDS:
                 return Expectations(self.totals, levels, unmet_answer, self.creation_failed_at)
             unmet_answer = None
+            follows_failure = True
 
         new_jobs = level - existing
         if new_jobs <= 0:
@@ -101,7 +117,7 @@ class Expectations(Struct, frozen=True, gc=False):
 
         totals = _add(self.totals, created + new_jobs, now + EXPECTATION_SECONDS, now)
         if unmet_answer is None:
-            unmet_answer = _UnmetAnswer(created, answered_at=now)
+            unmet_answer = _UnmetAnswer(created, answered_at=now, follows_failure=follows_failure)
         creation_failed_at = None
         if now - unmet_answer.answered_at >= EXPECTATION_SECONDS:
             # KEDA gets a moment to act on this answer before it counts as failing.

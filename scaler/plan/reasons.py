@@ -8,6 +8,7 @@ notes appear in `explain`, in `/status` and in the log, where "it" and "its" mea
 from collections.abc import Iterator, Sequence
 
 from scaler.plan.assign.assignments import Assignment
+from scaler.plan.capacity import JOBS_NOT_CREATED
 from scaler.plan.observe import Observation
 from scaler.plan.removal.out_of_date import OutOfDate
 from scaler.plan.scaled_job import ScaledJob
@@ -41,6 +42,8 @@ def notes(
     yield from scaled_job.warnings
     if observation.capacity.unavailable_reason:
         yield f"takes no new work: {observation.capacity.unavailable_reason}"
+    elif observation.capacity.has_creation_failed:
+        yield JOBS_NOT_CREATED
     yield from _notes_on_warm_jobs(scaled_job, want, spares, snapshot.now)
     yield from _notes_on_job_count(observation, want, out_of_date)
     yield from _notes_on_failures(observation, want)

@@ -11,6 +11,7 @@ from matchers import Needs
 from scaler.plan import reasons
 from scaler.plan.assign.assignments import Assignment
 from scaler.plan.assign.unmatched import demands_text
+from scaler.plan.capacity import JOBS_NOT_CREATED
 from scaler.plan.conditions.condition import Condition, Reason
 from scaler.plan.conditions.pods import condition_of_job, pod_name
 from scaler.plan.cycle import ScaledJobPlan
@@ -77,7 +78,7 @@ def _jobs_in_order_of_readiness(
 def _jobs_to_come(plan: ScaledJobPlan) -> int:
     """Return how many Jobs KEDA is about to create."""
     capacity = plan.observation.capacity
-    if capacity.unavailable_reason or capacity.never_fits_reason:
+    if capacity.unavailable_reason or capacity.never_fits_reason or capacity.has_creation_failed:
         return 0
     return max(capacity.expected_jobs, plan.decision.level - len(plan.observation.jobs))
 
@@ -125,6 +126,9 @@ def _gets_no_job(
 
     if obstacle := capacity.unavailable_reason or capacity.never_fits_reason:
         return _waits(build, f"its ScaledJob takes no new work: {obstacle}", reason=Reason.NO_ROOM)
+    if capacity.has_creation_failed:
+        # KEDA is getting another try, but nothing suggests that this one will go better.
+        return _waits(build, JOBS_NOT_CREATED, reason=Reason.NO_ROOM)
     if retries := capacity.limiting_retries:
         return _waits(build, f"its Job is held back: {held_back_by or retries.reason}")
     if assignment.load.jobs_for(assignment.items) == 0:
