@@ -13,14 +13,14 @@ import httpx
 import msgspec
 from msgspec.structs import replace
 
+from scaler.cli.not_found_text import build_not_found
 from scaler.cli.status_text import clock_time, render, render_found
 from scaler.control.status.report import Status
 from scaler.failure import ErrorKind, Failure
 from scaler.plan.policy import budget_of
-from scaler.text import printable, quoted
+from scaler.text import quoted
 
 WATCH_SECONDS = 2
-_MOST_FAILING = 5
 _LONGEST_SEARCH = 200
 _IN_THE_POD = "kubectl -n keda-azure-scaler exec svc/keda-azure-scaler -- keda-azure-scaler explain"
 
@@ -70,25 +70,11 @@ def _explanation(arguments: argparse.Namespace) -> str:
     if arguments.name is not None and not status.not_answering:
         status = _only_scaled_job(status, arguments.name)
     if arguments.build and not status.builds_found and not status.not_answering:
-        raise Failure(ErrorKind.NOT_FOUND, _build_not_found(arguments.build, status))
+        raise Failure(ErrorKind.NOT_FOUND, build_not_found(arguments.build, status))
 
     if arguments.json:
         return msgspec.json.encode(status).decode()
     lines = render_found(status) if status.builds_found else render(status)
-    return "\n".join(lines)
-
-
-def _build_not_found(build: str, status: Status) -> str:
-    # A trigger that fails cannot read its pool, so the build may well be there.
-    failing = [report for report in status.scaled_jobs if report.errors]
-    lines = [
-        printable(f"{report.full_name} is failing, and may miss it: {report.errors[0]}")
-        for report in failing[:_MOST_FAILING]
-    ]
-    lines.append(
-        f"no build that waits or runs has the id, pipeline or run {quoted(build)}; it may have "
-        "finished, wait for an approval or an earlier stage, or be in a pool that no trigger reads"
-    )
     return "\n".join(lines)
 
 

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from scaler.config.file import Config
 from scaler.config.trigger import Trigger
 from scaler.control.answer import Scaler
 from scaler.control.calls import Call, current_calls
 from scaler.control.planner import Planner
 from scaler.control.record import ScaledJobRecord
 from scaler.control.status import conditions
-from scaler.control.status.pool_triggers import Pool, list_pools
+from scaler.control.status.pool_triggers import Pool, list_pools, why_pool_is_not_read
 from scaler.control.status.report import BuildReport, Report, Status, Unmatched
 from scaler.control.status.search import find_builds
 from scaler.plan.conditions.condition import POD_WITHOUT_AGENT, Condition
 from scaler.plan.decision import Decision
-from scaler.plan.policy import Policy
 from scaler.plan.reading import PoolId, Reading, SourceId
 from scaler.plan.scaled_job import Key
 
@@ -50,7 +50,7 @@ def gather_status(scaler: Scaler, build: str | None = None) -> Status:
         not_answering=scaler.why_not_answering(),
         state_problem=scaler.state_problem(),
         namespace_problems=namespace_problems,
-        scaled_jobs=_reports(scaler, now),
+        scaled_jobs=_reports(scaler, pools, now),
         unmatched=tuple(entry for entries in unmatched.values() for entry in entries),
         shares=planner.share_usages() if planner else (),
         builds=builds,
@@ -82,12 +82,12 @@ def _calls_without_scaled_job(scaler: Scaler) -> list[Call]:
     ]
 
 
-def _reports(scaler: Scaler, now: float) -> tuple[Report, ...]:
+def _reports(scaler: Scaler, pools: Sequence[Pool], now: float) -> tuple[Report, ...]:
     reports: dict[Key, Report] = {}
     if planner := _planner(scaler):
         for key, record in planner.records.items():
             if record.is_ours:
-                reports[key] = _report_on_scaled_job(record, planner.config.policy, now)
+                reports[key] = _report_on_scaled_job(record, pools, planner.config, now)
 
     for key, calls in current_calls(_calls_without_scaled_job(scaler)).items():
         if key not in reports:
@@ -97,7 +97,9 @@ def _reports(scaler: Scaler, now: float) -> tuple[Report, ...]:
     return tuple(reports[key] for key in sorted(reports))
 
 
-def _report_on_scaled_job(record: ScaledJobRecord, policy: Policy, now: float) -> Report:
+def _report_on_scaled_job(
+    record: ScaledJobRecord, pools: Sequence[Pool], config: Config, now: float
+) -> Report:
     plan = record.plan
     memory = record.memory
     pod_conditions = conditions.pod_conditions(record)
@@ -105,7 +107,7 @@ def _report_on_scaled_job(record: ScaledJobRecord, policy: Policy, now: float) -
     wait = None if memory.waiting_since is None else max(0, now - memory.waiting_since)
     priority = None
     if record.settings.share:
-        priority = policy.priority(record.settings.priority_class).priority_after(wait or 0)
+        priority = config.policy.priority(record.settings.priority_class).priority_after(wait or 0)
 
     # Workers have no agent that could fail to register.
     has_workers = plan is not None and plan.decision.estimated
@@ -125,6 +127,7 @@ def _report_on_scaled_job(record: ScaledJobRecord, policy: Policy, now: float) -
         decision=plan.decision if plan else None,
         errors=_errors(record),
         silent=record.is_silent(now),
+        pool_not_read_because=why_pool_is_not_read(record, pools, config, now),
         share=record.settings.share,
         priority=priority,
         wait=wait,

@@ -5,11 +5,13 @@ those of ScaledObjects, and KEDA's built-in triggers in a pool that is only half
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from scaler.config.file import Config
+from scaler.config.pipelines_trigger import PipelinesSource
 from scaler.control.calls import Call, current_calls
+from scaler.control.record import ScaledJobRecord
 from scaler.control.registry import Registry
 from scaler.control.snapshots import newest_readings
 from scaler.control.status.report import Unmatched
@@ -84,6 +86,33 @@ def list_pools(
             triggers += [entry for trigger, entry in never_read if trigger.reads(reading, config)]
             triggers += _built_in_triggers(registry, reading)
         yield Pool(reading, triggers)
+
+
+def why_pool_is_not_read(
+    record: ScaledJobRecord, pools: Sequence[Pool], config: Config, now: float
+) -> str | None:
+    """Return why KEDA does not poll the ScaledJob, if that leaves a pool of it out of `pools`."""
+    if record.spec.paused:
+        reason = "it is paused"
+    elif not record.has_called:
+        reason = "KEDA has not polled it since this replica became the leader"
+    elif record.is_silent(now):
+        reason = "KEDA has stopped polling it"
+    else:
+        return None
+
+    for trigger in record.triggers:
+        parsed = trigger.parsed
+        if parsed is None or not isinstance(parsed.source, PipelinesSource):
+            continue
+        if not any(trigger.reads(pool.reading, config) for pool in pools):
+            return reason
+
+        # A URL from the pod's environment is known only once KEDA has sent it.
+        connection = config.connections.get(parsed.connection or "")
+        if not (trigger.reading or parsed.source.url or (connection and connection.url)):
+            return f"{reason} (a pool that fits its trigger is read, but may be another organization's)"
+    return None
 
 
 def _built_in_triggers(registry: Registry, pool: Reading) -> list[PoolTrigger]:

@@ -50,6 +50,8 @@ class Report(Struct, frozen=True, kw_only=True, rename="camel"):
     stale_because: str | None = None
     silent: bool = False
     """KEDA has missed three polls."""
+    pool_not_read_because: str | None = None
+    """Why KEDA does not poll it, if no other trigger reads its pool either."""
     share: str | None = None
     priority: int | None = None
     wait: float | None = None
