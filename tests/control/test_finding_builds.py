@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from scaler.cli import explain
+from scaler.cli.not_found_text import build_not_found
 from scaler.cli.status_text import render_found
 from tests.simulation.azure import TOKEN
 from tests.simulation.workload import Program, ScaledJob
@@ -61,7 +62,7 @@ def test_a_search_that_finds_no_build_names_the_scaled_job_whose_token_is_refuse
     status = explain._only_scaled_job(sim.status("nightly"), "ci/b")
     assert status.builds == ()
     assert status.builds_found == 0
-    message = explain._build_not_found("nightly", status)
+    message = build_not_found("nightly", status)
     assert line_with(message, "ci/b is failing", "may have expired")
 
 
@@ -104,7 +105,7 @@ def test_a_scaled_object_whose_token_is_refused_shows_no_builds_of_an_old_readin
 
     status = sim.status("nightly")
     assert status.builds == ()
-    assert REFUSED in explain._build_not_found("nightly", status)
+    assert REFUSED in build_not_found("nightly", status)
 
 
 def test_only_builds_without_a_job_here_are_said_to_be_left_to_another_cluster(simulate):
