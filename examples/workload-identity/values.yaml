@@ -4,7 +4,8 @@ workloadIdentity:
   enabled: true
   clientId: 00000000-0000-0000-0000-000000000000
 triggerAuthentication:
-  secretNames: []  # If you set `enabled` here, list the Secrets that the server may read.
+  # This example reads no Secret. If you later add `enabled: true`, list those that the scaler may read.
+  secretNames: []
 config:
   connections:
     builds:

@@ -28,27 +28,27 @@ def build_not_found(build: str, status: Status) -> str:
     lines = [printable(cause) for cause in causes[:_MOST_NAMED]]
     if len(causes) > _MOST_NAMED:
         others = counted(len(causes) - _MOST_NAMED, "more ScaledJob")
-        lines.append(f"{others} may miss it too; run explain without --build")
+        lines.append(f"{others} may not see it too; run explain without --build")
     lines.append(f"{not_found}; unless it is in a pool of the ScaledJobs above, {_OTHER_CAUSES}")
     return "\n".join(lines)
 
 
 def _why_missed(report: Report, status: Status) -> str | None:
     """Return why a build in this ScaledJob's pool could be missing, or None if it could not."""
-    may_miss = f"{report.full_name} may miss it, because its pool"
+    subject = f"{report.full_name} may not see it, because its pool"
 
     # This comes first, because the error of a trigger that is not polled may be out of date.
     if reason := report.pool_not_read_because:
         if problem := status.namespace_problems.get(report.namespace):
             # KEDA may well be calling, but calls for such a namespace are refused.
             reason = f"namespace {report.namespace}: {problem}"
-        return f"{may_miss} is not being read: {reason}"
+        return f"{subject} is not being read: {reason}"
     if report.errors:
-        return f"{report.full_name} is failing, and may miss it: {report.errors[0]}"
+        return f"{report.full_name} is failing, and may not see it: {report.errors[0]}"
 
     if not report.pools or report.reading_age is None:
         return None
-    last_read = f"{may_miss} was last read {duration(report.reading_age)} ago"
+    last_read = f"{subject} was last read {duration(report.reading_age)} ago"
     if report.stale_because:
         return f"{last_read}: {report.stale_because}"
     if report.without_cluster_state and report.reading_age > _OLD_READING_SECONDS:

@@ -124,7 +124,7 @@ def _describe_out_of_date(out_of_date: OutOfDate) -> str:
             "activeDeadlineSeconds, so raise that"
         )
     if out_of_date.to_replace:
-        return f"{jobs}; each is to be removed once its replacement has started"
+        return f"{jobs}; each is to be removed once its replacement is online"
     return f"{jobs}; only agents that the server may remove (idleTimeoutSeconds) are replaced"
 
 

@@ -13,7 +13,7 @@ from scaler.cli import explain
 from scaler.failure import Failure
 from tests.simulation.workload import ScaledJob
 
-NOT_READ = "ci/agents may miss it, because its pool is not being read: "
+NOT_READ = "ci/agents may not see it, because its pool is not being read: "
 NOT_FOUND = "no build that waits or runs has the id"
 THREE_MISSED_POLLS = 100
 
@@ -96,7 +96,7 @@ def test_a_failing_trigger_is_named_with_its_error(simulate, search):
 
     cause, _ = search(sim.status("nightly"))
 
-    assert cause.startswith("ci/agents is failing, and may miss it: ")
+    assert cause.startswith("ci/agents is failing, and may not see it: ")
     assert "refused the credential" in cause
 
 
@@ -106,7 +106,7 @@ def test_a_long_list_of_scaled_jobs_says_that_it_is_cut_short(simulate, search):
     *causes, others, _ = search(sim.status("nightly"))
 
     assert len(causes) == 5
-    assert others == "2 more ScaledJobs may miss it too; run explain without --build"
+    assert others == "2 more ScaledJobs may not see it too; run explain without --build"
 
 
 def test_a_scaler_that_nobody_has_called_says_that_it_reads_no_pool(simulate, search):
@@ -147,4 +147,4 @@ def test_an_old_reading_is_named_with_its_age(simulate, search, change, reason):
 
     cause, _ = search(replace(status, scaled_jobs=(report,)))
 
-    assert cause == f"ci/agents may miss it, because its pool was last read 3 min ago: {reason}"
+    assert cause == f"ci/agents may not see it, because its pool was last read 3 min ago: {reason}"
