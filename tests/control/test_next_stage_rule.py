@@ -4,6 +4,7 @@ The stories beside this file show that the parts work together. They cannot arra
 end in the same second, for example, or afford to play a thousand runs.
 """
 
+import pytest
 from msgspec.structs import replace
 
 from matchers import Needs
@@ -364,6 +365,26 @@ def test_followers_whose_spares_came_too_late_are_left_to_the_forecast():
     decisions.at(520, compiled(4, ended_at=510))
 
     assert decisions.foreseen == []
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        pytest.param({"max_spares": 3}, id="a cap"),
+        pytest.param({"existing_spares": 3}, id="a budget"),
+        pytest.param(
+            {"max_spares": 3, "is_our_turn": lambda build_id: build_id != 1},
+            id="a cap, and the spares are in another cluster",
+        ),
+    ],
+)
+def test_followers_that_a_limit_left_without_a_spare_are_left_to_the_forecast(limit):
+    decisions = Decisions(**limit)
+    decisions.at(500, COMPILING)
+
+    decisions.at(610, compiled(4))
+
+    assert decisions.foreseen == [603] * 3
 
 
 def test_a_follower_counts_as_foreseen_only_in_the_cluster_whose_forecast_learns_it():

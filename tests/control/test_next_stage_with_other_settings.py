@@ -1,6 +1,7 @@
 """`prewarmNextStage` works together with the other settings that add or limit Jobs."""
 
 from dataclasses import replace
+from statistics import mean
 
 import pytest
 
@@ -102,6 +103,20 @@ def play_regular_runs(sim, count):
         runs.append(sim.start_run(BUILD, replace(TESTS, jobs=4)))
         sim.run(5 * MINUTE + 7)
     return runs
+
+
+def test_with_a_cap_and_a_target_the_key_does_not_lengthen_the_mean_wait(simulate):
+    target_wait = 60
+    sim = simulate(agents_with(maxWarmJobs=4, targetWaitSeconds=target_wait))
+
+    runs = []
+    for _ in range(16):
+        runs.append(sim.start_run(BUILD, TESTS))
+        sim.run(11 * MINUTE + 7)
+
+    # Without the key, the mean is 64 s. A forecast that left out all 12 followers would give 80 s.
+    builds = [build for run in runs[-8:] for stage in run.builds.values() for build in stage]
+    assert mean(waits(builds)) <= target_wait + 10
 
 
 def raise_an_error(*_):

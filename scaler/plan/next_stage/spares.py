@@ -57,8 +57,6 @@ def decide_spares(
                 later_due_times.append(due_at)
         if spares is None:
             continue
-        if earlier:
-            foreseen += _newly_foreseen(step, earlier, spares, situation)
 
         # All spares of a step start in one cluster, so that several clusters do not multiply them.
         wanted = spares.wanted if situation.is_our_turn(step.builds[0].id) else 0
@@ -66,6 +64,8 @@ def decide_spares(
         started = max(spares.started, min(wanted, situation.existing_spares - total))
         by_step[step_id] = replace(spares, wanted=wanted, started=started)
         total += wanted
+        if earlier:
+            foreseen += _newly_foreseen(step, earlier, by_step[step_id], situation)
         if wanted:
             notes.append(_note(step, by_step[step_id]))
 
@@ -146,9 +146,18 @@ def _after_the_end(
 def _newly_foreseen(
     step: Step, earlier: StepSpares, spares: StepSpares, situation: Situation
 ) -> Iterator[float]:
-    """Yield the queue time of each new follower whose spare had had time for most of its start."""
+    """Yield the queue time of each new follower whose spare had had time for most of its start.
+
+    If a cap or a budget allowed only 4 spares for 12 followers, the other 8 are left to the forecast.
+    """
+    if situation.is_our_turn(step.builds[0].id):
+        with_spare = spares.used
+    else:
+        # The spares are in another cluster, which is assumed to have the same limits as this one.
+        with_spare = min(spares.arrived, situation.max_spares)
+
     followers = step.followers_for(situation.scaled_job)
-    for follower in followers[earlier.arrived : spares.arrived]:
+    for follower in followers[earlier.arrived : with_spare]:
         was_in_time = follower.queued_at - spares.due_since >= situation.lead / 2
         if was_in_time and situation.is_our_turn(follower.id):
             yield follower.queued_at
