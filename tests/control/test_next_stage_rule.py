@@ -233,8 +233,9 @@ class Decisions:
         self._last = NextStage()
         self.foreseen = []
 
-    def at(self, now, *runs):
+    def at(self, now, *runs, **changes):
         """Return the decision. Each run is a list of builds."""
+        self._situation = self._situation._replace(**changes)
         steps = [step for builds in runs for step in find_steps(builds)]
         self._last, foreseen = decide_spares(steps, self._situation._replace(now=now), self._last)
         self.foreseen += foreseen
@@ -342,12 +343,32 @@ def test_only_spares_that_have_a_job_count_as_started_and_as_used():
     assert decisions.at(610, compiled(4)).newly_used == 3
 
 
+@pytest.mark.parametrize("spares_left", [0, 3])
+def test_the_followers_of_a_build_that_hung_use_only_the_spares_that_are_left(spares_left):
+    decisions = Decisions()
+    decisions.at(500, COMPILING)
+    decisions.at(4000, COMPILING, existing_spares=spares_left)
+
+    decision = decisions.at(4010, compiled(4, ended_at=4005), existing_spares=0)
+
+    assert decision.newly_used == spares_left
+    assert len(decisions.foreseen) == spares_left
+
+
 def test_the_count_of_used_spares_never_falls():
     decisions = Decisions()
     decisions.at(500, COMPILING)
     decisions.at(610, compiled(4))
 
     assert decisions.at(640, compiled(1)).newly_used == 0
+
+
+def test_the_count_of_used_spares_does_not_fall_if_azure_lists_the_build_as_running_again():
+    decisions = Decisions()
+    decisions.at(500, COMPILING)
+    decisions.at(1300, compiled(4, ended_at=1290))
+
+    assert decisions.at(1330, COMPILING, existing_spares=0).newly_used == 0
 
 
 def test_only_the_usual_number_of_followers_counts_as_foreseen():

@@ -61,8 +61,7 @@ def decide_spares(
         # All spares of a step start in one cluster, so that several clusters do not multiply them.
         wanted = spares.wanted if situation.is_our_turn(step.builds[0].id) else 0
         wanted = min(wanted, situation.max_spares - total)
-        started = max(spares.started, min(wanted, situation.existing_spares - total))
-        by_step[step_id] = replace(spares, wanted=wanted, started=started)
+        by_step[step_id] = _with_jobs(step, spares, wanted, situation.existing_spares - total)
         total += wanted
         if earlier:
             foreseen += _newly_foreseen(step, earlier, by_step[step_id], situation)
@@ -141,6 +140,17 @@ def _after_the_end(
     if situation.now <= ended_at + FOLLOWER_SECONDS:
         wanted = min(earlier.wanted, earlier.expected - arrived)
     return replace(earlier, wanted=wanted, arrived=arrived)
+
+
+def _with_jobs(step: Step, spares: StepSpares, wanted: int, existing: int) -> StepSpares:
+    """`existing` is the number of spares that have a Job, less those that other steps want."""
+    started = max(spares.started, min(wanted, existing))
+
+    # The spares of a job that hangs are removed. If its followers come after all, they use none.
+    gone = spares.gone
+    if step.end is None and not spares.arrived:
+        gone = 0 if wanted else started - min(started, max(0, existing))
+    return replace(spares, wanted=wanted, started=started, gone=gone)
 
 
 def _newly_foreseen(

@@ -26,12 +26,14 @@ class StepSpares(Struct, frozen=True, gc=False):
     """How many spares the step needs at present."""
     started: int = 0
     """The most spares that have had a Job at one time."""
+    gone: int = 0
+    """How many of those were removed or took other builds, because the step ran for too long."""
     arrived: int = 0
     """How many of the expected followers have been queued."""
 
     @property
     def used(self) -> int:
-        return min(self.started, self.arrived)
+        return min(self.started - self.gone, self.arrived)
 
 
 class NextStage(Struct, frozen=True, gc=False):
