@@ -355,6 +355,20 @@ def test_the_followers_of_a_build_that_hung_use_only_the_spares_that_are_left(sp
     assert len(decisions.foreseen) == spares_left
 
 
+def test_a_job_counts_as_a_started_spare_for_only_one_run():
+    two_runs = [[build(number, "compile", 0)] for number in (1, 2)]
+
+    assert Decisions(existing_spares=5).at(500, *two_runs).newly_started == 5
+
+
+def test_spares_that_are_still_wanted_count_as_used_although_other_builds_took_some():
+    decisions = Decisions()
+    decisions.at(500, COMPILING)
+    decisions.at(530, COMPILING, existing_spares=1)
+
+    assert decisions.at(610, compiled(4)).newly_used == 4
+
+
 def test_the_count_of_used_spares_never_falls():
     decisions = Decisions()
     decisions.at(500, COMPILING)

@@ -255,6 +255,21 @@ def test_no_spares_are_wanted_while_waiting_builds_lack_a_job_and_would_take_the
     assert sim.decision(agents).next_stage_spares == 0
 
 
+def test_no_spares_are_wanted_while_builds_wait_for_a_parallel_job_and_would_take_them(simulate):
+    agents = agents_with()
+    limit = {"parallelJobs": "12", "startAhead": "0"}
+    sim = simulate(agents, config={"organizations": {URL: limit}})
+    sim.organization.parallel_jobs = 12
+    teach(sim, BUILD, TESTS)
+
+    sim.start_run(BUILD, TESTS)
+    sim.run(3 * MINUTE)
+    sim.queue(count=20, seconds=HOUR)
+    sim.run(BUILD_ENDS_SOON_SECONDS - 3 * MINUTE)
+
+    assert sim.decision(agents).next_stage_spares == 0
+
+
 def test_a_set_up_job_that_waits_for_a_paused_scaled_job_starts_no_gpu_agents(cpu_and_gpu):
     sim, cpu, _ = cpu_and_gpu()
     sim.pause(cpu)
