@@ -241,6 +241,22 @@ def test_builds_that_wait_for_a_parallel_job_beside_idle_agents_start_no_gpu_age
     assert sim.unfinished_counts() == [1, 0]
 
 
+def test_an_idle_agent_that_cannot_run_the_set_up_job_does_not_keep_its_spares_back(cpu_and_gpu):
+    sim, cpu, gpu = cpu_and_gpu(warmJobs=1, warmStrategy="absorb")
+    healthy_program = cpu.program
+    cpu.program = replace(healthy_program, capabilities=[])
+    # This build uses up the warm agent, and the next warm agent lacks the capability.
+    sim.queue("linux", seconds=10)
+    sim.run(5 * MINUTE)
+    cpu.program = healthy_program
+
+    run = sim.start_run(*SET_UP_THEN_GPU)
+    sim.run(START_SECONDS)
+
+    assert run.builds["set-up"][0].agent is None
+    assert sim.decision(gpu).next_stage_spares == TEST_JOBS
+
+
 def test_no_spares_are_wanted_while_waiting_builds_lack_a_job_and_would_take_them(simulate):
     agents = agents_with()
     agents.maximum = 14

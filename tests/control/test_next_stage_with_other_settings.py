@@ -158,7 +158,7 @@ def test_while_the_rule_raises_exceptions_builds_are_served_exactly_as_without_t
         outcomes.append((waits(sim.organization.pool.history), sim.created(agents)))
 
     assert outcomes[0] == outcomes[1]
-    assert "prewarmNextStage has failed with ZeroDivisionError" in sim.explain()
+    assert "prewarmNextStage has failed with ZeroDivisionError in raise_an_error" in sim.explain()
 
 
 def test_after_an_exception_the_rule_pauses_for_a_quarter_of_an_hour(simulate, monkeypatch):

@@ -4,6 +4,7 @@ The rule only ever adds spares, so the scaling does not depend on it. If it rais
 group's ScaledJobs go without it for a quarter of an hour, and `explain` says so.
 """
 
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -63,8 +64,14 @@ def prewarm(
             supplies[key] = find_supply(observation, assignments[key], levels[key])
         return _prewarm(snapshot, memory, observations, users, supplies, forecasts)
     except Exception as error:
-        note = f"prewarmNextStage has failed with {type(error).__name__}, and is paused for 15 min"
+        note = f"prewarmNextStage has failed with {_describe(error)}, and is paused for 15 min"
         return _without_the_rule(users, forecasts, NextStage(notes=(note,), failed_at=snapshot.now))
+
+
+def _describe(error: Exception) -> str:
+    """Say where the error was raised, for a bug report. Its message could hold users' data."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return f"{type(error).__name__} in {frame.f_code.co_name}, line {line}"
 
 
 def _without_the_rule(

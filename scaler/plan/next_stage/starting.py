@@ -47,9 +47,8 @@ def find_supply(observation: Observation, assignments: Sequence[Assignment], lev
     items_per_job = min((assignment.load.items_per_job for assignment in assignments), default=1)
     waiting = sum(assignment.waiting for assignment in assignments)
     free_places = (idle_jobs + starting_jobs) * items_per_job - waiting
-    has_deferred_builds = any(assignment.deferred for assignment in assignments)
     return Supply(
         builds_with_starting_job={build.id for build in with_starting_job},
-        has_backlog=has_deferred_builds or free_places + new_jobs * items_per_job < 0,
+        has_backlog=free_places + new_jobs * items_per_job < 0,
         spares=max(0, free_places),
     )
