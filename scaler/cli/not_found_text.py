@@ -1,6 +1,6 @@
 """Says what it means when `explain --build` has found no build.
 
-The scaler sees a build only in a pool that it reads, and it reads a pool only when KEDA calls for it.
+The scaler sees a build only in a pool that it reads, and it reads a pool only when KEDA polls it.
 So the build may well be waiting, and the answer names each ScaledJob whose builds could be missing.
 """
 
@@ -28,7 +28,7 @@ def build_not_found(build: str, status: Status) -> str:
     lines = [printable(cause) for cause in causes[:_MOST_NAMED]]
     if len(causes) > _MOST_NAMED:
         others = counted(len(causes) - _MOST_NAMED, "more ScaledJob")
-        lines.append(f"{others} may not see it too; run explain without --build")
+        lines.append(f"{others} may not see it either; run explain without --build")
     lines.append(f"{not_found}; unless it is in a pool of the ScaledJobs above, {_OTHER_CAUSES}")
     return "\n".join(lines)
 

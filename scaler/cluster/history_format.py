@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from scaler.plan.next_stage.followers import MAX_STEPS, RUNS_KEPT, Followers, StepRun, latest_steps
+from scaler.plan.next_stage.followers import MAX_STEPS, RUNS_KEPT, RunsByStep, StepRun, latest_steps
 from scaler.plan.warm.history import MAX_ARRIVALS, MAX_START_TIMES, History, pack
 
 FORMAT = 1
@@ -126,7 +126,7 @@ def decode(text: str) -> Decoded:
 
 def _encode_to_fit(history: History, max_bytes: int) -> bytes | None:
     """Drop the oldest builds until the entry fits. Return None if even an empty entry does not."""
-    # Followers are learnt again in three runs, and builds only in weeks. So if the space is short,
+    # RunsByStep are learnt again in three runs, and builds only in weeks. So if the space is short,
     # the followers get less than half of it. They grow by a third when they are written as base64.
     while history.followers and len(_compress_followers(history.followers)) > max_bytes / 3:
         fewer_steps = latest_steps(history.followers, len(history.followers) // 2)
@@ -211,10 +211,10 @@ def _decompress(compressed: bytes) -> bytes:
     return pack(accumulate(gaps))
 
 
-def _compress_followers(followers: Followers) -> bytes:
+def _compress_followers(followers: RunsByStep) -> bytes:
     return zlib.compress(msgspec.json.encode(followers))
 
 
-def _decompress_followers(compressed: bytes) -> Followers:
+def _decompress_followers(compressed: bytes) -> RunsByStep:
     text = zlib.decompressobj().decompress(compressed, _MAX_DECOMPRESSED_FOLLOWERS_BYTES)
     return msgspec.json.decode(text, type=dict[str, _StepRuns])

@@ -11,11 +11,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
+from scaler.plan.next_stage.steps import FOLLOWER_SECONDS
 from scaler.replay.builds import Build, days_spanned, has_runs
 from scaler.replay.comparison import BUILT_IN, Comparison
 from scaler.replay.rows import Row, ScaledJobRow
 from scaler.replay.setups import SPEC_FIELDS, Assumptions, ReplayedScaledJob
-from scaler.replay.stages import FOLLOW_SECONDS, builds_by_run, find_followers
+from scaler.replay.stages import builds_by_run, find_followers
 from scaler.table import table
 from scaler.text import counted, printable
 
@@ -312,7 +313,7 @@ def _describe_runs(builds: Sequence[Build]) -> Iterator[str]:
     follower_count = len(find_followers(builds))
     yield (
         f"The file has {counted(run_count, 'pipeline run')}. A build that was queued within "
-        f"{FOLLOW_SECONDS} s of the end of another job of its run follows that job in the replay too. "
+        f"{FOLLOWER_SECONDS} s of the end of another job of its run follows that job in the replay too. "
         f"That applies to {_builds_text(follower_count)}."
     )
     if any(build.origin is not None and build.waited is None for build in builds):

@@ -14,16 +14,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from scaler.plan.next_stage.steps import FOLLOWER_SECONDS
 from scaler.replay.builds import Build
-
-FOLLOW_SECONDS = 15
 
 _ROUNDING_SECONDS = 2
 """A recorded end is the sum of three rounded figures, so it can lie after its follower's queue time."""
 
 
 class Follower(NamedTuple):
-    """Says when a build is queued that follows other builds."""
+    """The builds that one build has to wait for, and its delay after them."""
 
     after: tuple[int, ...]
     """The builds that must all have ended. They come before the follower in the list."""
@@ -112,7 +111,7 @@ def _builds_before(
         ended_count = bisect_right(sorted_ends, queued + _ROUNDING_SECONDS)
         for position in reversed(range(ended_count)):
             candidate = by_end[position]
-            if ends[candidate] < queued - FOLLOW_SECONDS:
+            if ends[candidate] < queued - FOLLOWER_SECONDS:
                 break
             # Builds of a second or two could otherwise follow themselves, or each other in a cycle.
             if builds[candidate].queued < queued:
@@ -143,4 +142,4 @@ def _stages(
 
 
 def _queued_together(earlier: Build, later: Build) -> bool:
-    return later.queued - earlier.queued <= FOLLOW_SECONDS
+    return later.queued - earlier.queued <= FOLLOWER_SECONDS

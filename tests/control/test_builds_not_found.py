@@ -106,7 +106,7 @@ def test_a_long_list_of_scaled_jobs_says_that_it_is_cut_short(simulate, search):
     *causes, others, _ = search(sim.status("nightly"))
 
     assert len(causes) == 5
-    assert others == "2 more ScaledJobs may not see it too; run explain without --build"
+    assert others == "2 more ScaledJobs may not see it either; run explain without --build"
 
 
 def test_a_scaler_that_nobody_has_called_says_that_it_reads_no_pool(simulate, search):

@@ -27,7 +27,7 @@ class Decisions:
             builds_with_starting_job=(),
             max_spares=100,
             existing_spares=100,
-            is_our_turn=lambda build_id: True,
+            is_first_cluster=lambda build_id: True,
         )
         self._situation = situation._replace(**changes)
         self._last = NextStage()
@@ -56,6 +56,14 @@ def test_spares_are_due_from_one_lead_before_the_usual_end_until_twice_the_longe
     spares = [decisions.at(now, COMPILING).spares for now in (499, 500, 1200, 1201)]
 
     assert spares == [0, 4, 4, 0]
+
+
+def test_a_job_that_usually_ends_at_once_keeps_its_spares_for_one_lead():
+    decisions = Decisions(followers={"compile": runs_with(4, 4, 4, seconds=0)})
+
+    spares = [decisions.at(now, COMPILING).spares for now in (1, LEAD, LEAD + 1)]
+
+    assert spares == [4, 4, 0]
 
 
 def test_after_the_end_spares_stay_for_15_seconds_for_the_followers_that_have_not_come():
@@ -132,7 +140,7 @@ def test_the_limit_on_spares_holds_for_all_runs_together_and_the_notes_stay_shor
 
 
 def test_a_run_for_which_another_cluster_comes_first_gets_no_spares_here():
-    assert Decisions(is_our_turn=lambda build_id: False).at(500, COMPILING).spares == 0
+    assert Decisions(is_first_cluster=lambda build_id: False).at(500, COMPILING).spares == 0
 
 
 def test_only_spares_that_have_a_job_count_as_started_and_as_used():
@@ -208,7 +216,7 @@ def test_followers_whose_spares_came_too_late_are_left_to_the_forecast():
         pytest.param({"max_spares": 3}, id="a cap"),
         pytest.param({"existing_spares": 3}, id="a budget"),
         pytest.param(
-            {"max_spares": 3, "is_our_turn": lambda build_id: build_id != 1},
+            {"max_spares": 3, "is_first_cluster": lambda build_id: build_id != 1},
             id="a cap, and the spares are in another cluster",
         ),
     ],
@@ -223,7 +231,7 @@ def test_followers_that_a_limit_left_without_a_spare_are_left_to_the_forecast(li
 
 
 def test_a_follower_counts_as_foreseen_only_in_the_cluster_whose_forecast_learns_it():
-    decisions = Decisions(is_our_turn=lambda build_id: build_id <= 2)
+    decisions = Decisions(is_first_cluster=lambda build_id: build_id <= 2)
     decisions.at(500, COMPILING)
 
     decisions.at(610, compiled(4))

@@ -1,7 +1,7 @@
 """Remembers how long each step of a pipeline took, and how many builds followed it.
 
-A step is a job of a pipeline, or a stage of parallel jobs. Each ScaledJob has its own record, in
-which only the followers count that this ScaledJob would get. So the record of a GPU ScaledJob may
+A step is a job of a pipeline, or a stage of parallel jobs. Each ScaledJob has its own record, which
+counts only the followers that this ScaledJob would get. So the record of a GPU ScaledJob may
 say that the job "compile", which runs on other agents, takes ten minutes and has four followers.
 """
 
@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 RUNS_KEPT = 20
 RUNS_NEEDED = 3
 MAX_STEPS = 1000
-"""The most steps in one ScaledJob's record. Beyond that, those that ran longest ago are dropped."""
+"""The most steps in one ScaledJob's record. Beyond that, the least recently run are dropped."""
 
 
 class StepRun(NamedTuple):
@@ -25,7 +25,7 @@ class StepRun(NamedTuple):
     followers: int
 
 
-Followers: TypeAlias = Mapping[str, tuple[StepRun, ...]]
+RunsByStep: TypeAlias = Mapping[str, tuple[StepRun, ...]]
 """The latest runs of each step, by the step's key. A step that had no follower in them is left out."""
 
 
@@ -34,13 +34,13 @@ class Usual(NamedTuple):
 
     followers: int
     seconds: int
-    """An early end: three quarters of the runs that had followers took at least this long."""
+    """The duration of a fast run: the lower quartile of the runs that had followers."""
     longest_seconds: int
 
 
 @lru_cache(maxsize=4096)
 def usual(runs: tuple[StepRun, ...]) -> Usual | None:
-    """Return what the step usually does, or None unless most of at least three runs had followers."""
+    """Return what the step usually does, if it has run three times and most runs had followers."""
     if len(runs) < RUNS_NEEDED:
         return None
     followers = median_low(run.followers for run in runs)
@@ -52,7 +52,7 @@ def usual(runs: tuple[StepRun, ...]) -> Usual | None:
     return Usual(followers, seconds=durations[len(durations) // 4], longest_seconds=durations[-1])
 
 
-def with_runs(known: Followers, new_runs: Iterable[tuple[str, StepRun]]) -> Followers:
+def with_runs(known: RunsByStep, new_runs: Iterable[tuple[str, StepRun]]) -> RunsByStep:
     """Return the record with these runs, each of which comes with the key of its step.
 
     A run replaces an earlier entry with the same queue time. So a run can be recorded as soon as it
@@ -61,7 +61,7 @@ def with_runs(known: Followers, new_runs: Iterable[tuple[str, StepRun]]) -> Foll
     changed: dict[str, tuple[StepRun, ...]] = {}
     for key, new_run in new_runs:
         runs = changed.get(key, known.get(key, ()))
-        if new_run in runs or not (runs or new_run.followers):
+        if new_run in runs or (not runs and new_run.followers == 0):
             continue
         other_runs = [run for run in runs if run.queued_at != new_run.queued_at]
         changed[key] = tuple(sorted([*other_runs, new_run])[-RUNS_KEPT:])
@@ -75,14 +75,14 @@ def with_runs(known: Followers, new_runs: Iterable[tuple[str, StepRun]]) -> Foll
     return latest_steps(record, MAX_STEPS)
 
 
-def merged(older: Followers, newer: Followers) -> Followers:
+def merged(older: RunsByStep, newer: RunsByStep) -> RunsByStep:
     """Return the runs of both records. Where both have the same run, the newer record counts."""
     runs = [(key, run) for key, runs_of_step in newer.items() for run in runs_of_step]
     # A step is taken in only with a run that had followers, so those runs go first.
     return with_runs(older, sorted(runs, key=lambda pair: pair[1].followers == 0))
 
 
-def latest_steps(record: Followers, count: int) -> Followers:
+def latest_steps(record: RunsByStep, count: int) -> RunsByStep:
     """Return the record with only the `count` steps that ran last."""
     if len(record) <= count:
         return record

@@ -1,4 +1,4 @@
-"""Runs the rule of `prewarmNextStage` as one step of a plan.
+"""Applies the rule of `prewarmNextStage` during a plan.
 
 The rule only ever adds spares, so the scaling does not depend on it. If it raises an exception, the
 group's ScaledJobs go without it for a quarter of an hour, and `explain` says so.
@@ -32,7 +32,7 @@ _PAUSE_AFTER_FAILURE_SECONDS = 900
 
 class Prewarmed(NamedTuple):
     next_stages: Mapping[Key, NextStage]
-    """One entry for each ScaledJob that has `prewarmNextStage`."""
+    """What the rule has decided for the ScaledJobs that have `prewarmNextStage` and read a pool."""
     forecasts: Mapping[Key, ForecastState]
     """The forecast states of all ScaledJobs, with what the rule has added to their histories."""
     runs: Mapping[SourceId, Runs]
@@ -47,25 +47,26 @@ def prewarm(
     forecasts: Mapping[Key, ForecastState],
 ) -> Prewarmed:
     """`levels` has the number of Jobs that each ScaledJob may have without this rule."""
-    users = [
+    opted_in = [
         observation
         for observation in observations
         if observation.scaled_job.settings.prewarm_next_stage
     ]
-    for user in users:
-        previous = user.previous.next_stage
+    for observation in opted_in:
+        previous = observation.previous.next_stage
         if previous.failed_at and snapshot.now - previous.failed_at < _PAUSE_AFTER_FAILURE_SECONDS:
-            return _without_the_rule(users, forecasts, previous)
+            return _without_the_rule(opted_in, forecasts, previous)
 
     try:
         supplies = {}
         for observation in observations:
             key = observation.scaled_job.key
             supplies[key] = find_supply(observation, assignments[key], levels[key])
-        return _prewarm(snapshot, memory, observations, users, supplies, forecasts)
+        return _prewarm(snapshot, memory, observations, opted_in, supplies, forecasts)
     except Exception as error:
         note = f"prewarmNextStage has failed with {_describe(error)}, and is paused for 15 min"
-        return _without_the_rule(users, forecasts, NextStage(notes=(note,), failed_at=snapshot.now))
+        failure = NextStage(notes=(note,), failed_at=snapshot.now)
+        return _without_the_rule(opted_in, forecasts, failure)
 
 
 def _describe(error: Exception) -> str:
@@ -75,22 +76,23 @@ def _describe(error: Exception) -> str:
 
 
 def _without_the_rule(
-    users: Sequence[Observation], forecasts: Mapping[Key, ForecastState], failure: NextStage
+    opted_in: Sequence[Observation], forecasts: Mapping[Key, ForecastState], failure: NextStage
 ) -> Prewarmed:
-    return Prewarmed({user.scaled_job.key: failure for user in users}, forecasts, runs={})
+    next_stages = {observation.scaled_job.key: failure for observation in opted_in}
+    return Prewarmed(next_stages, forecasts, runs={})
 
 
 def _prewarm(
     snapshot: Snapshot,
     memory: Memory,
     observations: Sequence[Observation],
-    users: Sequence[Observation],
+    opted_in: Sequence[Observation],
     supplies: Mapping[Key, Supply],
     forecasts: Mapping[Key, ForecastState],
 ) -> Prewarmed:
     runs: dict[SourceId, Runs] = {}
     changed_runs: dict[SourceId, list[Run]] = {}
-    for pool_id in {pool_id for user in users for pool_id in _pools_of(user)}:
+    for pool_id in {pool_id for observation in opted_in for pool_id in _pools_of(observation)}:
         pool = snapshot.readings[pool_id]
         find_scaled_jobs = partial(scaled_jobs_for_builds, pool, observations)
         previous_runs = memory.of_pool(pool_id).runs
@@ -101,10 +103,10 @@ def _prewarm(
     }
     next_stages = {}
     new_forecasts = dict(forecasts)
-    for user in users:
-        scaled_job = user.scaled_job
+    for observation in opted_in:
+        scaled_job = observation.scaled_job
         key = scaled_job.key
-        pool_ids = _pools_of(user)
+        pool_ids = _pools_of(observation)
         forecast = forecasts[key]
         if not pool_ids or forecast.history is None:
             continue
@@ -123,7 +125,7 @@ def _prewarm(
             builds_with_starting_job=builds_with_starting_job,
             max_spares=0 if supplies[key].has_backlog else allowed_spares,
             existing_spares=supplies[key].spares,
-            is_our_turn=partial(is_first_cluster, scaled_job, pool_ids[0], snapshot.policy),
+            is_first_cluster=partial(is_first_cluster, scaled_job, pool_ids[0], snapshot.policy),
         )
         steps = [
             step
@@ -132,7 +134,8 @@ def _prewarm(
             for step in run.steps
             if step.key in followers
         ]
-        next_stages[key], foreseen = decide_spares(steps, situation, user.previous.next_stage)
+        previous = observation.previous.next_stage
+        next_stages[key], foreseen = decide_spares(steps, situation, previous)
 
         history = forecast.history.with_followers(followers, foreseen, snapshot.now)
         new_forecasts[key] = replace(forecast, history=history)
@@ -144,9 +147,12 @@ def _pools_of(observation: Observation) -> list[PoolId]:
 
 
 def _within_parallel_jobs(spares: int, pool_ids: Sequence[PoolId], policy: Policy) -> int:
-    """With 4 parallel jobs, only 4 of 12 followers can start at once, so 4 spares are enough."""
+    """Cap the spares at the number of builds that Azure runs at a time, if that number is known.
+
+    With 4 parallel jobs, only 4 of 12 followers can start at once, so 4 spares are enough.
+    """
     organizations = {pool_id.organization for pool_id in pool_ids}
-    if not organizations <= policy.organizations.keys():
+    if any(url not in policy.organizations for url in organizations):
         return spares
     return min(spares, sum(policy.organizations[url].count for url in organizations))
 

@@ -32,8 +32,8 @@ def find_supply(observation: Observation, assignments: Sequence[Assignment], lev
     starting_jobs = states.count(State.STARTING) + capacity.expected_jobs
     new_jobs = 0 if capacity.unavailable_reason else max(0, level - observation.job_count)
 
-    # Azure gives the oldest builds to the idle agents. If such a build stays, it waits for a parallel
-    # job or for something else that may take long. And a Job that follows failed ones may fail too.
+    # Azure gives the oldest builds to the idle agents, so skip those builds. If one of them stays in
+    # the queue, it is held up by Azure's limit on parallel jobs, or by something else that is slow.
     waiting_builds = sorted(
         build
         for assignment in assignments
@@ -42,6 +42,7 @@ def find_supply(observation: Observation, assignments: Sequence[Assignment], lev
     )
     with_starting_job = waiting_builds[idle_jobs : idle_jobs + starting_jobs + new_jobs]
     if capacity.is_failing:
+        # Its last Jobs have failed, so a Job that is starting may well fail too.
         with_starting_job = []
 
     items_per_job = min((assignment.load.items_per_job for assignment in assignments), default=1)

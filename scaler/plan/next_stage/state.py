@@ -10,7 +10,7 @@ from msgspec import Struct
 
 
 class StepId(NamedTuple):
-    """Identifies one step in one run. The same build can be a step itself and the first of a stage."""
+    """Identifies one step in one run. A build's own step and its stage differ only in the key."""
 
     key: str
     first_build: int

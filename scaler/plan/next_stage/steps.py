@@ -125,7 +125,7 @@ def _queued_together(oldest_first: Sequence[RunBuild]) -> list[list[RunBuild]]:
 
 
 def _stage(builds: Sequence[RunBuild], followers: Mapping[int, Sequence[RunBuild]]) -> Step:
-    # The stage is named after just one of its jobs, so that adding another job seldom renames it.
+    # The stage takes the smallest of its jobs' keys, so that adding a job seldom changes its key.
     key = min(build.key for build in builds) + "+"
     ends = [build.end for build in builds if build.end]
     if len(ends) < len(builds):

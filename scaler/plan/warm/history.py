@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scaler.plan.next_stage.followers import Followers, merged
+from scaler.plan.next_stage.followers import RunsByStep, merged
 from scaler.plan.scaled_job import polling_stopped_at
 from scaler.plan.warm.schedule import DAY, QUARTER, WEEK
 
@@ -46,7 +46,7 @@ class History(Struct, frozen=True, gc=False):
     """`unobserved`, at four bytes each."""
     packed_foreseen: bytes = b""
     """`foreseen`, at four bytes each."""
-    followers: Followers = {}
+    followers: RunsByStep = {}
     inherited_until: float = 0
     """An earlier leader has counted the pool's builds up to this time. This field is not stored."""
 
@@ -105,7 +105,7 @@ class History(Struct, frozen=True, gc=False):
         return history._within_size_limit()
 
     def with_followers(
-        self, followers: Followers, foreseen_times: Sequence[float], now: float
+        self, followers: RunsByStep, foreseen_times: Sequence[float], now: float
     ) -> "History":
         """Return the history with this record of followers, and with more foreseen builds."""
         packed_foreseen = self.packed_foreseen
