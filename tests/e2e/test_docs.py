@@ -245,7 +245,7 @@ async def test_getting_started_leads_to_a_first_build(shell, api, pipelines, sca
     assert await api.get("ScaledJob", "ci", "builders")
 
     # The warm agent takes the build, and only the scaler can have asked for the next warm agent.
-    build = pool.queue(run_id=BUILD_ID_IN_THE_DOCS)
+    build = pool.queue(pipeline="nightly", run="20260105.3", run_id=BUILD_ID_IN_THE_DOCS)
     await until(lambda: build.agent, seconds=60)
     [shown] = [content for language, content in code_blocks(the_first_build) if language == "text"]
     [explain] = commands_in(the_first_build)
