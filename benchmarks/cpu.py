@@ -18,7 +18,7 @@ TRIGGERS = 100
 BUILDS = 500
 INTERVAL_SECONDS = 1
 ROUNDS_PER_SAMPLE = 8
-SAMPLES = 3
+SAMPLES = 8
 
 
 async def measure() -> str:
