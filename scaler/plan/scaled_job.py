@@ -18,6 +18,9 @@ from scaler.plan.settings import ScaledJobSettings, TriggerSettings
 DEFAULT_POLLING_INTERVAL = 30
 MISSED_POLLS = 3
 """After this many polling intervals without a call, KEDA counts as having stopped polling."""
+MIN_MISSED_SECONDS = 15
+"""The missed polls must also span this time, which is longer than the scaler may take for a call.
+KEDA does not poll again while it waits for an answer, and a slow answer must not count against it."""
 AZURE_LAG_SECONDS = 5
 """Azure may show a build for this long after the agent that finished it has exited."""
 
@@ -96,4 +99,4 @@ class ScaledJob(Struct, frozen=True, gc=False):
 
 def polling_stopped_at(last_call: float, polling_interval: int) -> float:
     """Return the time from which KEDA counts as having stopped polling, unless it calls again."""
-    return last_call + MISSED_POLLS * polling_interval
+    return last_call + max(MISSED_POLLS * polling_interval, MIN_MISSED_SECONDS)

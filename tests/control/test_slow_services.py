@@ -84,6 +84,35 @@ def test_while_azure_is_slow_jobs_are_started_and_none_is_removed(
     assert sim.unfinished_counts() == [0]
 
 
+@pytest.mark.parametrize(("interval", "reply_seconds"), [(1, 4), (1, 7.9), (2, 7.9)])
+def test_a_call_that_lasts_longer_than_three_polls_starts_jobs(simulate, interval, reply_seconds):
+    sim = simulate(ScaledJob("a", interval=interval))
+    sim.organization.delay = lambda request: reply_seconds if request == "builds" else 0
+    sim.queue(count=3, seconds=1000)
+
+    sim.run(CALL_DEADLINE)
+
+    assert sim.created_counts() == [3]
+
+
+def test_only_the_first_trigger_reports_the_jobs_although_the_second_is_slow(simulate):
+    # The test calls the triggers in place of KEDA.
+    second_pool = {"poolName": "second"}
+    agents = ScaledJob("a", more_triggers=[second_pool], interval=1, keda_fault="silent")
+    sim = simulate(agents).run(5)
+    sim.organization.delay = lambda request: 4 if request == "builds" else 0
+    sim.queue(count=3)
+
+    async def poll():
+        calls = [sim.scaler.calls.of(*agents.key, each) for each in agents.triggers(resolved=True)]
+        return [await sim.scaler.metric(call) for call in calls]
+
+    answers = sim.spawn(poll())
+    sim.run(2 * CALL_DEADLINE)
+
+    assert answers.result() == [3, 0]
+
+
 @pytest.mark.parametrize("reply_seconds", [CALL_DEADLINE, 30])
 def test_a_late_reply_is_kept_for_a_poll_that_comes_minutes_later(simulate, reply_seconds):
     sim = simulate(ScaledJob("a", interval=300))
