@@ -141,7 +141,11 @@ async def measure() -> str:
             await asyncio.sleep(1)
             memory_samples.append(server.memory_mib())
         fault_task.cancel()
-    return f"{_memory_table(memory_samples)}\n\n{_poll_table(soak, trigger_count)}"
+
+    tables = f"{_memory_table(memory_samples)}\n\n{_poll_table(soak, trigger_count)}"
+    wrong_outcomes = soak.poll_counts.keys() - {"answered", "error"}
+    assert not wrong_outcomes, f"Some polls ended as {sorted(wrong_outcomes)}:\n{tables}"
+    return tables
 
 
 def _memory_table(memory_samples: list[float]) -> str:
