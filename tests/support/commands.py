@@ -9,7 +9,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from subprocess import PIPE, STDOUT
+from subprocess import DEVNULL, PIPE, STDOUT
 
 ROOT = Path(__file__).parents[2]
 """The root of the repository."""
@@ -18,10 +18,11 @@ COMMAND = str(Path(sys.executable).with_name("keda-azure-scaler"))
 
 async def run(*argv, stdin=b"", expect=0, **options):
     """Run a program, assert that its exit code is `expect`, and return its stdout and stderr."""
+    # A program that needs no input may exit at once, and writing to its pipe would then fail.
     process = await asyncio.create_subprocess_exec(
-        *map(str, argv), stdin=PIPE, stdout=PIPE, stderr=STDOUT, **options
+        *map(str, argv), stdin=PIPE if stdin else DEVNULL, stdout=PIPE, stderr=STDOUT, **options
     )
-    output_bytes, _ = await process.communicate(stdin)
+    output_bytes, _ = await process.communicate(stdin or None)
     output = output_bytes.decode()
     assert process.returncode == expect, output
     return output
