@@ -139,11 +139,17 @@ def reading(at, **builds):
     return Reading(PoolId("acme", 1), at, **builds)
 
 
-def builds_after(*readings):
-    """Return the builds that are remembered after these readings of a pool."""
+def runs_after(*readings):
+    """Return a pool's runs after these readings, and the runs that the last reading changed."""
     runs = Runs()
     for pool in readings:
-        runs, _ = follow_runs(runs, pool, lambda builds: dict.fromkeys(builds, AGENTS))
+        runs, changed_runs = follow_runs(runs, pool, lambda builds: dict.fromkeys(builds, AGENTS))
+    return runs, changed_runs
+
+
+def builds_after(*readings):
+    """Return the builds that are remembered after these readings of a pool."""
+    runs, _ = runs_after(*readings)
     return [build for run in runs.by_id.values() for build in run.builds.values()]
 
 
@@ -166,9 +172,8 @@ def test_a_build_that_was_queued_while_azure_answered_did_not_end_before_it_was_
 
 
 def test_a_build_that_got_its_agent_while_azure_answered_has_no_negative_duration():
-    runs = Runs()
-    for pool in (reading(100, running=(replace(RUNNING, assigned_at=103),)), reading(130)):
-        runs, changed_runs = follow_runs(runs, pool, lambda builds: dict.fromkeys(builds, AGENTS))
+    late_build = replace(RUNNING, assigned_at=103)
+    _, changed_runs = runs_after(reading(100, running=(late_build,)), reading(130))
 
     [(_, step_run)] = _finished_steps(changed_runs, AGENTS)
 

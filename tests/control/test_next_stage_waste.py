@@ -257,16 +257,21 @@ def test_an_idle_agent_that_cannot_run_the_set_up_job_does_not_keep_its_spares_b
     assert sim.decision(gpu).next_stage_spares == TEST_JOBS
 
 
+def queue_a_backlog_during_a_run(sim):
+    """Start a run, queue 20 long builds beside it, and go on until the run's spares would be due."""
+    sim.start_run(BUILD, TESTS)
+    sim.run(3 * MINUTE)
+    sim.queue(count=20, seconds=HOUR)
+    sim.run(BUILD_ENDS_SOON_SECONDS - 3 * MINUTE)
+
+
 def test_no_spares_are_wanted_while_waiting_builds_lack_a_job_and_would_take_them(simulate):
     agents = agents_with()
     agents.maximum = 14
     sim = simulate(agents)
     teach(sim, BUILD, TESTS)
 
-    sim.start_run(BUILD, TESTS)
-    sim.run(3 * MINUTE)
-    sim.queue(count=20, seconds=HOUR)
-    sim.run(BUILD_ENDS_SOON_SECONDS - 3 * MINUTE)
+    queue_a_backlog_during_a_run(sim)
 
     assert sim.decision(agents).next_stage_spares == 0
 
@@ -278,10 +283,7 @@ def test_no_spares_are_wanted_while_builds_wait_for_a_parallel_job_and_would_tak
     sim.organization.parallel_jobs = 12
     teach(sim, BUILD, TESTS)
 
-    sim.start_run(BUILD, TESTS)
-    sim.run(3 * MINUTE)
-    sim.queue(count=20, seconds=HOUR)
-    sim.run(BUILD_ENDS_SOON_SECONDS - 3 * MINUTE)
+    queue_a_backlog_during_a_run(sim)
 
     assert sim.decision(agents).next_stage_spares == 0
 
