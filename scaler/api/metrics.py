@@ -29,7 +29,7 @@ _HELP = {
     "namespace_problem": "1 while a namespace cannot be watched.",
     "failing": "1 while a trigger has an error.",
     "reading_age_seconds": "Age of the oldest reading in use.",
-    "silent": "1 while KEDA has missed three polls.",
+    "silent": "1 while KEDA has missed three polls, and has not called for at least 15 s.",
     "backlog_messages": "Active messages in the queues that are above their activation threshold.",
     "priority": "Priority of the ScaledJob within its share.",
     "wait_seconds": "How long the ScaledJob has waited for free capacity in its budget.",

@@ -126,7 +126,7 @@ def decode(text: str) -> Decoded:
 
 def _encode_to_fit(history: History, max_bytes: int) -> bytes | None:
     """Drop the oldest builds until the entry fits. Return None if even an empty entry does not."""
-    # RunsByStep are learnt again in three runs, and builds only in weeks. So if the space is short,
+    # Followers are learnt again in three runs, and builds only in weeks. So if the space is short,
     # the followers get less than half of it. They grow by a third when they are written as base64.
     while history.followers and len(_compress_followers(history.followers)) > max_bytes / 3:
         fewer_steps = latest_steps(history.followers, len(history.followers) // 2)

@@ -19,8 +19,8 @@ DEFAULT_POLLING_INTERVAL = 30
 MISSED_POLLS = 3
 """After this many polling intervals without a call, KEDA counts as having stopped polling."""
 MIN_MISSED_SECONDS = 15
-"""The missed polls must also span this time, which is longer than the scaler may take for a call.
-KEDA does not poll again while it waits for an answer, and a slow answer must not count against it."""
+"""KEDA must also have made no call for this long. KEDA does not poll while it waits for an answer,
+so this time has to be longer than the scaler's slowest answer."""
 AZURE_LAG_SECONDS = 5
 """Azure may show a build for this long after the agent that finished it has exited."""
 

@@ -49,7 +49,7 @@ class Report(Struct, frozen=True, kw_only=True, rename="camel"):
     reading_age: float | None = None
     stale_because: str | None = None
     silent: bool = False
-    """KEDA has missed three polls."""
+    """KEDA has missed three polls, and has not called for at least 15 s."""
     pool_not_read_because: str | None = None
     """Why KEDA does not poll it, if no other trigger reads its pool either."""
     share: str | None = None
